@@ -1,0 +1,25 @@
+"""The array type of this package's annotations, and views that kernels prefer."""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+_CACHE_LINE = 64
+
+
+def read_only(array: Array) -> Array:
+    """View ``array`` as a plain read-only one, so that memory maps share its compiled kernels."""
+    view = array.view(np.ndarray)
+    view.flags.writeable = False
+    return view
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Allocate zeros that start on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _CACHE_LINE)

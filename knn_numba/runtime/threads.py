@@ -1,0 +1,87 @@
+"""One thread pool, on which serial ``nogil`` kernels run side by side.
+
+Numba's own ``parallel=True`` is not used: its OpenMP layer kills a forked child, its workqueue
+layer aborts when two threads call it, and neither lets Ctrl-C through.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from numbers import Integral
+from typing import TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_MAX_THREADS = 1024  # The pool starts a thread only when none is idle.
+_pool = ThreadPoolExecutor(_MAX_THREADS, "knn_numba")
+
+
+def _renew_pool() -> None:
+    global _pool
+    _pool = ThreadPoolExecutor(_MAX_THREADS, "knn_numba")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_pool)  # A child inherits the pool but no threads.
+
+
+def usable_cores() -> int:
+    """Count the cores that affinity, ``NUMBA_NUM_THREADS`` and ``OMP_NUM_THREADS`` all allow."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [cores or 1]
+    for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"):
+        outermost = os.environ.get(name, "").partition(",")[0].strip()
+        if outermost.isdecimal() and int(outermost) > 0:
+            limits.append(int(outermost))
+    return min(limits)
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Turn ``n_jobs`` into threads: None and -1 are every usable core, -2 all but one."""
+    if n_jobs is None:
+        return usable_cores()
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be None or an integer other than 0, got {n_jobs!r}.")
+    return min(int(n_jobs), _MAX_THREADS) if n_jobs > 0 else max(1, usable_cores() + 1 + n_jobs)
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Cut ``range(length)`` into slices of ``step`` items; the last may be shorter."""
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def parallel_map(
+    function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int
+) -> list[Result]:
+    """Return ``[function(task) for task in tasks]``, computed on up to ``n_threads`` threads.
+
+    The caller is one of those threads, so calls may nest. An error or Ctrl-C drops the tasks that
+    have not begun and waits for those that have: keep each to a fraction of a second.
+    """
+    if n_threads == 1 or len(tasks) <= 1:
+        return [function(task) for task in tasks]
+    waiting = deque(enumerate(tasks))
+    results: dict[int, Result] = {}
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    position, task = waiting.popleft()
+                except IndexError:
+                    return
+                results[position] = function(task)
+        finally:
+            waiting.clear()
+
+    helpers = [_pool.submit(work) for _ in range(min(n_threads, len(tasks)) - 1)]
+    try:
+        work()
+    finally:
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in errors:
+        if error is not None:
+            raise error
+    return [results[position] for position in range(len(tasks))]
