@@ -1,0 +1,118 @@
+"""The races that ``side_by_side`` runs, as one table."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from asv_benchmarks.hard_inputs import HARD_INPUTS
+from asv_benchmarks.workloads import (
+    COMPONENT_WIDTHS,
+    GAUSSIAN_WIDTHS,
+    WORKLOADS,
+    Workload,
+    for_metric,
+    hard,
+)
+
+WIDE = ("fashion", "tokens", "gauss-128", "gauss-32")
+OTHER_METRICS = (
+    "sqeuclidean",
+    "chebyshev",
+    "minkowski",
+    "correlation",
+    "seuclidean",
+    "mahalanobis",
+    "haversine",
+    "canberra",
+    "braycurtis",
+    "hamming",
+    "jaccard",
+    "nan_euclidean",
+    "precomputed",
+)
+
+_BRUTE_PEERS = ("faiss", "intelex", "sklearn")
+_TREE_PEERS = ("pykdtree", "intelex", "ckdtree", "sklearn")
+_FORCED = ("knn_numba-brute", "knn_numba-kd_tree", "knn_numba-cover_tree")
+_AUTO_WORKLOADS = (
+    *(f"normal-{width}" for width in GAUSSIAN_WIDTHS),
+    *(f"fashion-pca-{width}" for width in COMPONENT_WIDTHS),
+    "cities",
+    "flights",
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One race. ``target`` is the least ratio wanted: the fastest peer's time over ours."""
+
+    group: str
+    name: str
+    workload: Callable[[], Workload]
+    peers: tuple[str, ...]
+    target: float
+    metric: str = "euclidean"
+    algorithm: str = "auto"
+    dtype: str | None = None
+    k: int | None = None
+    n_queries: int | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+    def load(self) -> Workload:
+        """Make the workload, with this case's dtype, batch size and k where it has its own."""
+        rows, queries, k = self.workload()
+        arrays = (np.asarray(array, self.dtype) for array in (rows, queries[: self.n_queries]))
+        return Workload(*arrays, self.k or k)
+
+
+def metric_options(metric: str, rows: np.ndarray) -> dict[str, Any]:
+    """Return the estimator arguments that set up ``metric``, the same for every contender."""
+    match metric:
+        case "minkowski":
+            return {"metric": metric, "p": 3}
+        case "seuclidean":
+            return {"metric": metric, "metric_params": {"V": rows.var(axis=0, dtype=np.float64)}}
+        case "mahalanobis":
+            return {"metric": metric, "metric_params": {"VI": np.linalg.inv(np.cov(rows.T))}}
+    return {"metric": metric}
+
+
+def _case(
+    group: str, workload: str, peers: tuple[str, ...], target: float, **settings: Any
+) -> Case:
+    name = workload if group in ("wide", "narrow") else f"{group}-{workload}"
+    return Case(group, name, WORKLOADS[workload], peers, target, **settings)
+
+
+def _metric_case(metric: str) -> Case:
+    n_rows = 10_000 if metric == "precomputed" else 50_000  # Its training matrix is square.
+    n_queries = 200 if metric == "mahalanobis" else 1_000  # 4,096 products a pair for the peer.
+    workload = partial(for_metric, metric, n_rows, n_queries)
+    return Case("metrics", metric, workload, ("sklearn",), 3, metric=metric)
+
+
+def _hard_case(name: str) -> Case:
+    return Case("hard", name, partial(hard, name, 100_000), ("sklearn-brute",), 1 / 2)
+
+
+CASES = [
+    *(_case("wide", name, _BRUTE_PEERS, 4) for name in WIDE),
+    *(
+        _case("portable", name, _BRUTE_PEERS, 1.5, environment={"KNN_NUMBA_ISA": "portable"})
+        for name in WIDE
+    ),
+    *(_case("float64", name, ("knn_numba-float32",), 1 / 1.3, dtype="float64") for name in WIDE),
+    _case("uint8", "fashion", ("knn_numba-float32",), 1 / 1.3, dtype="uint8"),
+    *(_hard_case(name) for name in HARD_INPUTS),
+    _case("narrow", "cities", _TREE_PEERS, 1.2),
+    _case("narrow", "flights", _TREE_PEERS, 1.5),
+    _case("narrow", "gauss-3", _TREE_PEERS, 3),
+    _case("manhattan", "fashion", ("faiss",), 15, metric="manhattan", n_queries=2_000),
+    _case("cosine", "tokens", ("faiss",), 4, metric="cosine"),
+    *(_metric_case(metric) for metric in OTHER_METRICS),
+    _case("cover_tree", "flights", ("sklearn-ball_tree",), 2, algorithm="cover_tree"),
+    *(_case("auto", name, _FORCED, 1 / 1.3) for name in _AUTO_WORKLOADS),
+]

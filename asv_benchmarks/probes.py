@@ -1,0 +1,127 @@
+"""The measurements that are not races: memory, time to a first result, and accuracy."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import knn_numba
+from asv_benchmarks import datasets
+from asv_benchmarks.workloads import WORKLOADS, Workload, fashion, gaussian
+
+FIRST_RESULT = """
+import numpy as np
+from knn_numba import KNeighborsClassifier
+X = np.random.default_rng(0).standard_normal((10_000, 64), np.float32)
+KNeighborsClassifier().fit(X, X[:, 0] > 0).predict(X[:100])
+"""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One figure, wanted between ``low`` and ``high``."""
+
+    group: str
+    name: str
+    measure: Callable[[], float]
+    unit: str
+    high: float
+    low: float | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+def _warm_model(work: Workload) -> "knn_numba.NearestNeighbors":
+    model = knn_numba.NearestNeighbors(n_neighbors=work.k).fit(work.rows)
+    model.kneighbors(work.queries[:1_000])
+    return model
+
+
+def fit_memory(workload: Callable[[], Workload]) -> float:
+    """What a model holds once used, beyond its rows and 32 bytes each, over X's float32 size."""
+    work = workload()
+    _warm_model(work)
+    tracemalloc.start()  # It sees NumPy's and Numba's allocations alike.
+    model = _warm_model(work)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return (held - work.rows.nbytes - 32 * model.n_samples_fit_) / (4 * work.rows.size)
+
+
+def query_memory(workload: Callable[[], Workload]) -> float:
+    """A search's peak megabytes beyond its result."""
+    work = workload()
+    model = _warm_model(work)
+    tracemalloc.start()
+    result = model.kneighbors(work.queries)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return (peak - sum(array.nbytes for array in result)) / 1e6
+
+
+def _time_first_result(environment: Mapping[str, str]) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-c", FIRST_RESULT], env=environment, check=True)
+    return time.perf_counter() - start
+
+
+def _first_result_cold() -> float:
+    with tempfile.TemporaryDirectory() as empty:
+        return _time_first_result(os.environ | {"NUMBA_CACHE_DIR": empty})
+
+
+def _first_result_warm() -> float:
+    _time_first_result(os.environ)
+    return min(_time_first_result(os.environ) for _ in range(3))
+
+
+def _standardised_accuracy(p: int) -> float:
+    """The setting of the Fashion-MNIST paper (arXiv:1708.07747, Table 3)."""
+    rows, queries, _ = fashion()
+    labels, truth = np.split(datasets.fashion_labels(), [len(rows)])
+    mean, spread = rows.mean(axis=0, dtype=np.float64), rows.std(axis=0, dtype=np.float64)
+    model = knn_numba.KNeighborsClassifier(5, weights="distance", p=p)
+    return model.fit((rows - mean) / spread, labels).score((queries - mean) / spread, truth)
+
+
+def _command_line_accuracy() -> float:
+    import pandas as pd
+
+    table = pd.DataFrame(datasets.fashion_images()).add_prefix("pixel")
+    table["label"] = datasets.fashion_labels()
+    train, test = table[: datasets.FASHION_TRAINING_ROWS], table[datasets.FASHION_TRAINING_ROWS :]
+    with tempfile.TemporaryDirectory() as folder:
+        train.to_parquet(Path(folder, "train.parquet"), index=False)
+        test.to_parquet(Path(folder, "test.parquet"), index=False)
+        for command in (
+            "fit train.parquet --target label --task classify -k 5 --scale none -o model.knn",
+            "predict model.knn test.parquet -o scored.parquet",
+        ):
+            arguments = [sys.executable, "-m", "knn_numba", *command.split()]
+            subprocess.run(arguments, cwd=folder, check=True)
+        predictions = pd.read_parquet(Path(folder, "scored.parquet"))["prediction"]
+    return np.mean(predictions.to_numpy() == test["label"].to_numpy())
+
+
+_FIT_MEMORY = partial(fit_memory, WORKLOADS["gauss-128"])
+_LARGE_BATCH = partial(gaussian, 5_000, 128, 1_000_000)
+_PORTABLE = {"KNN_NUMBA_ISA": "portable"}
+
+PROBES = [
+    Probe("memory", "fit-memory", _FIT_MEMORY, "x X", 0.3),
+    Probe("memory", "fit-memory-portable", _FIT_MEMORY, "x X", 1.1, environment=_PORTABLE),
+    Probe("memory", "query-memory-wide", partial(query_memory, _LARGE_BATCH), "MB", 100),
+    Probe("memory", "query-memory-narrow", partial(query_memory, WORKLOADS["gauss-3"]), "MB", 100),
+    Probe("start", "first-result-cold", _first_result_cold, "s", 15),
+    Probe("start", "first-result-warm", _first_result_warm, "s", 1),
+    Probe("accuracy", "accuracy-cli", _command_line_accuracy, "", low=0.8549, high=0.8559),
+    Probe("accuracy", "accuracy-p1", partial(_standardised_accuracy, 1), "", low=0.844, high=0.864),
+    Probe("accuracy", "accuracy-p2", partial(_standardised_accuracy, 2), "", low=0.842, high=0.862),
+]

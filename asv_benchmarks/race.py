@@ -1,0 +1,65 @@
+"""Time one case: fit plus search, warm, the best of several runs taken in turns."""
+
+import gc
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from asv_benchmarks.answers import share_wrong
+from asv_benchmarks.cases import Case
+from asv_benchmarks.contenders import CONTENDERS, US, library
+from asv_benchmarks.workloads import Workload
+
+_SETTLE_SECONDS = 0.2  # OpenMP and BLAS threads spin after a job, and would slow the next one.
+
+
+@dataclass
+class Entry:
+    """How one contender did."""
+
+    runs: list[float] = field(default_factory=list)
+    share_wrong: float | None = None
+    failure: str | None = None
+
+
+def shrink(work: Workload, metric: str, n_rows: int) -> Workload:
+    """Cut a workload down to ``n_rows`` rows and a tenth as many queries."""
+    n_rows = max(n_rows, work.k)
+    columns = slice(n_rows if metric == "precomputed" else None)
+    return Workload(work.rows[:n_rows, columns], work.queries[: n_rows // 10, columns], work.k)
+
+
+def race(case: Case, peers: Sequence[str], repeats: int, n_rows: int | None) -> dict[str, Entry]:
+    """Run ``case``, leaving out after the first round any peer over twice the best peer's time."""
+    work = case.load() if n_rows is None else shrink(case.load(), case.metric, n_rows)
+    entries = {name: Entry() for name in (US, *peers)}
+    jobs, answers = {}, {}
+    for name, entry in entries.items():
+        # We warm up in full, since which kernels get compiled depends on the data.
+        warm_up = work if name == US else shrink(work, case.metric, 1_000)
+        try:
+            CONTENDERS[name](case, warm_up)()
+        except ModuleNotFoundError as error:
+            if library(name) == US:
+                raise
+            entry.failure = f"no module {error.name}"
+        except ValueError as error:
+            entry.failure = f"refused: {error}"
+        else:
+            jobs[name] = CONTENDERS[name](case, work)
+
+    for _ in range(repeats):
+        for name, job in jobs.items():
+            gc.collect()
+            time.sleep(_SETTLE_SECONDS)
+            start = time.perf_counter()
+            answers[name] = job()
+            entries[name].runs.append(time.perf_counter() - start)
+        first = {name: entries[name].runs[0] for name in jobs if name != US}
+        for name, seconds in first.items():
+            if seconds > 2 * min(first.values()):
+                del jobs[name]
+
+    for name, share in share_wrong(case.metric, work, answers).items():
+        entries[name].share_wrong = share
+    return entries

@@ -1,0 +1,88 @@
+"""Results as plain records, and those records as Markdown."""
+
+from dataclasses import asdict
+from typing import Any
+
+from asv_benchmarks.answers import CHECKED_QUERIES
+from asv_benchmarks.cases import Case
+from asv_benchmarks.contenders import US
+from asv_benchmarks.probes import Probe
+from asv_benchmarks.race import Entry
+
+Record = dict[str, Any]
+
+RACE_HEADER = f"""
+Seconds for fit plus search, warm, best of {{repeats}} in turns. A peer marked * took over twice the
+best peer's time and was not repeated. The ratio is the fastest peer's time over ours. "Wrong" is
+the share of {CHECKED_QUERIES} queries with a wrong neighbour, shown wherever it is not zero.
+
+| Case | knn_numba | Peers | Ratio | Target | Met |
+|---|---|---|---|---|---|"""
+PROBE_HEADER = "\n| Measurement | Value | Target | Met |\n|---|---|---|---|"
+
+
+def race_record(case: Case, entries: dict[str, Entry]) -> Record:
+    """Sum up a race. It has no ratio if we, or all the peers, did not run."""
+    best = {name: min(entry.runs) for name, entry in entries.items() if entry.runs}
+    ours = best.pop(US, None)
+    ratio = min(best.values()) / ours if best and ours else None
+    return {
+        "name": case.name,
+        "ratio": ratio,
+        "target": case.target,
+        "met": None if ratio is None else ratio >= case.target and not entries[US].share_wrong,
+        "contenders": {name: asdict(entry) for name, entry in entries.items()},
+    }
+
+
+def probe_record(probe: Probe, value: float) -> Record:
+    """Sum up a measurement."""
+    return {
+        "name": probe.name,
+        "value": float(value),
+        "unit": probe.unit,
+        "low": probe.low,
+        "high": probe.high,
+        "met": bool(value <= probe.high and (probe.low is None or value >= probe.low)),
+    }
+
+
+def _row(*cells: str, met: bool | None) -> str:
+    return "| " + " | ".join([*cells, {True: "yes", False: "NO", None: "-"}[met]]) + " |"
+
+
+def _timing(entry: Record, repeats: int) -> str:
+    if entry["failure"]:
+        return f"({entry['failure'].splitlines()[0]})"
+    dropped = "*" if len(entry["runs"]) < repeats else ""
+    wrong = f" ({entry['share_wrong']:.0%} wrong)" if entry["share_wrong"] else ""
+    return f"{min(entry['runs']):.3g}{dropped}{wrong}"
+
+
+def race_row(record: Record, repeats: int) -> str:
+    """Format a line under ``RACE_HEADER``."""
+    timings = {name: _timing(entry, repeats) for name, entry in record["contenders"].items()}
+    ours = timings.pop(US)
+    peers = ", ".join(f"{name} {timing}" for name, timing in timings.items())
+    ratio = "-" if record["ratio"] is None else f"{record['ratio']:.2f}"
+    return _row(record["name"], ours, peers, ratio, f"{record['target']:.2g}", met=record["met"])
+
+
+def probe_row(record: Record) -> str:
+    """Format a line under ``PROBE_HEADER``."""
+    value = f"{record['value']:.4g} {record['unit']}".strip()
+    start = "at most" if record["low"] is None else f"{record['low']} to"
+    return _row(record["name"], value, f"{start} {record['high']}", met=record["met"])
+
+
+def machine_lines(machine: Record) -> str:
+    """Format what ``machine.describe`` found."""
+    lines = [
+        "{processor}, {cores} cores, {system}; instruction set {instruction_set}".format(**machine),
+        ", ".join(f"{name} {version}" for name, version in machine["versions"].items()),
+        *(
+            ", ".join(f"{key} {value}" for key, value in pool.items() if value)
+            for pool in machine["thread_pools"]
+        ),
+    ]
+    return "\n".join(f"- {line}" for line in lines)
