@@ -1,0 +1,1 @@
+"""What every estimator shares: parameters, validation, targets and the model file."""

@@ -1,0 +1,185 @@
+"""scikit-learn's estimator protocol, without depending on scikit-learn."""
+
+import inspect
+import sys
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+
+from knn_numba.estimator.atomic import FilePath
+from knn_numba.estimator.encoding import decode, encode
+from knn_numba.estimator.feature_names import check_feature_names, feature_names
+from knn_numba.estimator.model_file import Record, write_record
+from knn_numba.estimator.validation import as_matrix
+from knn_numba.metrics import accuracy_score, r2_score
+from knn_numba.runtime.arrays import Array
+
+
+class NotFittedError(ValueError, AttributeError):
+    """An estimator was used before ``fit``. Once scikit-learn is imported, its error is raised."""
+
+
+class Estimator(ABC):
+    """Parameters, fitted columns and saving. A subclass's ``__init__`` only stores arguments."""
+
+    n_features_in_: int
+    feature_names_in_: Array
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the constructor's parameters by name. None is nested, so ``deep`` is unused."""
+        return {name: getattr(self, name) for name in self._defaults()}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change parameters by name, and return the estimator."""
+        known = sorted(self._defaults())
+        for name in params:
+            if name not in known:
+                raise ValueError(
+                    f"Invalid parameter {name!r} for estimator {self!r}. "
+                    f"Valid parameters are: {known}."
+                )
+        vars(self).update(params)
+        return self
+
+    def save(self, path: FilePath) -> None:
+        """Write the fitted model to one file, which `knn_numba.load` reads.
+
+        Raises
+        ------
+        ValueError
+            If the model holds a callable, or labels other than numbers, booleans and strings.
+        """
+        write_record(path, self._to_record())
+
+    def __repr__(self) -> str:
+        defaults = self._defaults()
+        changed = [
+            f"{name}={value!r}"
+            for name, value in sorted(self.get_params().items())
+            if repr(value) != repr(defaults[name])
+        ]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_features_in_")
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags
+
+        return Tags(estimator_type=None, target_tags=TargetTags(required=False))
+
+    def get_metadata_routing(self) -> Any:
+        """Tell scikit-learn's meta-estimators that no metadata is requested."""
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=type(self).__name__)
+        if hasattr(self, "score"):
+            request.score.add_request(param="sample_weight", alias=None)
+        return request
+
+    @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        return {name: p.default for name, p in inspect.signature(cls).parameters.items()}
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            error = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", NotFittedError)
+            raise error(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
+
+    def _set_columns(self, n_features: int, names: Array | None) -> None:
+        """Remember the training columns, which marks the estimator as fitted."""
+        self.n_features_in_ = n_features
+        if names is None:
+            vars(self).pop("feature_names_in_", None)
+        else:
+            self.feature_names_in_ = names
+
+    def _matching_matrix(self, X: Any) -> Array:
+        """View ``X`` as a matrix with the training columns. Its values are not checked."""
+        name = type(self).__name__
+        check_feature_names(getattr(self, "feature_names_in_", None), feature_names(X), name)
+        matrix = as_matrix(X)
+        if matrix.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {matrix.shape[1]} features, but {name} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return matrix
+
+    def _saved_params(self) -> dict[str, Any]:
+        return self.get_params()
+
+    @abstractmethod
+    def _saved_state(self) -> dict[str, Any]:
+        """Return what ``fit`` learned, as values that `encode` takes."""
+
+    @abstractmethod
+    def _restore(self, state: dict[str, Any]) -> None:
+        """Become fitted from `_saved_state`'s values, checking them as one would a user's."""
+
+    def _to_record(self) -> Record:
+        self._check_fitted()
+        # A user's subclass is saved as the estimator that it extends: only ours can be loaded.
+        ours = next(cls for cls in type(self).__mro__ if cls.__module__.startswith("knn_numba."))
+        known = inspect.signature(ours).parameters
+        params = {name: value for name, value in self._saved_params().items() if name in known}
+        state = self._saved_state() | {"feature_names": getattr(self, "feature_names_in_", None)}
+        arrays: dict[str, Array] = {}
+        header = {
+            part: {name: encode(value, name, arrays) for name, value in values.items()}
+            for part, values in (("params", params), ("state", state))
+        }
+        return Record(ours.__name__, header, arrays)
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        params, state = (
+            {name: decode(value, record.arrays) for name, value in record.header[part].items()}
+            for part in ("params", "state")
+        )
+        model = cls(**params)
+        model._restore(state)
+        names = state["feature_names"]
+        if names is not None and names.shape != (model.n_features_in_,):
+            raise ValueError("the feature names do not match the columns")
+        model._set_columns(model.n_features_in_, names)
+        return model
+
+
+class Classifier(Estimator):
+    """An estimator that predicts labels and is scored by accuracy."""
+
+    @abstractmethod
+    def predict(self, X: Any) -> Array: ...
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the accuracy of ``predict(X)`` against ``y``."""
+        return accuracy_score(y, self.predict(X), sample_weight=sample_weight)
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags
+
+        tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        tags.target_tags.required = True
+        return tags
+
+
+class Regressor(Estimator):
+    """An estimator that predicts numbers and is scored by R²."""
+
+    @abstractmethod
+    def predict(self, X: Any) -> Array: ...
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the R² of ``predict(X)`` against ``y``."""
+        return r2_score(y, self.predict(X), sample_weight=sample_weight)
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import RegressorTags
+
+        tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        tags.target_tags.required = True
+        return tags

@@ -1,0 +1,54 @@
+"""Parameters and fitted state as JSON values that point to named arrays, and back."""
+
+from typing import Any
+
+import numpy as np
+
+from knn_numba.runtime.arrays import Array
+
+_STORED_KINDS = "biufU"
+
+
+def encode(value: Any, name: str, arrays: dict[str, Array]) -> Any:
+    """Return ``value`` as JSON, adding its arrays to ``arrays``; refuse the rest by ``name``."""
+    if isinstance(value, np.generic) and value.dtype.kind in _STORED_KINDS:
+        value = value.item()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, list | tuple):
+        return [encode(item, f"{name}.{i}", arrays) for i, item in enumerate(value)]
+    if isinstance(value, dict):
+        pairs = [
+            [encode(key, name, arrays), encode(item, f"{name}.{key}", arrays)]
+            for key, item in value.items()
+        ]
+        return {"dict": pairs}
+    what = "a callable" if callable(value) else f"of type {type(value).__name__}"
+    if hasattr(value, "__array__") and np.ndim(value):
+        array = np.asarray(value)
+        if array.dtype.kind in _STORED_KINDS:
+            arrays[name] = array
+            return {"array": name}
+        if array.dtype == object and array.ndim == 1:
+            return {"objects": encode(array.tolist(), name, arrays)}
+        what = f"of dtype {array.dtype}"
+    raise ValueError(
+        f"A model file holds numbers, booleans and strings, but {name} is {what}. "
+        "Pickle the model instead."
+    )
+
+
+def decode(value: Any, arrays: dict[str, Array]) -> Any:
+    """Undo `encode`. Tuples come back as lists."""
+    match value:
+        case {"array": name}:
+            return arrays[name]
+        case {"objects": items}:
+            return np.fromiter(items, object, len(items))
+        case {"dict": pairs}:
+            return {key: decode(item, arrays) for key, item in pairs}
+        case dict():
+            raise ValueError(f"unknown kind of value {list(value)}")
+        case list():
+            return [decode(item, arrays) for item in value]
+    return value

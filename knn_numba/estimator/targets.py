@@ -1,0 +1,126 @@
+"""Targets as votes need them: labels as codes into sorted classes, and numbers as float64.
+
+scikit-learn's checks fix the phrases "requires y to be passed, but the target y is None" and
+"Unknown label type: ".
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from knn_numba.estimator.validation import FINITE, as_real_array, check_values
+from knn_numba.runtime.arrays import Array
+
+
+class Labels(NamedTuple):
+    """Class labels: row ``i`` has ``classes[output][codes[output, i]]`` in each output."""
+
+    classes: list[Array]
+    codes: Array  # int32, (n_outputs, n_rows)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype of predictions."""
+        return self.classes[0].dtype
+
+
+def encode_labels(y: Any, n_rows: int) -> Labels:
+    """Encode one column of labels, or several."""
+    _require_targets(y)
+    columns = _one_per_row(as_label_array(y), n_rows).reshape(n_rows, -1).T
+    classes = []
+    codes = np.empty(columns.shape, np.int32)
+    for output, column in enumerate(columns):
+        encode = _encode_objects if column.dtype == object else _encode_scalars
+        distinct, codes[output] = encode(column)
+        classes.append(distinct)
+    return Labels(classes, codes)
+
+
+def checked_labels(classes: list[Array], codes: Array, n_rows: int) -> Labels:
+    """Rebuild saved labels, making sure that kernels can trust the codes."""
+    if not classes or codes.dtype.kind != "i" or codes.shape != (len(classes), n_rows):
+        raise ValueError("the labels do not match the rows")
+    for distinct, column in zip(classes, codes, strict=True):
+        if distinct.ndim != 1 or distinct.dtype != classes[0].dtype:
+            raise ValueError("the classes are not lists of one type")
+        if not np.all(distinct[:-1] < distinct[1:]):
+            raise ValueError("the classes are out of order")
+        if column.min() < 0 or column.max() >= len(distinct):
+            raise ValueError("a label is not among the classes")
+    return Labels(classes, codes.astype(np.int32))
+
+
+def real_targets(y: Any, n_rows: int) -> Array:
+    """Return a finite, C-contiguous float64 copy of ``y``, in its own shape."""
+    _require_targets(y)
+    targets = _one_per_row(as_real_array(y, "y"), n_rows).astype(np.float64, order="C")
+    check_values(targets.reshape(n_rows, -1), FINITE, 1, "y")
+    return targets
+
+
+def as_label_array(y: Any) -> Array:
+    """Convert labels to an array without letting NumPy turn numbers, or NaN, into text."""
+    if hasattr(type(y), "tocsr"):
+        raise TypeError("Sparse data was passed for y, but dense data is required.")
+    labels = np.asarray(y)
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple):
+        objects = np.array(y, object)
+        return labels if all(isinstance(label, str) for label in objects.flat) else objects
+    return labels.astype(object) if labels.dtype.kind == "T" else labels
+
+
+def _require_targets(y: Any) -> None:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+
+
+def _one_per_row(y: Array, n_rows: int) -> Array:
+    if y.ndim not in (1, 2) or 0 in y.shape[1:]:
+        raise ValueError(f"y should be a 1d array, or have one column per output; got {y.shape}.")
+    if len(y) != n_rows:
+        raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {len(y)}.")
+    return y
+
+
+def _encode_scalars(column: Array) -> tuple[Array, Array]:
+    if column.dtype.kind == "c":
+        raise ValueError("Complex data not supported: y must hold labels.")
+    classes = np.unique(column)
+    if column.dtype.kind in "fmM":
+        _check_labels(classes, column)
+    return classes, np.searchsorted(classes, column)
+
+
+def _encode_objects(column: Array) -> tuple[Array, Array]:
+    """Hash the labels and sort only the distinct ones: comparing objects is slow."""
+    try:
+        distinct = set(column)
+        _check_labels(distinct, column)
+        code_of = {label: code for code, label in enumerate(sorted(distinct))}
+    except TypeError:
+        types = ", ".join(sorted({type(label).__name__ for label in column}))
+        raise ValueError(
+            f"Unknown label type: labels must be hashable and have an order, but y holds {types}."
+        ) from None
+    codes = np.fromiter(map(code_of.__getitem__, column), np.int32, len(column))
+    return np.fromiter(code_of, object, len(code_of)), codes
+
+
+def _check_labels(distinct: Any, column: Array) -> None:
+    if any(map(_is_missing, distinct)):
+        row = next(row for row, label in enumerate(column) if _is_missing(label))
+        raise ValueError(f"y contains NaN or a missing label at row {row} (counting from 0).")
+    for label in distinct:
+        if isinstance(label, float | np.floating) and not float(label).is_integer():
+            raise ValueError(
+                f"Unknown label type: continuous. y holds {label}, which does not look like a "
+                "class. Use a regressor, or turn the labels into strings."
+            )
+
+
+def _is_missing(label: Any) -> bool:
+    try:
+        return label is None or bool(label != label)
+    except TypeError:  # pandas.NA has no truth value.
+        return True

@@ -1,0 +1,181 @@
+"""Turn what users pass into checked matrices and numbers.
+
+scikit-learn's estimator checks match these phrases, so they are fixed: "Sparse data", "Complex data
+not supported", "Reshape your data", "0 feature(s) (shape=...) while a minimum of 1 is required",
+"Negative values in data", "NaN" and "inf".
+"""
+
+import math
+import mmap
+from numbers import Integral
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from knn_numba.runtime.arrays import Array, read_only
+from knn_numba.runtime.threads import parallel_map, spans
+
+MAX_MAGNITUDE = 1e300
+
+_BLOCK_VALUES = 1 << 17  # A block is still in the core's own cache when it is read again.
+
+
+class Domain(NamedTuple):
+    """The values that a matrix may hold."""
+
+    low: float = -MAX_MAGNITUDE
+    high: float = MAX_MAGNITUDE
+    admits_nan: bool = False
+
+
+FINITE = Domain()
+
+
+def as_real_array(values: Any, name: str) -> Array:
+    """View ``values`` as an array of real numbers, copying only what is not one already."""
+    array = values if type(values) is np.ndarray else _as_array(values, name)
+    kind = array.dtype.kind
+    if kind in "biuf" and array.itemsize <= 8:
+        return array
+    if kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
+    if kind not in "fO":
+        raise ValueError(f"{name} must hold numbers, but its dtype is {array.dtype}.")
+    try:
+        with np.errstate(over="ignore"):  # The infinity is refused later, with its position.
+            return array.astype(np.float64)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}.") from None
+
+
+def as_matrix(X: Any, name: str = "X") -> Array:
+    """View ``X`` as a real matrix with at least one row and column. Values are not checked."""
+    matrix = as_real_array(X, name)
+    if matrix.ndim != 2:
+        raise ValueError(
+            f"Expected 2D array for {name}, got {matrix.ndim}D with shape {matrix.shape}. Reshape "
+            "your data: reshape(-1, 1) makes one feature, and reshape(1, -1) makes one sample."
+        )
+    if not matrix.size:
+        raise ValueError(
+            f"{name} is empty: found 0 {'feature' if len(matrix) else 'sample'}(s) "
+            f"(shape={matrix.shape}) while a minimum of 1 is required."
+        )
+    return matrix
+
+
+def check_values(matrix: Array, domain: Domain, n_threads: int, name: str = "X") -> None:
+    """Refuse the first value outside ``domain``, by row and column."""
+    if matrix.size <= _BLOCK_VALUES:
+        valid = [_is_within(matrix, domain)]
+        blocks = [slice(0, len(matrix))]
+    else:
+        blocks = _row_blocks(matrix)
+        valid = parallel_map(lambda block: _is_within(matrix[block], domain), blocks, n_threads)
+    if not all(valid):
+        _refuse(matrix, blocks[valid.index(False)], domain, name)
+
+
+def training_rows(
+    matrix: Array, domain: Domain, n_threads: int, name: str = "X", *, copy: bool = True
+) -> Array:
+    """Check ``matrix`` and return it as read-only, C-contiguous rows in a dtype that kernels take.
+
+    The rows are a copy, unless the layout already suits and either ``copy`` is false or ``matrix``
+    is a read-only memory map.
+    """
+    dtype = _stored_dtype(matrix.dtype)
+    if matrix.flags.c_contiguous and matrix.flags.aligned and matrix.dtype.isnative:
+        suits = matrix.dtype == dtype
+        if (suits and not copy) or ((suits or matrix.dtype.kind in "iu") and _is_mapped(matrix)):
+            check_values(matrix, domain, n_threads, name)
+            return read_only(matrix)
+    rows = np.empty(matrix.shape, dtype)
+
+    def copy_and_check(block: slice) -> bool:
+        rows[block] = matrix[block]
+        return _is_within(rows[block], domain)
+
+    blocks = _row_blocks(matrix)
+    valid = parallel_map(copy_and_check, blocks, n_threads)
+    if not all(valid):
+        _refuse(rows, blocks[valid.index(False)], domain, name)
+    return read_only(rows)
+
+
+def positive_integer(value: Any, name: str) -> int:
+    """Return ``value`` as an int, or refuse it."""
+    if (type(value) is not int and not isinstance(value, Integral)) or value < 1:
+        raise InvalidParameterError(f"{name} must be an integer of at least 1, got {value!r}.")
+    return int(value)
+
+
+class InvalidParameterError(ValueError, TypeError):
+    """A parameter has the wrong type or value. Like scikit-learn's, it is both kinds of error."""
+
+
+def _as_array(values: Any, name: str) -> Array:
+    if hasattr(type(values), "tocsr"):
+        raise TypeError(
+            f"Sparse data was passed for {name}, but dense data is required: use {name}.toarray()."
+        )
+    if hasattr(values, "iloc") and values.ndim == 2:
+        dtypes = set(values.dtypes)
+        plain = len(dtypes) == 1 and all(isinstance(dtype, np.dtype) for dtype in dtypes)
+        if not plain and all(dtype.kind in "biuf" for dtype in dtypes):
+            # Left to itself, pandas boxes every cell of a frame with nullable or boolean columns.
+            values = values.to_numpy(np.float64, na_value=np.nan)
+    elif isinstance(values, np.ndarray) and np.any(getattr(values, "mask", False)):
+        return np.where(np.ma.getmaskarray(values), np.nan, np.asarray(values))
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} must have rows of equal length: {error}") from None
+
+
+def _stored_dtype(dtype: np.dtype[Any]) -> type[np.generic]:
+    """Pick the smallest of three dtypes that loses nothing: each one costs a compilation."""
+    if np.can_cast(dtype, np.uint8):
+        return np.uint8
+    return np.float32 if np.can_cast(dtype, np.float32) else np.float64
+
+
+def _is_mapped(array: Array) -> bool:
+    """Say whether ``array`` views a read-only memory map."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return isinstance(owner, mmap.mmap) and memoryview(owner).readonly
+
+
+def _row_blocks(matrix: Array) -> list[slice]:
+    return spans(len(matrix), max(1, _BLOCK_VALUES // matrix.shape[1]))
+
+
+def _is_within(block: Array, domain: Domain) -> bool:
+    low, high, admits_nan = domain
+    if block.dtype.kind != "f":
+        return low < 0 or bool(block.min() >= 0)
+    if admits_nan:
+        least, most = float(np.fmin.reduce(block, None)), float(np.fmax.reduce(block, None))
+        return not (least < low or most > high)
+    # Both reductions pass a NaN on, and it fails every comparison.
+    least, most = float(np.minimum.reduce(block, None)), float(np.maximum.reduce(block, None))
+    return low <= least and most <= high
+
+
+def _refuse(matrix: Array, block: slice, domain: Domain, name: str) -> NoReturn:
+    values = matrix[block].astype(np.float64)
+    outside = (values < domain.low) | (values > domain.high)
+    if not domain.admits_nan:
+        outside |= np.isnan(values)
+    row, column = np.argwhere(outside)[0]
+    value = float(values[row, column])
+    place = f"at row {block.start + row}, column {column} (counting from 0)"
+    if math.isnan(value):
+        raise ValueError(f"{name} contains NaN {place}. Fill or drop the missing values.")
+    if math.isinf(value):
+        raise ValueError(f"{name} contains infinity {place}.")
+    if abs(value) > MAX_MAGNITUDE:
+        raise ValueError(f"{name} contains {value} {place}; the limit is {MAX_MAGNITUDE} in size.")
+    raise ValueError(f"Negative values in data cannot be distances: {name} has {value} {place}.")
