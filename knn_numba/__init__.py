@@ -1,3 +1,48 @@
-"""Exact k-nearest-neighbour classification and regression."""
+"""Exact k-nearest-neighbour classification and regression.
+
+Names are imported on first use, so that ``import knn_numba`` does not wait for Numba.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "KNeighborsTransformer",
+    "NearestNeighbors",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
+    "kneighbors_graph",
+    "load",
+    "pairwise_distances",
+    "radius_neighbors_graph",
+    "top_k",
+]
+
+if TYPE_CHECKING:
+    from knn_numba.loading import load
+    from knn_numba.neighbors import (
+        KNeighborsClassifier,
+        KNeighborsRegressor,
+        KNeighborsTransformer,
+        NearestNeighbors,
+        RadiusNeighborsClassifier,
+        RadiusNeighborsRegressor,
+        kneighbors_graph,
+        pairwise_distances,
+        radius_neighbors_graph,
+        top_k,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = importlib.import_module(".loading" if name == "load" else ".neighbors", __name__)
+        return globals().setdefault(name, getattr(module, name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,47 @@
+"""Rebuild any saved model from its file."""
+
+import importlib
+import os
+from typing import Any
+
+from knn_numba.estimator.atomic import FilePath
+from knn_numba.estimator.model_file import Record, read_record, refusing_damage
+
+__all__ = ["load"]
+
+# A file chooses among these classes; it can never name a module to import.
+_MODULE_OF_KIND = {
+    "KNeighborsClassifier": "knn_numba.neighbors",
+    "KNeighborsRegressor": "knn_numba.neighbors",
+    "KNeighborsTransformer": "knn_numba.neighbors",
+    "NearestNeighbors": "knn_numba.neighbors",
+    "RadiusNeighborsClassifier": "knn_numba.neighbors",
+    "RadiusNeighborsRegressor": "knn_numba.neighbors",
+    "TableModel": "knn_numba.batch.model",
+}
+
+
+def load(path: FilePath) -> Any:
+    """Read a model written by its ``save`` method or by ``knn-numba fit``.
+
+    Nothing in the file is executed. The index is built afresh, for this processor.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, comes from a newer release, or is not a model file.
+    """
+    record = read_record(path)
+    if record.kind not in _MODULE_OF_KIND:
+        raise ValueError(
+            f"{os.fspath(path)!r} holds a {record.kind!r}, which this release does not know. "
+            "It may come from a newer knn_numba."
+        )
+    with refusing_damage(path):
+        return from_record(record)
+
+
+def from_record(record: Record) -> Any:
+    """Rebuild the model that ``record`` describes."""
+    module = importlib.import_module(_MODULE_OF_KIND[record.kind])
+    return getattr(module, record.kind)._from_record(record)

@@ -1,0 +1,143 @@
+"""Distances, selection and graphs in one call, without keeping an estimator."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from knn_numba.distances.resolve import resolve_metric
+from knn_numba.estimator.validation import (
+    Domain,
+    InvalidParameterError,
+    as_matrix,
+    check_values,
+    positive_integer,
+    training_rows,
+)
+from knn_numba.neighbors.base import MetricLike, check_square, metric_domain
+from knn_numba.neighbors.unsupervised import NearestNeighbors
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.threads import thread_count
+from knn_numba.search.pairwise import all_distances
+from knn_numba.search.topk import smallest
+
+
+def pairwise_distances(
+    X: Any,
+    Y: Any = None,
+    metric: MetricLike = "euclidean",
+    *,
+    n_jobs: int | None = None,
+    **metric_params: Any,
+) -> Array:
+    """Return the distance from every row of ``X`` to every row of ``Y``.
+
+    The values are those that an estimator fitted on ``Y`` gives for the queries ``X``.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_x, n_features)
+    Y : array-like of shape (n_y, n_features), optional
+        By default ``X``.
+    metric, n_jobs
+        As in `NearestNeighbors`.
+    **metric_params
+        The metric's parameters, such as ``p``, ``w``, ``V`` or ``VI``.
+
+    Returns
+    -------
+    distances : float64 array of shape (n_x, n_y)
+    """
+    n_threads, domain = thread_count(n_jobs), metric_domain(metric)
+    queries = as_matrix(X)
+    others = queries if Y is None else as_matrix(Y, "Y")
+    check_values(queries, domain, n_threads)
+    if metric == "precomputed":
+        if Y is None:
+            check_square(queries)
+        elif queries.shape[1] != len(others):
+            raise ValueError(f"A precomputed X needs {len(others)} columns, one per row of Y.")
+        return queries.astype(np.float64)
+    if queries.shape[1] != others.shape[1]:
+        raise ValueError(f"X has {queries.shape[1]} features, but Y has {others.shape[1]}.")
+    rows = training_rows(others, domain, n_threads, "Y", copy=False)
+    p = 2 if callable(metric) else metric_params.pop("p", 2)
+    resolved = resolve_metric(metric, p, metric_params or None, rows)
+    distances = all_distances(queries, rows, resolved, n_threads)
+    if Y is None and not callable(metric) and not domain.admits_nan:
+        np.fill_diagonal(distances, 0.0)  # Even a row of zeros under cosine, as in scikit-learn.
+    return distances
+
+
+def top_k(values: Any, k: int, *, n_jobs: int | None = None) -> tuple[Array, Array]:
+    """Select the ``k`` smallest values of each row, ordered by value and then by column.
+
+    Parameters
+    ----------
+    values : array-like of shape (n_rows, n_columns)
+        May hold infinities, but not NaN.
+    k : int
+    n_jobs : int, optional
+        As in `NearestNeighbors`.
+
+    Returns
+    -------
+    smallest : float64 array of shape (n_rows, k)
+    columns : int64 array of shape (n_rows, k)
+    """
+    n_threads = thread_count(n_jobs)
+    matrix = as_matrix(values, "values")
+    k = positive_integer(k, "k")
+    if k > matrix.shape[1]:
+        raise ValueError(f"k = {k} is more than the {matrix.shape[1]} columns of values.")
+    check_values(matrix, Domain(-math.inf, math.inf), n_threads, "values")
+    return smallest(matrix, k, n_threads)
+
+
+def kneighbors_graph(
+    X: Any,
+    n_neighbors: int,
+    *,
+    mode: str = "connectivity",
+    include_self: bool | str = False,
+    **params: Any,
+) -> Any:
+    """Return the CSR graph from each row of ``X`` to its nearest rows.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_features)
+    n_neighbors : int
+    mode : {"connectivity", "distance"}, default="connectivity"
+    include_self : bool or "auto", default=False
+        Whether a row is its own neighbour. "auto" says yes for "connectivity" only.
+    **params
+        Parameters of `NearestNeighbors`, such as ``metric``, ``p`` and ``n_jobs``.
+    """
+    queries = _graph_queries(X, include_self, mode)
+    model = NearestNeighbors(n_neighbors=n_neighbors, **params).fit(X)
+    return model.kneighbors_graph(queries, mode=mode)
+
+
+def radius_neighbors_graph(
+    X: Any,
+    radius: float,
+    *,
+    mode: str = "connectivity",
+    include_self: bool | str = False,
+    **params: Any,
+) -> Any:
+    """Return the CSR graph from each row of ``X`` to the rows within ``radius``.
+
+    The other parameters are those of `kneighbors_graph`.
+    """
+    queries = _graph_queries(X, include_self, mode)
+    model = NearestNeighbors(radius=radius, **params).fit(X)
+    return model.radius_neighbors_graph(queries, mode=mode)
+
+
+def _graph_queries(X: Any, include_self: bool | str, mode: str) -> Any:
+    if include_self not in (True, False, "auto"):
+        raise InvalidParameterError(f"include_self must be a bool or 'auto', got {include_self!r}.")
+    included = mode == "connectivity" if include_self == "auto" else include_self
+    return X if included else None

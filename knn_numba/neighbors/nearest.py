@@ -1,0 +1,104 @@
+"""Queries for a fixed number of neighbours."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, overload
+
+import numpy as np
+
+from knn_numba.estimator.validation import positive_integer
+from knn_numba.neighbors.base import BLOCK_NEIGHBORS, BLOCK_QUERIES, NeighborsBase, Queries
+from knn_numba.neighbors.graph import as_graph, check_mode
+from knn_numba.neighbors.vote import Ballots, Weights, cast_ballots
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.threads import spans
+
+
+class KNeighborsMixin(NeighborsBase):
+    """Adds ``kneighbors`` and its graph."""
+
+    n_neighbors: int
+
+    @overload
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: Literal[True] = True
+    ) -> tuple[Array, Array]: ...
+
+    @overload
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, *, return_distance: Literal[False]
+    ) -> Array: ...
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> tuple[Array, Array] | Array:
+        """Find each query's nearest training rows, ordered by distance and then by row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features), optional
+            By default the training rows, each left out of its own neighbours.
+        n_neighbors : int, optional
+            By default the estimator's.
+        return_distance : bool, default=True
+
+        Returns
+        -------
+        distances : float64 array of shape (n_queries, n_neighbors)
+            Only if ``return_distance`` is true.
+        rows : int64 array of shape (n_queries, n_neighbors)
+        """
+        queries = self._queries(X)
+        k = self._neighbor_count(n_neighbors, queries)
+        if return_distance and not queries.leave_out:
+            return self._index.nearest(queries.matrix, k, queries.n_threads)
+        rows = np.empty((len(queries.matrix), k), np.int64)
+        distances = np.empty(rows.shape) if return_distance else None
+        for span, block_distances, block_rows in self._nearest_blocks(queries, k):
+            rows[span] = block_rows
+            if distances is not None:
+                distances[span] = block_distances
+        return rows if distances is None else (distances, rows)
+
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Any:
+        """Return `kneighbors` as a CSR matrix of shape (n_queries, n_samples_fit_).
+
+        Its entries are ones, or distances if ``mode`` is ``"distance"``.
+        """
+        check_mode(mode)
+        distances, rows = self.kneighbors(X, n_neighbors)
+        offsets = np.arange(0, rows.size + 1, rows.shape[1])
+        return as_graph(offsets, distances.ravel(), rows.ravel(), self.n_samples_fit_, mode)
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        if self.n_neighbors is not None:  # As in scikit-learn, each query may then give its own.
+            positive_integer(self.n_neighbors, "n_neighbors")
+
+    def _neighbor_count(self, n_neighbors: int | None, queries: Queries) -> int:
+        k = positive_integer(
+            self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors"
+        )
+        if k + queries.leave_out > self.n_samples_fit_:
+            raise ValueError(
+                f"Expected n_neighbors {'<' if queries.leave_out else '<='} n_samples_fit, "
+                f"but n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}."
+            )
+        return k
+
+    def _nearest_blocks(self, queries: Queries, k: int) -> Iterator[tuple[slice, Array, Array]]:
+        matrix, leave_out, n_threads = queries
+        for span in spans(len(matrix), min(BLOCK_QUERIES, max(1, BLOCK_NEIGHBORS // k))):
+            distances, rows = self._index.nearest(matrix[span], k + leave_out, n_threads)
+            if leave_out:
+                others = rows != np.arange(span.start, span.stop)[:, None]
+                # A row that earlier duplicates have crowded out gives up its last neighbour.
+                others[others.all(axis=1), -1] = False
+                distances, rows = distances[others].reshape(-1, k), rows[others].reshape(-1, k)
+            yield span, distances, rows
+
+    def _ballots(self, queries: Queries, weights: Weights) -> Iterator[tuple[slice, Ballots]]:
+        k = self._neighbor_count(None, queries)
+        for span, distances, rows in self._nearest_blocks(queries, k):
+            yield span, cast_ballots(distances, rows, weights)

@@ -1,0 +1,141 @@
+"""Regressors: the neighbours' targets are averaged."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from knn_numba.estimator.base import Regressor
+from knn_numba.estimator.feature_names import feature_names
+from knn_numba.estimator.targets import real_targets
+from knn_numba.estimator.validation import as_matrix
+from knn_numba.neighbors.base import MetricLike, NeighborsBase
+from knn_numba.neighbors.nearest import KNeighborsMixin
+from knn_numba.neighbors.vote import Weights, check_weights, weighted_means
+from knn_numba.neighbors.within import RadiusNeighborsMixin
+from knn_numba.runtime.arrays import Array
+
+
+class NeighborsRegressor(NeighborsBase, Regressor):
+    """Averages over whichever neighbours a subclass finds."""
+
+    weights: Weights
+
+    def fit(self, X: Any, y: ArrayLike) -> Self:
+        """Index the training rows and remember their targets.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            Copied, unless it is a read-only memory map.
+        y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+        """
+        matrix = as_matrix(X)
+        targets = real_targets(y, len(matrix))
+        self._fit_index(matrix, feature_names(X))
+        self._targets = targets
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Return the weighted mean of each query's neighbours' targets, as float64.
+
+        With ``X=None``, each training row is predicted from the others.
+        """
+        queries = self._queries(X)
+        predicted = np.empty((len(queries.matrix), *self._targets.shape[1:]))
+        for span, ballots in self._ballots(queries, self.weights):
+            weighted_means(ballots, self._targets, queries.n_threads, predicted[span])
+        return predicted
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        check_weights(self.weights)
+
+    def _saved_state(self) -> dict[str, Any]:
+        return super()._saved_state() | {"targets": self._targets}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._targets = real_targets(state["targets"], self.n_samples_fit_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class KNeighborsRegressor(KNeighborsMixin, NeighborsRegressor):
+    """Predict the mean target of the k nearest training rows.
+
+    Parameters
+    ----------
+    n_neighbors, weights, algorithm, leaf_size, p, metric, metric_params, n_jobs
+        As in `KNeighborsClassifier`.
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        weights: Weights = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: MetricLike = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.p = p
+        self.metric = metric
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+
+
+class RadiusNeighborsRegressor(RadiusNeighborsMixin, NeighborsRegressor):
+    """Predict the mean target of the training rows within a radius.
+
+    Parameters
+    ----------
+    radius : float, default=1.0
+    weights, algorithm, leaf_size, p, metric, metric_params, n_jobs
+        As in `KNeighborsClassifier`.
+    """
+
+    def __init__(
+        self,
+        radius: float = 1.0,
+        *,
+        weights: Weights = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: MetricLike = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.radius = radius
+        self.weights = weights
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.p = p
+        self.metric = metric
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+
+    def predict(self, X: Any) -> Array:
+        """Return each query's weighted mean; one without neighbours gets NaN and a warning.
+
+        With ``X=None``, each training row is predicted from the others.
+        """
+        predicted = super().predict(X)
+        if np.isnan(predicted.min()):
+            warnings.warn(
+                "One or more samples have no neighbors within specified radius; predicting NaN.",
+                stacklevel=2,
+            )
+        return predicted

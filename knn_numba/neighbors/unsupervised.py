@@ -1,0 +1,145 @@
+"""Estimators that find neighbours and predict nothing."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from knn_numba.estimator.feature_names import feature_names
+from knn_numba.estimator.validation import as_matrix, positive_integer
+from knn_numba.neighbors.base import MetricLike, NeighborsBase
+from knn_numba.neighbors.graph import check_mode
+from knn_numba.neighbors.nearest import KNeighborsMixin
+from knn_numba.neighbors.within import RadiusNeighborsMixin
+from knn_numba.runtime.arrays import Array
+
+
+class UnsupervisedNeighbors(NeighborsBase):
+    """Is fitted on rows alone."""
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Index the training rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            Copied, unless it is a read-only memory map.
+        y : ignored
+        """
+        self._fit_index(as_matrix(X), feature_names(X))
+        return self
+
+
+class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UnsupervisedNeighbors):
+    """Find the training rows nearest to a query, exactly.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        The default for `kneighbors`.
+    radius : float, default=1.0
+        The default for `radius_neighbors`.
+    algorithm : {"auto", "brute", "kd_tree", "cover_tree", "ball_tree"}, default="auto"
+        Changes the speed, never the result. The cover tree serves "ball_tree".
+    leaf_size : int, default=30
+        Rows in a leaf of the cover tree.
+    metric : str or callable, default="minkowski"
+        A metric's name, "precomputed", or a function of two float64 rows.
+    p : float, default=2
+        The power of the Minkowski metric: 1 is Manhattan and 2 is Euclidean.
+    metric_params : dict, optional
+        The metric's other parameters, such as ``w``, ``V`` or ``VI``.
+    n_jobs : int, optional
+        Threads. None and -1 use every core that the process may use.
+
+    Attributes
+    ----------
+    algorithm_ : str
+        The algorithm in use.
+    effective_metric_ : str or callable
+        The metric in use: "euclidean" for "minkowski" with ``p=2``, for example.
+    effective_metric_params_ : dict
+    n_samples_fit_, n_features_in_ : int
+    feature_names_in_ : array of str
+        Only after fitting on a frame whose columns are named by strings.
+    """
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int = 5,
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: MetricLike = "minkowski",
+        p: float = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+
+
+class KNeighborsTransformer(KNeighborsMixin, UnsupervisedNeighbors):
+    """Transform rows into the sparse graph of their nearest training rows.
+
+    Parameters
+    ----------
+    mode : {"distance", "connectivity"}, default="distance"
+        With "distance" a row gets one neighbour more, since a training row is its own nearest.
+    n_neighbors, algorithm, leaf_size, metric, p, metric_params, n_jobs
+        As in `NearestNeighbors`.
+    """
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        n_neighbors: int = 5,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: MetricLike = "minkowski",
+        p: float = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.mode = mode
+        self.n_neighbors = n_neighbors
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+
+    def transform(self, X: Any) -> Any:
+        """Return the graph as a CSR matrix of shape (n_queries, n_samples_fit_)."""
+        k = positive_integer(self.n_neighbors, "n_neighbors") + (self.mode == "distance")
+        return self.kneighbors_graph(X, k, self.mode)
+
+    def fit_transform(self, X: Any, y: object = None) -> Any:
+        """Fit on ``X`` and return its graph, in which each row is its own neighbour."""
+        return self.fit(X).transform(X)
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """Name the graph's columns, one for each training row, whatever ``input_features`` is."""
+        self._check_fitted()
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{row}" for row in range(self.n_samples_fit_)], object)
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        check_mode(self.mode)
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import TransformerTags
+
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags = TransformerTags()
+        return tags

@@ -1,0 +1,133 @@
+"""Queries for all the neighbours within a radius."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, Literal, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from knn_numba.estimator.validation import InvalidParameterError
+from knn_numba.neighbors.base import BLOCK_NEIGHBORS, NeighborsBase, Queries
+from knn_numba.neighbors.graph import as_graph, check_mode
+from knn_numba.neighbors.vote import Ballots, Weights, cast_ballots
+from knn_numba.runtime.arrays import Array
+
+_MAX_BLOCK_QUERIES = 1 << 14
+
+
+class RadiusNeighborsMixin(NeighborsBase):
+    """Adds ``radius_neighbors`` and its graph."""
+
+    radius: float
+
+    @overload
+    def radius_neighbors(
+        self,
+        X: Any = None,
+        radius: ArrayLike | None = None,
+        return_distance: Literal[True] = True,
+        sort_results: bool = False,
+    ) -> tuple[Array, Array]: ...
+
+    @overload
+    def radius_neighbors(
+        self,
+        X: Any = None,
+        radius: ArrayLike | None = None,
+        *,
+        return_distance: Literal[False],
+        sort_results: bool = False,
+    ) -> Array: ...
+
+    def radius_neighbors(
+        self,
+        X: Any = None,
+        radius: ArrayLike | None = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> tuple[Array, Array] | Array:
+        """Find the training rows at most ``radius`` away, ordered by distance and then by row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features), optional
+            By default the training rows, each left out of its own neighbours.
+        radius : float or array-like of shape (n_queries,), optional
+            By default the estimator's.
+        return_distance : bool, default=True
+        sort_results : bool, default=False
+            Has no effect: results are always sorted.
+
+        Returns
+        -------
+        distances : object array of shape (n_queries,), holding float64 arrays
+            Only if ``return_distance`` is true.
+        rows : object array of shape (n_queries,), holding int64 arrays
+        """
+        offsets, distances, rows = self._within(self._queries(X), radius)
+        if return_distance:
+            return _ragged(distances, offsets), _ragged(rows, offsets)
+        return _ragged(rows, offsets)
+
+    def radius_neighbors_graph(
+        self,
+        X: Any = None,
+        radius: ArrayLike | None = None,
+        mode: str = "connectivity",
+        sort_results: bool = False,
+    ) -> Any:
+        """Return `radius_neighbors` as a CSR matrix of shape (n_queries, n_samples_fit_).
+
+        Its entries are ones, or distances if ``mode`` is ``"distance"``.
+        """
+        check_mode(mode)
+        return as_graph(*self._within(self._queries(X), radius), self.n_samples_fit_, mode)
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        if self.radius is not None:  # As in scikit-learn, each query may then give its own.
+            _checked_radius(self.radius, None)
+
+    def _within(
+        self, queries: Queries, radius: ArrayLike | None, first_row: int = 0
+    ) -> tuple[Array, Array, Array]:
+        """Search for ``queries``, which start at ``first_row`` if they are training rows."""
+        matrix, leave_out, n_threads = queries
+        reach = _checked_radius(self.radius if radius is None else radius, len(matrix))
+        offsets, distances, rows = self._index.within(matrix, reach, n_threads)
+        if not leave_out:
+            return offsets, distances, rows
+        others = rows != np.repeat(first_row + np.arange(len(matrix)), np.diff(offsets))
+        dropped_before = np.searchsorted(np.flatnonzero(~others), offsets)
+        return offsets - dropped_before, distances[others], rows[others]
+
+    def _ballots(self, queries: Queries, weights: Weights) -> Iterator[tuple[slice, Ballots]]:
+        # A query may have any number of neighbours. The first block allows for every row, and
+        # each later one goes by the density of the last.
+        start, size = 0, max(1, BLOCK_NEIGHBORS // self.n_samples_fit_)
+        while start < len(queries.matrix):
+            span = slice(start, min(start + min(size, _MAX_BLOCK_QUERIES), len(queries.matrix)))
+            block = queries._replace(matrix=queries.matrix[span])
+            offsets, distances, rows = self._within(block, None, start)
+            yield span, cast_ballots(distances, rows, weights, offsets)
+            fitting = len(block.matrix) * BLOCK_NEIGHBORS // (len(rows) + 1)
+            start, size = span.stop, max(1, min(4 * size, fitting))
+
+
+def _checked_radius(radius: ArrayLike, n_queries: int | None) -> float | Array:
+    radii = np.asarray(radius)
+    if radii.dtype.kind not in "iuf" or not np.all(radii >= 0):
+        raise InvalidParameterError(f"radius must be a number of at least 0, got {radius!r}.")
+    if radii.ndim == 0:
+        return float(radii)
+    if radii.shape != (n_queries,):
+        raise InvalidParameterError(
+            f"radius must be one number or, in a query, one per row; got shape {radii.shape}."
+        )
+    return radii.astype(np.float64)
+
+
+def _ragged(flat: Array, offsets: Array) -> Array:
+    parts = (flat[start:stop] for start, stop in pairwise(offsets.tolist()))
+    return np.fromiter(parts, object, len(offsets) - 1)
