@@ -1,0 +1,89 @@
+"""A disk cache for kernels that is never stale and never fatal.
+
+Numba's own cache watches only the kernel's file, so an edited helper leaves old machine code in
+use; it raises on a damaged file; and its shared index can pair a signature with another's code
+when processes start together. Here each compiled kernel is one checksummed file, named after
+everything that shaped it and renamed into place whole.
+"""
+
+import contextlib
+import functools
+import hashlib
+import pickle
+import sys
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+from numba.core import serialize
+from numba.core.caching import FunctionCache
+
+from knn_numba.runtime.cpu import ISA
+
+_PACKAGE = Path(__file__).parents[1]
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_TOOLCHAIN = (sys.version, numba.__version__, llvmlite.__version__, numba.config.BOUNDSCHECK, ISA)
+
+
+@functools.cache
+def _source_digest(folder: Path) -> str:
+    """Digest all that a kernel in ``folder`` can call: its own packages and the lowest floors."""
+    own = [f for f in (folder, *folder.parents) if _PACKAGE in f.parents]
+    digest = hashlib.sha256()
+    for package in sorted({_PACKAGE / "runtime", _PACKAGE / "distances", *own}):
+        for source in sorted(package.glob("*.py")):
+            digest.update(source.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+class _KernelFiles:
+    """The compiled forms of one kernel, behind the interface of Numba's ``IndexDataCacheFile``."""
+
+    def __init__(self, folder: Path, function: Callable[..., Any]) -> None:
+        source = Path(function.__code__.co_filename)
+        self._folder = folder
+        self._kernel = f"{source.stem}.{function.__name__}."
+        self._current = f"{self._kernel}{_source_digest(source.parent)}."
+
+    def _path(self, key: object) -> Path:
+        variant = hashlib.sha256(repr((key, _TOOLCHAIN)).encode()).hexdigest()[:24]
+        return self._folder / f"{self._current}{variant}.kernel"
+
+    def load(self, key: object) -> Any:
+        try:
+            content = self._path(key).read_bytes()
+        except OSError:
+            return None
+        checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+        return pickle.loads(payload) if hashlib.sha256(payload).digest() == checksum else None
+
+    def save(self, key: object, compiled: Any) -> None:
+        payload = serialize.dumps(compiled)
+        draft = self._folder / f"{self._current}{uuid.uuid4().hex}.draft"
+        try:
+            draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+            draft.replace(self._path(key))
+        finally:
+            draft.unlink(missing_ok=True)
+        for path in self._folder.glob(f"{self._kernel}*.kernel"):
+            if not path.name.startswith(self._current):
+                path.unlink(missing_ok=True)
+
+
+class KernelCache(FunctionCache):  # type: ignore[misc]
+    """Numba's choice of folder and its serialisation, over files of our own."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _KernelFiles(Path(self.cache_path), function)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # The base class first loads all of Numba's compiler, which finished code does not need.
+        return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # A full or read-only disk costs time, nothing more.
+            super().save_overload(signature, compiled)

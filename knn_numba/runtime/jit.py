@@ -1,0 +1,53 @@
+"""The three decorators through which all CPU code is compiled.
+
+Compiled code never allocates, so it is built without reference counts, and passing or slicing an
+array costs nothing. It takes no fastmath flag: each operation rounds as written.
+"""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import overload
+
+from knn_numba.runtime.cache import KernelCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # Raised when no folder is writable.
+        compiled._cache = KernelCache(function)
+    return cast(Function, compiled)
+
+
+def implement(function: Function, choose: Callable[..., Any], *, inline: bool = True) -> Function:
+    """Let kernels call ``function``; ``choose`` maps argument types to the code to compile."""
+    options = {**_HELPER_OPTIONS, "forceinline": inline}
+    overload(function, jit_options=options, strict=False)(choose)
+    return function
+
+
+def helper(function: Function) -> Function:
+    """Compile a function into the kernels that call it. To Python it stays as written."""
+    return implement(function, lambda *types: function)
+
+
+def subroutine(function: Function) -> Function:
+    """As `helper`, for code that is large or seldom run: LLVM is not made to inline it."""
+    return implement(function, lambda *types: function, inline=False)
+
+
+def dispatched(function: Function) -> Function:
+    """Compile ``f(owner, ...)`` as the method ``f`` of the owner, which is a named tuple.
+
+    Numba types a named tuple by its class, so each class gets its own specialised, cacheable
+    kernels, with no branch at run time.
+    """
+    return implement(function, lambda *types: getattr(types[0].instance_class, function.__name__))

@@ -1,0 +1,308 @@
+"""SIMD vectors as Numba values, so that kernels are vectorised by construction.
+
+A vector has a dtype and a number of lanes, both fixed at compile time; LLVM spreads it over as
+many registers as the target needs. Arithmetic, comparisons, ``abs``, ``min``, ``max`` and
+``math.sqrt`` work lane by lane and round exactly as they do on scalars, and a scalar operand is
+broadcast. One function can therefore serve scalars and vectors with the same bits.
+
+Loads and stores take an index, or a tuple of them, into a C-contiguous array and check nothing.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from knn_numba.runtime.jit import implement
+
+Vector: TypeAlias = Any  # Exists only in compiled code.
+Lanes: TypeAlias = Any  # A scalar or a Vector.
+
+I32 = ir.IntType(32)
+
+
+class VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}x{lanes})")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: VectorType) -> None:
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.lanes))
+
+
+def primitive(typer: Callable[..., Any]) -> Callable[..., Any]:
+    """Define an intrinsic by a function from argument types to (result type, code generator)."""
+    return intrinsic(prefer_literal=True)(typer)  # type: ignore[no-any-return]
+
+
+def call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    """Emit a call to the LLVM intrinsic of this full name."""
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+
+def mangle(vector: Any) -> str:
+    """Spell an LLVM vector type as the names of intrinsics do."""
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+def broadcast(context: Any, builder: Any, value: Any, source: Any, target: VectorType) -> Any:
+    """Emit ``value``, of Numba type ``source``, in every lane. A vector passes through."""
+    if isinstance(source, VectorType):
+        return value
+    empty = context.get_value_type(target)(ir.Undefined)
+    first = builder.insert_element(
+        empty, context.cast(builder, value, source, target.dtype), I32(0)
+    )
+    return builder.shuffle_vector(first, empty, ir.VectorType(I32, target.lanes)(None))
+
+
+def _convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
+    """Emit a vector of dtype ``source`` as one of ``target``. Floats must fit an integer target."""
+    kind = ir.VectorType(context.get_value_type(target), value.type.count)
+    if kind == value.type:
+        return value
+    wider = target.bitwidth > source.bitwidth
+    if isinstance(source, types.Float):
+        if isinstance(target, types.Float):
+            return builder.fpext(value, kind) if wider else builder.fptrunc(value, kind)
+        whole = builder.fptosi(value, ir.VectorType(I32, kind.count))
+        return _convert(context, builder, whole, types.int32, target)
+    if isinstance(target, types.Float):
+        return builder.sitofp(value, kind) if source.signed else builder.uitofp(value, kind)
+    if not wider:
+        return builder.trunc(value, kind)
+    return builder.sext(value, kind) if source.signed else builder.zext(value, kind)
+
+
+def address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Emit a pointer to ``array[index]``, for an intrinsic whose arguments begin with those two."""
+    array_type, index_type = signature.args[:2]
+    if isinstance(index_type, types.BaseTuple):
+        parts = zip(cgutils.unpack_tuple(builder, args[1]), index_type, strict=True)
+    else:
+        parts = zip([args[1]], [index_type], strict=True)
+    indices = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
+    assert array_type.layout == "C"
+    assert len(indices) == array_type.ndim
+    array = context.make_array(array_type)(context, builder, args[0])
+    return cgutils.get_item_pointer(context, builder, array_type, array, indices)
+
+
+def _lanes_below(context: Any, builder: Any, count: Any, source: Any, lanes: int) -> Any:
+    counts = broadcast(context, builder, count, source, VectorType(types.int64, lanes))
+    return builder.icmp_signed("<", counts.type(list(range(lanes))), counts)
+
+
+@primitive
+def zeros(typing: Any, dtype: Any, lanes: Any) -> Any:
+    """Make a vector of zeros. ``lanes`` must be a constant."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    result = VectorType(dtype.dtype, lanes.literal_value)
+    return result(dtype, lanes), lambda context, *_: context.get_value_type(result)(None)
+
+
+@primitive
+def fill(typing: Any, like: Any, value: Any) -> Any:
+    """Make a vector like ``like`` with ``value`` in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return broadcast(context, builder, args[1], value, like)
+
+    return like(like, value), emit
+
+
+@primitive
+def cast(typing: Any, vector: Any, dtype: Any) -> Any:
+    """Convert each lane to ``dtype``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _convert(context, builder, args[0], vector.dtype, dtype.dtype)
+
+    return VectorType(dtype.dtype, vector.lanes)(vector, dtype), emit
+
+
+@primitive
+def load(typing: Any, array: Any, index: Any, like: Any) -> Any:
+    """Read consecutive elements into a vector with the dtype and lanes of ``like``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        stored = context.get_value_type(VectorType(array.dtype, like.lanes))
+        pointer = builder.bitcast(address(context, builder, signature, args), stored.as_pointer())
+        return _convert(context, builder, builder.load(pointer, align=1), array.dtype, like.dtype)
+
+    return like(array, index, like), emit
+
+
+@primitive
+def load_first(typing: Any, array: Any, index: Any, like: Any, count: Any) -> Any:
+    """As `load`, but touch only the first ``count`` elements and leave zeros in the other lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        stored = context.get_value_type(VectorType(array.dtype, like.lanes))
+        pointer = builder.bitcast(address(context, builder, signature, args), stored.as_pointer())
+        wanted = _lanes_below(context, builder, args[3], count, like.lanes)
+        name = f"llvm.masked.load.{mangle(stored)}.p0"
+        values = call(builder, name, stored, pointer, I32(1), wanted, stored(None))
+        return _convert(context, builder, values, array.dtype, like.dtype)
+
+    return like(array, index, like, count), emit
+
+
+@primitive
+def keep_first(typing: Any, vector: Any, count: Any) -> Any:
+    """Zero all lanes but the first ``count``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wanted = _lanes_below(context, builder, args[1], count, vector.lanes)
+        return builder.select(wanted, args[0], args[0].type(None))
+
+    return vector(vector, count), emit
+
+
+@primitive
+def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write the lanes to consecutive elements, converted to the array's dtype."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = _convert(context, builder, args[2], vector.dtype, array.dtype)
+        pointer = address(context, builder, signature, args)
+        builder.store(values, builder.bitcast(pointer, values.type.as_pointer()), align=1)
+
+    return types.void(array, index, vector), emit
+
+
+@primitive
+def lane(typing: Any, vector: Any, position: Any) -> Any:
+    """Read one lane."""
+    return vector.dtype(vector, position), lambda _, builder, __, args: builder.extract_element(
+        *args
+    )
+
+
+@primitive
+def bits(typing: Any, mask: Any) -> Any:
+    """Pack a comparison of up to 64 lanes into an integer, lane 0 lowest."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(mask.lanes)), ir.IntType(64))
+
+    return types.int64(mask), emit
+
+
+def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    """Define a reduction that folds the upper half of a vector onto the lower until one is left."""
+
+    def reduce(typing: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            value = args[0]
+            while half := value.type.count // 2:
+                picks = [ir.VectorType(I32, half)(list(range(s, s + half))) for s in (0, half)]
+                value = combine(builder, *(builder.shuffle_vector(value, value, p) for p in picks))
+            return builder.extract_element(value, I32(0))
+
+        return vector.dtype(vector), emit
+
+    return primitive(reduce)
+
+
+def _lanewise(function: Any, emit: Callable[..., Any], *, compares: bool = False) -> None:
+    """Extend ``function`` to operands of which at least one is a vector."""
+
+    def vector_among(operands: Any) -> Any:
+        kinds = {kind for kind in operands if isinstance(kind, VectorType)}
+        return kinds.pop() if len(kinds) == 1 else None
+
+    class Typing(AbstractTemplate):  # type: ignore[misc]
+        def generic(self, operands: Any, keywords: Any) -> Any:
+            if (vector := vector_among(operands)) is None:
+                return None
+            return (VectorType(types.boolean, vector.lanes) if compares else vector)(*operands)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = vector_among(signature.args)
+        pairs = zip(args, signature.args, strict=True)
+        return emit(builder, *(broadcast(context, builder, *pair, vector) for pair in pairs))
+
+    infer_global(function)(Typing)
+    for operands in ("v", "vv", "vs", "sv"):
+        kinds = [VectorType if operand == "v" else types.Number for operand in operands]
+        lower_builtin(function, *kinds)(lower)
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    return lambda builder, *v: call(builder, f"llvm.{name}.{mangle(v[0].type)}", v[0].type, *v)
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    method = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
+    return lambda builder, a, b: getattr(builder, method)(symbol, a, b)
+
+
+def _pick(symbol: str) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(symbol, b, a), b, a)
+
+
+for _name, _emit in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _lanewise(getattr(operator, _name), getattr(ir.IRBuilder, _emit))
+    _lanewise(getattr(operator, f"i{_name}"), getattr(ir.IRBuilder, _emit))
+for _name, _symbol in {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "gt": ">"}.items():
+    _lanewise(getattr(operator, _name), _comparison(_symbol), compares=True)
+_lanewise(operator.and_, ir.IRBuilder.and_)
+_lanewise(operator.or_, ir.IRBuilder.or_)
+_lanewise(operator.pow, _llvm("pow"))
+_lanewise(abs, _llvm("fabs"))
+_lanewise(math.sqrt, _llvm("sqrt"))
+_lanewise(round, _llvm("rint"))
+_lanewise(min, _pick("<"))
+_lanewise(max, _pick(">"))
+
+lane_sum = _reduction(ir.IRBuilder.fadd)
+lane_min = _reduction(_pick("<"))
+lane_max = _reduction(_pick(">"))
+
+
+@primitive
+def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return the vector ``a * b + c``, fused where the target can: for filters, never distances."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, signature.args, strict=True)
+        return _llvm("fmuladd")(builder, *(broadcast(context, builder, *pair, a) for pair in pairs))
+
+    return a(a, b, c), emit
+
+
+@primitive
+def _blend(typing: Any, mask: Any, yes: Any, no: Any) -> Any:
+    vectors = [kind for kind in (yes, no) if isinstance(kind, VectorType)]
+    result = vectors[0] if vectors else VectorType(types.float64, mask.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args[1:], signature.args[1:], strict=True)
+        return builder.select(args[0], *(broadcast(context, builder, *p, result) for p in pairs))
+
+    return result(mask, yes, no), emit
+
+
+def select(condition: Lanes, yes: Lanes, no: Lanes) -> Lanes:
+    """Choose between two values, lane by lane if the condition is a vector."""
+    return yes if condition else no
+
+
+def _select_lanes(condition: Vector, yes: Lanes, no: Lanes) -> Vector:
+    return _blend(condition, yes, no)
+
+
+implement(select, lambda *kinds: _select_lanes if isinstance(kinds[0], VectorType) else select)
