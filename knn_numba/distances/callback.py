@@ -1,0 +1,114 @@
+"""A user's own function of two rows.
+
+If Numba can compile it, kernels reach it through a C function pointer, so that the same cached
+kernels serve every function. If not, it is called from Python.
+"""
+
+import inspect
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import is_jitted
+
+from knn_numba.distances.metric import Metric, Tabulated
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.vector import primitive
+
+RowFunction = Callable[..., Any]
+
+_FAILED = -1.0  # Sorts before every distance, so a search cannot overlook it.
+
+
+@primitive
+def _call_pointer(typing: Any, pointer: Any, query: Any, row: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(signature.args[1:], args[1:], strict=True)
+        data = [context.make_array(kind)(context, builder, array).data for kind, array in pairs]
+        kind = ir.FunctionType(ir.DoubleType(), [address.type for address in data])
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), data)
+
+    return types.float64(pointer, query, row), emit
+
+
+class _Pointer(NamedTuple):
+    pointer: int
+
+
+class Compiled(_Pointer, Metric):
+    """Calls machine code that takes the addresses of a query and a training row."""
+
+    name = "a function"
+    may_be_infinite = True
+    code: Any  # Keeps the pointer alive.
+
+    @property
+    def obeys_triangle_inequality(self) -> bool:
+        return True  # On the word of a user who asks for a cover tree.
+
+    def cost(self, n_features: int) -> float:
+        return 100 * n_features + 2000
+
+    def distance(self, query: Array, row: Array) -> float:
+        return _call_pointer(self.pointer, query, row)  # type: ignore[no-any-return]
+
+
+class Interpreted(Tabulated):
+    """Calls the function in Python, once for each pair."""
+
+    name = "a function"
+    may_be_infinite = True
+    thread_safe = False
+
+    def __init__(self, function: RowFunction, keywords: Mapping[str, Any]) -> None:
+        self._function, self._keywords = function, keywords
+
+    def tabulate(self, queries: Array, rows: Array) -> Array:
+        table = np.empty((len(queries), len(rows)))
+        for i, j in np.ndindex(table.shape):
+            pair = queries[i].copy(), rows[j].astype(np.float64)
+            table[i, j] = self._function(*pair, **self._keywords)
+        return np.where(table >= 0.0, table, _FAILED)
+
+
+def _compile(function: RowFunction, keywords: Mapping[str, Any], rows: Array) -> Compiled:
+    options = {"error_model": "numpy", "boundscheck": True}
+    jitted = function if is_jitted(function) else numba.njit(**options)(function)
+    bound = inspect.signature(jitted.py_func).bind(None, None, **keywords)
+    bound.apply_defaults()
+    extras, n_features = bound.args[2:], rows.shape[1]
+
+    @numba.njit
+    def on_copies(query: Array, row: Array) -> Any:
+        return jitted(query.copy(), row.astype(np.float64), *extras)
+
+    stored = types.CPointer(numba.from_dtype(rows.dtype))
+
+    @numba.cfunc(types.float64(types.CPointer(types.float64), stored))
+    def code(query: Any, row: Any) -> Any:
+        try:
+            value = on_copies(numba.carray(query, n_features), numba.carray(row, n_features))
+        except Exception:
+            return _FAILED
+        return value if value >= 0.0 else _FAILED
+
+    metric = Compiled(code.address)
+    metric.code = code
+    return metric
+
+
+def from_function(function: RowFunction, keywords: Mapping[str, Any], rows: Array) -> Metric:
+    """Make a metric that calls ``function(query, row, **keywords)`` on float64 copies."""
+    try:
+        return _compile(function, keywords, rows)
+    except Exception as error:  # Numba has no one error for what it cannot compile.
+        warnings.warn(
+            f"Numba cannot compile the metric {getattr(function, '__name__', function)!r} "
+            f"({type(error).__name__}), so it runs in Python, which is slow.",
+            stacklevel=2,
+        )
+        return Interpreted(function, keywords)

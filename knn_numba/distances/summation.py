@@ -1,0 +1,139 @@
+"""Metrics that add up one term for each column, and the one order in which they do it.
+
+Column ``j`` goes to partial sum ``j % N_PARTIALS``, in rising ``j``; the partial sums are then
+added from first to last. No product is fused with a sum. `fold` vectorises that order along a
+row and `fold_panel` across rows, so the two give the same bits.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from knn_numba.distances.metric import Metric
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.jit import dispatched, helper, implement
+from knn_numba.runtime.vector import Lanes, Vector, keep_first, lane, load, load_first, zeros
+
+N_PARTIALS = 8
+
+
+class _Parameters(NamedTuple):
+    weights: Array  # One factor for each column; ones where the user gave none.
+    p: float = 2.0
+
+
+class Columnwise(_Parameters, Metric):
+    """A metric made of `terms`, `combine` and `finish`, which take scalars or vectors alike."""
+
+    def terms(self, q: Lanes, x: Lanes, weight: float) -> tuple[Lanes, Lanes]:
+        """Return what one column adds to two totals. Metrics that need one repeat it."""
+        raise NotImplementedError
+
+    def combine(self, total: Lanes, term: Lanes) -> Lanes:
+        return total + term
+
+    def finish(self, first: Lanes, second: Lanes) -> Lanes:
+        """Turn the two totals into the distance."""
+        return first
+
+    def distance(self, query: Array, row: Array) -> float:
+        return summed(self, query, row)
+
+    def stage(self, row: Array, out: Array) -> None:
+        for column in range(len(row)):
+            out[column] = row[column]
+
+    def measure_panel(self, query: Array, panel: Array, like: Vector) -> Vector:
+        first, second = fold_panel(self, query, panel, like)
+        return finish(self, first, second)
+
+
+@dispatched
+def terms(metric: Columnwise, q: Lanes, x: Lanes, weight: Lanes) -> tuple[Lanes, Lanes]:
+    return metric.terms(q, x, weight)
+
+
+@dispatched
+def combine(metric: Columnwise, total: Lanes, term: Lanes) -> Lanes:
+    return metric.combine(total, term)
+
+
+@dispatched
+def finish(metric: Columnwise, first: Lanes, second: Lanes) -> Lanes:
+    return metric.finish(first, second)
+
+
+class Framed(NamedTuple):
+    """A row that reads as ``(values - shift) / scale``."""
+
+    values: Array
+    shift: float
+    scale: float
+
+
+def _read(row: Array | Framed, start: int, like: Vector, count: int) -> Vector:
+    """Read a vector from ``row[start:]``, touching at most ``count`` columns."""
+
+
+def _read_array(row: Array, start: int, like: Vector, count: int) -> Vector:
+    return load(row, start, like) if count == N_PARTIALS else load_first(row, start, like, count)
+
+
+def _read_framed(row: Framed, start: int, like: Vector, count: int) -> Vector:
+    return (_read(row.values, start, like, count) - row.shift) / row.scale
+
+
+implement(_read, lambda *kinds: _read_array if isinstance(kinds[0], types.Array) else _read_framed)
+
+
+@helper
+def _terms_at(metric: Columnwise, query: Any, row: Any, start: int, count: int) -> Any:
+    like = zeros(np.float64, N_PARTIALS)
+    q, x = _read(query, start, like, count), _read(row, start, like, count)
+    return terms(metric, q, x, _read(metric.weights, start, like, count))
+
+
+@helper
+def fold(metric: Columnwise, query: Array | Framed, row: Array | Framed) -> tuple[float, float]:
+    """Return the metric's two totals over a pair of rows."""
+    n_left = len(metric.weights) & (N_PARTIALS - 1)
+    n_whole = len(metric.weights) - n_left
+    firsts = seconds = zeros(np.float64, N_PARTIALS)
+    for start in range(0, n_whole, N_PARTIALS):
+        a, b = _terms_at(metric, query, row, start, np.int64(N_PARTIALS))
+        firsts, seconds = combine(metric, firsts, a), combine(metric, seconds, b)
+    if n_left:
+        a, b = _terms_at(metric, query, row, n_whole, n_left)
+        firsts = combine(metric, firsts, keep_first(a, n_left))
+        seconds = combine(metric, seconds, keep_first(b, n_left))
+    first = second = 0.0
+    for partial in range(N_PARTIALS):
+        first = combine(metric, first, lane(firsts, partial))
+        second = combine(metric, second, lane(seconds, partial))
+    return first, second
+
+
+@helper
+def summed(metric: Columnwise, query: Array | Framed, row: Array | Framed) -> float:
+    """Fold a pair of rows and finish the totals."""
+    first, second = fold(metric, query, row)
+    return finish(metric, first, second)  # type: ignore[no-any-return]
+
+
+@helper
+def fold_panel(metric: Columnwise, query: Array, panel: Array, like: Vector) -> Any:
+    """Return the two totals for every row of ``panel[column, lane]``. ``like`` holds zeros."""
+    n_features = len(metric.weights)
+    first = second = like
+    for partial in range(min(N_PARTIALS, n_features)):
+        x = load(panel, (partial, 0), like)
+        firsts, seconds = terms(metric, query[partial], x, metric.weights[partial])
+        column = partial + N_PARTIALS
+        while column < n_features:
+            x = load(panel, (column, 0), like)
+            a, b = terms(metric, query[column], x, metric.weights[column])
+            firsts, seconds = combine(metric, firsts, a), combine(metric, seconds, b)
+            column += N_PARTIALS
+        first, second = combine(metric, first, firsts), combine(metric, second, seconds)
+    return first, second

@@ -1,0 +1,263 @@
+"""The low-precision forms of a row, and the bounds that each gives on a distance.
+
+A codec rounds a point x, already centred and scaled, to x' and reports ``error >= |x - x'|``.
+The tile sums one *total* over the words of two codes, and keeps a row unless
+
+    total * row.scale * gain + row.error * pull + row.base > limit
+
+where ``pull`` and ``limit`` come from `aim` and the other terms from `encode`. The names in the
+comments below are those of ``docs/exactness.md``.
+"""
+
+import math
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from knn_numba.distances.metric import Space
+from knn_numba.runtime import instructions
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.cpu import N_REGISTERS, REGISTER_BYTES
+from knn_numba.runtime.instructions import HAS_BYTE_PRODUCTS, MAX_SIGNED_BYTE
+from knn_numba.runtime.jit import dispatched, helper
+from knn_numba.runtime.vector import (
+    Vector,
+    bits,
+    cast,
+    fill,
+    lane_max,
+    lane_sum,
+    load,
+    multiply_add,
+    store,
+    zeros,
+)
+
+TILE_QUERIES = 6
+# The tile keeps one panel-wide total for each query, one column of the panel, and a little more.
+PANEL_BYTES = REGISTER_BYTES * (N_REGISTERS // (TILE_QUERIES + 2))
+POINT_LANES = 16  # Points are padded with zeros to a multiple of this.
+
+_SHORT_LANES, _LONG_LANES = PANEL_BYTES // 4, PANEL_BYTES // 8
+_EPSILON = 2.0**-24  # Float32's unit roundoff.
+_ROUND_UP = 1.0 + 2.0**-20
+_SMALLEST_PEAK, LARGEST_PEAK = 2.0**-40, 2.0**40  # Between them float32 holds every product.
+_UNDERFLOW = 2.0**-100
+
+
+class Rounded(NamedTuple):
+    """What rounding did to a point."""
+
+    scale: float  # x' = scale * code
+    norm: float  # |x'|**2, for the Euclidean codecs.
+    error: float
+    start: Any  # What a total starts from, if the point is a query.
+
+
+class _Slack(NamedTuple):
+    slack: float  # Eta: the relative allowance for the filter's own float32 arithmetic.
+
+
+class Codec(_Slack):
+    word: ClassVar[type]  # The unit that a lane reads.
+    part: ClassVar[type]  # The unit that `encode` writes.
+    columns_per_word: ClassVar[int]
+    cost: ClassVar[float]  # Of one column, in the units of `Metric.cost`.
+    # A query that passes more than this share of the rows is better served by the next filter.
+    most_passed: ClassVar[float] = 1 / 24
+
+    def lanes(self) -> Vector:
+        """Return a zero word for each row of a panel."""
+        return zeros(np.int32, _SHORT_LANES)
+
+    def encode(self, point: Array, is_query: bool, out: Array) -> Rounded:
+        """Write the code of a point whose coordinates lie within `LARGEST_PEAK`."""
+        raise NotImplementedError
+
+    def accumulate(self, totals: Vector, words: Vector, word: Any) -> Vector:
+        """Add to each lane's total what its word and the query's contribute."""
+        raise NotImplementedError
+
+    # The three methods below serve codecs whose total is the distance between the codes.
+
+    def fixed_terms(self, scale: float, norm: float, error: float) -> tuple[float, float]:
+        """Return a point's ``base``, for when it is a row, and ``gain``, for when it is a query."""
+        return 0.0, 1.0
+
+    def aim(self, radius: float, norm: float) -> tuple[float, float]:
+        """Return (pull, limit) that keep every row with ``|q' - x'| <= radius + row.error``."""
+        return -1.0 - self.slack, radius * (1.0 + self.slack) + _UNDERFLOW
+
+    def bracket(self, product: float, norms: float) -> tuple[float, float]:
+        """Bound ``|q' - x'|``, given ``total * scale * gain`` and the sum of the two norms."""
+        return product * (1.0 - self.slack), product * (1.0 + self.slack)
+
+
+@helper
+def peak_of(point: Array) -> float:
+    peaks = zeros(np.float64, POINT_LANES)
+    for start in range(0, len(point), POINT_LANES):
+        values = load(point, start, peaks)
+        peaks = max(peaks, abs(values))
+    return lane_max(peaks)  # type: ignore[no-any-return]
+
+
+@helper
+def _scale_for(point: Array, largest_code: float) -> float:
+    return float(np.float64(np.float32(max(peak_of(point), _SMALLEST_PEAK) / largest_code)))
+
+
+@helper
+def _summarise(scale: float, squares: Vector, misses: Vector, width: int, start: Any) -> Rounded:
+    # A code is at most 127, so its miss was computed to within 2**-44.
+    error = math.sqrt(lane_sum(misses)) * _ROUND_UP + width * 2.0**-44
+    return Rounded(scale, scale * scale * lane_sum(squares), scale * error, start)
+
+
+class _DotProducts(Codec):
+    """Euclidean distance through ``|q'|**2 + |x'|**2 - 2 q'.x'``."""
+
+    def fixed_terms(self, scale: float, norm: float, error: float) -> tuple[float, float]:
+        return norm * (1.0 - self.slack) - error * error * (1.0 + self.slack), -2.0 * scale
+
+    def aim(self, radius: float, norm: float) -> tuple[float, float]:
+        limit = radius * radius * (1.0 + self.slack) - norm * (1.0 - self.slack) + _UNDERFLOW
+        return -2.0 * radius * (1.0 + self.slack), limit
+
+    def bracket(self, product: float, norms: float) -> tuple[float, float]:
+        square, doubt = norms + product, self.slack * norms + _UNDERFLOW
+        return math.sqrt(max(square - doubt, 0.0)), math.sqrt(square + doubt)
+
+
+class Int8(_DotProducts):
+    """A byte for each column, under each point's own scale."""
+
+    word, part, columns_per_word = np.int32, np.uint8, 4
+    cost = 1 / 32
+
+    def encode(self, point: Array, is_query: bool, out: Array) -> Rounded:
+        # The instruction wants one side unsigned, so rows are stored 128 too high, and each
+        # total starts 128 * sum(query) too low.
+        scale = _scale_for(point, MAX_SIGNED_BYTE if is_query else 127)
+        inverse, shift = 1.0 / scale, 0.0 if is_query else 128.0
+        sums = squares = misses = zeros(np.float64, POINT_LANES)
+        for start in range(0, len(point), POINT_LANES):
+            exact = load(point, start, sums) * inverse
+            codes = round(exact)
+            store(out, start, codes + shift)
+            sums, squares = sums + codes, multiply_add(codes, codes, squares)
+            misses = multiply_add(exact - codes, exact - codes, misses)
+        return _summarise(scale, squares, misses, len(point), -128 * int(lane_sum(sums)))
+
+    def accumulate(self, totals: Vector, words: Vector, word: Any) -> Vector:
+        return instructions.add_byte_products(totals, words, word)
+
+
+class Float32(_DotProducts):
+    """A float32 for each column, under each point's own scale."""
+
+    word, part, columns_per_word = np.float32, np.float32, 1
+    cost = 1 / 8
+    most_passed = 1 / 16
+
+    def lanes(self) -> Vector:
+        return zeros(np.float32, _SHORT_LANES)
+
+    def encode(self, point: Array, is_query: bool, out: Array) -> Rounded:
+        scale = _scale_for(point, 127)
+        inverse = 1.0 / scale
+        squares = misses = zeros(np.float64, POINT_LANES)
+        for start in range(0, len(point), POINT_LANES):
+            exact = load(point, start, squares) * inverse
+            codes = cast(cast(exact, np.float32), np.float64)
+            store(out, start, codes)
+            squares = multiply_add(codes, codes, squares)
+            misses = multiply_add(exact - codes, exact - codes, misses)
+        return _summarise(scale, squares, misses, len(point), 0)
+
+    def accumulate(self, totals: Vector, words: Vector, word: Any) -> Vector:
+        return multiply_add(words, word, totals)
+
+
+class Bytes(Codec):
+    """Manhattan distance between bytes on one grid, which all points share."""
+
+    word, part, columns_per_word = np.int64, np.uint8, 8
+    cost = 1 / 16
+
+    def lanes(self) -> Vector:
+        return zeros(np.int64, _LONG_LANES)
+
+    def encode(self, point: Array, is_query: bool, out: Array) -> Rounded:
+        misses = zeros(np.float64, POINT_LANES)
+        for start in range(0, len(point), POINT_LANES):
+            exact = load(point, start, misses)
+            codes = min(max(round(exact), 0.0), fill(exact, 255.0))
+            store(out, start, codes)
+            misses += abs(exact - codes)
+        return Rounded(1.0, 0.0, lane_sum(misses) * _ROUND_UP, 0)
+
+    def accumulate(self, totals: Vector, words: Vector, word: Any) -> Vector:
+        return instructions.add_byte_differences(totals, words, word)
+
+
+class Bits(Codec):
+    """Hamming distance between bits. Each value other than 0 and 1 is an error of one column."""
+
+    word, part, columns_per_word = np.int32, np.uint8, 32
+    cost = 1 / 64
+
+    def encode(self, point: Array, is_query: bool, out: Array) -> Rounded:
+        misses = 0
+        for byte in range(len(point) // 8):
+            values = load(point, 8 * byte, zeros(np.float64, 8))
+            out[byte] = bits(values == 1.0)
+            misses += instructions.count_bits(bits((values != 0.0) & (values != 1.0)))
+        return Rounded(1.0, 0.0, float(misses), 0)
+
+    def accumulate(self, totals: Vector, words: Vector, word: Any) -> Vector:
+        return instructions.add_bit_differences(totals, words, word)
+
+
+def codecs_for(space: Space | None, width: int) -> list[Codec]:
+    """List the filters that are sound for points of this width here, coarsest first."""
+    slack = 16 * _EPSILON
+    sound: list[tuple[bool, Codec]] = []
+    if space is Space.EUCLIDEAN:
+        sound.append((HAS_BYTE_PRODUCTS and 127 * 127 * width < 2**31, Int8(slack)))
+        sound.append((True, Float32(slack + 1.125 * width * _EPSILON)))
+    elif space is Space.MANHATTAN:
+        sound.append((HAS_BYTE_PRODUCTS, Bytes(slack)))
+    elif space is Space.HAMMING:
+        sound.append((True, Bits(slack)))
+    return [codec for usable, codec in sound if usable and width <= 2**20]
+
+
+@dispatched
+def lanes(codec: Codec) -> Vector:
+    return codec.lanes()
+
+
+@dispatched
+def encode(codec: Codec, point: Array, is_query: bool, out: Array) -> Rounded:
+    return codec.encode(point, is_query, out)
+
+
+@dispatched
+def accumulate(codec: Codec, totals: Vector, words: Vector, word: Any) -> Vector:
+    return codec.accumulate(totals, words, word)
+
+
+@dispatched
+def fixed_terms(codec: Codec, scale: float, norm: float, error: float) -> tuple[float, float]:
+    return codec.fixed_terms(scale, norm, error)
+
+
+@dispatched
+def aim(codec: Codec, radius: float, norm: float) -> tuple[float, float]:
+    return codec.aim(radius, norm)
+
+
+@dispatched
+def bracket(codec: Codec, product: float, norms: float) -> tuple[float, float]:
+    return codec.bracket(product, norms)

@@ -1,0 +1,149 @@
+"""The brute-force index: which filter a query meets, in what blocks, on which threads."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from knn_numba.distances.metric import Metric, Space
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.threads import parallel_map
+from knn_numba.search import direct, topk
+from knn_numba.search.brute.codes import TILE_QUERIES, codecs_for
+from knn_numba.search.brute.pack import Layout, pack
+from knn_numba.search.brute.pool import capacity_for
+from knn_numba.search.brute.scan import scan
+from knn_numba.search.embedding import sample_rows
+from knn_numba.search.index import INLINE_COST, TASK_COST, Batch, Index
+
+_FEWEST_ROWS = 512  # Below this, or at fewer than this many rows for each neighbour...
+_ROWS_PER_NEIGHBOUR = 8  # ...no filter repays its overhead.
+_SCANS_PER_PACK = 16  # Packing takes about as long as this many direct scans.
+_BLOCK_QUERIES = 384
+_BLOCK_BYTES = 2**19  # Of the queries' codes or values: they stay in the second-level cache.
+_PAIR_COST = 4  # What a pair costs the direct scan besides its columns.
+
+# (queries, heaps, part, number of parts) -> a mask of the queries given up, or None.
+_PartScan = Callable[[Array, topk.Best, int, int], Array | None]
+
+
+@functools.lru_cache(maxsize=8)
+def _scrambled(n_panels: int) -> Array:
+    """Order panels so that any stretch is spread over them all, even if the rows are sorted."""
+    stride = int(n_panels * (math.sqrt(5) - 1) / 2) + 1
+    while math.gcd(stride, n_panels) > 1:
+        stride += 1
+    return np.arange(n_panels) * stride % n_panels
+
+
+def _run(batch: Batch, blocks: list[Array], query_cost: float, scan_part: _PartScan) -> Array:
+    """Search the blocks and return the queries given up.
+
+    The training rows are cut into parts too, if the blocks are too few for the threads or too
+    slow for Ctrl-C.
+    """
+    block_cost = query_cost * len(blocks[0])
+    n_for_threads = min(batch.n_threads // len(blocks), int(block_cost / INLINE_COST))
+    n_parts = max(1, n_for_threads, int(block_cost / TASK_COST / 2))
+    inner_threads = max(1, batch.n_threads // len(blocks))
+
+    def search_block(ids: Array) -> Array:
+        queries, radii = batch.take(ids), batch.radii[ids]
+        given_up, best = np.zeros(len(ids), np.bool_), None
+
+        def search_part(part: int) -> topk.Best:
+            found = topk.start(radii, batch.k)
+            if (mask := scan_part(queries, found, part, n_parts)) is not None:
+                given_up[mask] = True
+            return found
+
+        for first in range(0, n_parts, inner_threads):
+            parts = range(first, min(first + inner_threads, n_parts))
+            for found in parallel_map(search_part, parts, inner_threads):
+                if best is None:
+                    best = found
+                else:
+                    topk.merge(best, found)
+        assert best is not None
+        topk.finish(best, ids, batch.out)
+        return ids[given_up]
+
+    return np.concatenate(parallel_map(search_block, blocks, batch.n_threads))
+
+
+class BruteForce(Index):
+    """Tests every row, by the coarsest filter that works for each query."""
+
+    name = "brute"
+
+    def __init__(self, rows: Array, metric: Metric, n_threads: int) -> None:
+        super().__init__(rows, metric)
+        self._width = metric.embedded_width(rows.shape[1])
+        self._codecs = codecs_for(metric.space, self._width) if self._worth_filtering() else []
+        self._layouts = [pack(metric, rows, codec, n_threads) for codec in self._codecs[:1]]
+        self._n_scanned_directly = 0
+        self.n_refined = 0  # Rows measured in float64 so far: a gauge for benchmarks.
+
+    def _worth_filtering(self) -> bool:
+        if len(self.rows) < _FEWEST_ROWS:
+            return False
+        if self.metric.space is Space.HAMMING:
+            return bool(np.isin(sample_rows(self.rows, 64), (0, 1)).mean() > 0.99)
+        return True
+
+    def pair_cost(self) -> float:
+        """Estimate what one row costs one query, in the units of `Metric.cost`."""
+        if self._codecs:
+            return self._codecs[0].cost * (self._width + 16)
+        return self.metric.cost(self.rows.shape[1]) + _PAIR_COST
+
+    def _search(self, batch: Batch) -> None:
+        ids = np.arange(len(batch.queries))
+        if batch.k * _ROWS_PER_NEIGHBOUR <= len(self.rows):
+            for level, codec in enumerate(self._codecs):
+                layouts = self._layouts
+                if level == len(layouts):
+                    if self._n_scanned_directly + len(ids) < _SCANS_PER_PACK:
+                        break
+                    layouts = [*layouts, pack(self.metric, self.rows, codec, batch.n_threads)]
+                    self._layouts = layouts
+                ids = self._filter(batch, ids, layouts[level])
+                if len(ids) == 0:
+                    return
+            self._n_scanned_directly += len(ids)
+        self._scan_directly(batch, ids)
+
+    def _filter(self, batch: Batch, ids: Array, layout: Layout) -> Array:
+        panels = _scrambled(len(layout.panels))
+
+        def scan_part(queries: Array, best: topk.Best, part: int, n_parts: int) -> Array:
+            share = panels[len(panels) * part // n_parts : len(panels) * (part + 1) // n_parts]
+            states = scan(self.metric, self.rows, layout, share, queries, best)
+            self.n_refined += int(states["n_refined"].sum())
+            return states["given_up"] != 0  # type: ignore[no-any-return]
+
+        # Refinement is charged as if a query used a tenth of its budget.
+        pair_cost = layout.codec.cost * (self._width + 16)
+        pair_cost += layout.codec.most_passed / 10 * self.metric.cost(self.rows.shape[1])
+        cost = len(self.rows) * pair_cost
+        code_bytes = layout.panels[0, :, 0].nbytes
+        most = min(
+            _BLOCK_QUERIES, _BLOCK_BYTES / code_bytes, max(8 * TILE_QUERIES, TASK_COST / cost)
+        )
+        blocks = batch.blocks(ids, most, 16 * capacity_for(batch.k) + code_bytes, TILE_QUERIES)
+        return _run(batch, blocks, cost * max(1, TILE_QUERIES // len(ids)), scan_part)
+
+    def _scan_directly(self, batch: Batch, ids: Array) -> None:
+        n_rows, n_features = self.rows.shape
+
+        def scan_part(queries: Array, best: topk.Best, part: int, n_parts: int) -> None:
+            start, stop = n_rows * part // n_parts, n_rows * (part + 1) // n_parts
+            direct.scan(
+                self.metric, self.rows, start, stop, queries, best, direct.scratch_for(queries)
+            )
+
+        cost = n_rows * (self.metric.cost(n_features) + _PAIR_COST)
+        most = min(_BLOCK_BYTES / (8 * n_features + 16 * batch.k), max(32, TASK_COST / 4 / cost))
+        _run(batch, batch.blocks(ids, most), cost, scan_part)
+        self.n_refined += n_rows * len(ids)

@@ -1,0 +1,142 @@
+"""Packing: rows become panels of codes, with one row in each SIMD lane."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from knn_numba.distances.metric import Metric, Space, embed
+from knn_numba.runtime.arrays import Array, aligned_zeros
+from knn_numba.runtime.jit import helper, kernel
+from knn_numba.runtime.threads import parallel_map, spans
+from knn_numba.runtime.vector import lane_sum, load, store, zeros
+from knn_numba.search.brute.codes import (
+    LARGEST_PEAK,
+    PANEL_BYTES,
+    POINT_LANES,
+    Codec,
+    Rounded,
+    encode,
+    fixed_terms,
+)
+from knn_numba.search.embedding import embed_rows, sample_rows
+from knn_numba.search.index import MARGIN, TASK_COST
+
+BASE, SCALE, ERROR, NORM = range(4)  # The rows of `Layout.terms`.
+
+# The error of a point too far out for float32. No radius that the filter acts on is as large.
+WILD = 2.0**60
+
+_SAMPLE_ROWS, _SAMPLE_VALUES = 255, 2**19
+
+
+class Grid(NamedTuple):
+    """Moves points to ``(point - centre) * unit``, where typical ones suit the codec."""
+
+    centre: Array  # Padded with zeros, as points are.
+    unit: float
+    error: float  # What the move and the embedding's own rounding cost a point at the centre.
+
+
+class Layout(NamedTuple):
+    """All that a filter knows of the training rows."""
+
+    codec: Codec
+    grid: Grid
+    panels: Array  # [panel, word, lane]; row = panel * n_lanes + lane.
+    terms: Array  # [panel, term, lane], float32. A lane past the last row has a NaN base.
+
+
+class Scratch(NamedTuple):
+    point: Array
+    parts: Array  # The code, as `encode` writes it...
+    words: Array  # ...and as the tile reads it.
+
+
+def scratch_for(layout: Layout) -> Scratch:
+    codec, width = layout.codec, len(layout.grid.centre)
+    words = np.zeros(-(-width // codec.columns_per_word), codec.word)
+    return Scratch(np.zeros(width), words.view(codec.part), words)
+
+
+@helper
+def round_row(metric: Metric, layout: Layout, row: Array, is_query: bool, scratch: Scratch) -> Any:
+    """Leave the row's code in ``scratch`` and return its `Rounded`, with every error included."""
+    grid, point = layout.grid, scratch.point
+    error = embed(metric, row, point) * grid.unit + grid.error
+    sizes = zeros(np.float64, POINT_LANES)
+    for start in range(0, len(point), POINT_LANES):
+        moved = (load(point, start, sizes) - load(grid.centre, start, sizes)) * grid.unit
+        store(point, start, moved)
+        sizes += abs(moved)
+    size = lane_sum(sizes)
+    if not size + error <= LARGEST_PEAK:
+        return Rounded(0.0, 0.0, WILD, 0)
+    scale, norm, missed, offset = encode(layout.codec, point, is_query, scratch.parts)
+    return Rounded(scale, norm, (missed + error + size * 2.0**-50) * MARGIN, offset)
+
+
+@kernel
+def _pack(
+    metric: Metric, rows: Array, start: int, stop: int, layout: Layout, scratch: Scratch
+) -> None:
+    """Fill panels ``start:stop``."""
+    _, depth, n_lanes = layout.panels.shape
+    for panel in range(start, stop):
+        words, terms = layout.panels[panel], layout.terms[panel]
+        for lane in range(n_lanes):
+            row = panel * n_lanes + lane
+            if row >= len(rows):
+                terms[BASE, lane] = math.nan
+                continue
+            scale, norm, error, _ = round_row(metric, layout, rows[row], np.bool_(False), scratch)
+            terms[BASE, lane] = fixed_terms(layout.codec, scale, norm, error)[0]
+            terms[SCALE, lane], terms[ERROR, lane], terms[NORM, lane] = scale, error, norm
+            for word in range(depth):
+                words[word, lane] = scratch.words[word]
+
+
+def _ranked(values: Array, share: float) -> Array:
+    """Return the value that ``share`` of each column lies below."""
+    rank = int(share * (len(values) - 1))
+    return np.sort(values, axis=0)[rank]  # type: ignore[no-any-return]
+
+
+def _choose_grid(metric: Metric, rows: Array) -> Grid:
+    """Fit a grid to a sample, by ranks, since one outlier would ruin a mean or a range."""
+    count = max(3, min(_SAMPLE_ROWS, _SAMPLE_VALUES // rows.shape[1]))
+    points = np.nan_to_num(embed_rows(metric, sample_rows(rows, count))[0])
+    centre, unit = np.zeros(points.shape[1]), 1.0
+    with np.errstate(over="ignore"):
+        if metric.space is not Space.HAMMING:
+            centre = _ranked(points, 0.5)
+            peaks = np.abs(points - centre).max(axis=1)
+            typical = float(_ranked(peaks[peaks > 0], 0.5)) if peaks.any() else 1.0
+            unit = 1.0 / min(max(typical, 2.0**-1000), 2.0**1000)
+        if metric.space is Space.MANHATTAN:
+            near = points[peaks <= 16.0 / unit]
+            low, high = near.min(axis=0), near.max(axis=0)
+            span = max(float((high - low).max()), 1.0 / unit)
+            centre, unit = low, 255.0 / span
+        error = float(np.abs(centre).sum()) * unit * 2.0**-50 + 2.0**-100
+    return Grid(np.pad(centre, (0, -len(centre) % POINT_LANES)), unit, error)
+
+
+def pack(metric: Metric, rows: Array, codec: Codec, n_threads: int) -> Layout:
+    """Round every row with ``codec``."""
+    n_lanes = PANEL_BYTES // np.dtype(codec.word).itemsize
+    n_panels = -(-len(rows) // n_lanes)
+    depth = -(-metric.embedded_width(rows.shape[1]) // codec.columns_per_word)
+    layout = Layout(
+        codec,
+        _choose_grid(metric, rows),
+        aligned_zeros((n_panels, depth, n_lanes), codec.word),
+        aligned_zeros((n_panels, 4, n_lanes), np.float32),
+    )
+    row_cost = 4 * metric.cost(rows.shape[1]) + 200
+    parallel_map(
+        lambda span: _pack(metric, rows, span.start, span.stop, layout, scratch_for(layout)),
+        spans(n_panels, max(1, int(TASK_COST / 64 / n_lanes / row_cost))),
+        n_threads,
+    )
+    return layout

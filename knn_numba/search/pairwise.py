@@ -1,0 +1,35 @@
+"""The full table of distances between two sets of rows."""
+
+import numpy as np
+
+from knn_numba.distances.metric import Metric, Tabulated
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.threads import parallel_map, spans
+from knn_numba.search import direct
+from knn_numba.search.index import TASK_COST, check_distances
+
+_BLOCK_VALUES = 2**16  # Of queries: they stay in the second-level cache.
+_BLOCK_QUERIES = 128
+_TILE_ROWS = 4096
+
+
+def all_distances(queries: Array, rows: Array, metric: Metric, n_threads: int) -> Array:
+    """Return the float64 distance from every query to every row, with a search's very bits."""
+    if isinstance(metric, Tabulated):
+        table = metric.tabulate(queries.astype(np.float64), rows)
+        check_distances(metric, table, table)
+        return table
+
+    table = np.empty((len(queries), len(rows)))
+
+    def fill(tile: tuple[slice, slice]) -> None:
+        block, part = np.array(queries[tile[0]], np.float64, order="C"), tile[1]
+        scratch = direct.scratch_for(block)
+        direct.tabulate(metric, rows, part.start, part.stop, block, table[tile[0]], scratch)
+        check_distances(metric, table[tile], table[tile])
+
+    n_queries = max(8, min(_BLOCK_QUERIES, _BLOCK_VALUES // rows.shape[1]))
+    n_rows = max(1, min(_TILE_ROWS, int(TASK_COST / n_queries / metric.cost(rows.shape[1]))))
+    tiles = [(q, r) for q in spans(len(queries), n_queries) for r in spans(len(rows), n_rows)]
+    parallel_map(fill, tiles, n_threads)
+    return table
