@@ -1,0 +1,41 @@
+"""The ``knn-numba`` program: arguments, progress and messages.
+
+A command is a module with ``add_arguments`` and ``run``. It imports the rest of the package
+inside ``run``, so that ``--help`` answers at once and needs no extra.
+"""
+
+import argparse
+from collections.abc import Sequence
+
+from knn_numba import __version__
+from knn_numba.cli import fit, predict
+from knn_numba.cli.terminal import say
+from knn_numba.runtime.extras import MissingExtraError
+
+_COMMANDS = {"fit": fit, "predict": predict}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "knn-numba", description="Exact k-nearest-neighbour predictions for CSV and Parquet tables."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    arguments = _parser().parse_args(argv)
+    try:
+        _COMMANDS[arguments.command].run(arguments)
+    except (MissingExtraError, OSError, ValueError) as error:
+        say(f"knn-numba: error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        say("knn-numba: interrupted")
+        return 130
+    return 0

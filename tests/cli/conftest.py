@@ -1,0 +1,27 @@
+import shlex
+from pathlib import Path
+
+import pytest
+
+from knn_numba.cli import main
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Run a command line in an empty folder, check its exit status and return its messages."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, status=0):
+        actual = main(shlex.split(command))
+        printed = capsys.readouterr()
+        assert (actual, printed.out) == (status, ""), printed.err
+        return printed.err
+
+    return run
+
+
+@pytest.fixture
+def model(cli):
+    """Write train.csv, and model.knn fitted on it with k = 1."""
+    Path("train.csv").write_text("a,b,y\n0,0,low\n1,0,low\n8,9,high\n9,9,high\n")
+    cli("fit train.csv --target y -k 1 -o model.knn")

@@ -1,0 +1,86 @@
+"""An ordinary mistake gets a message that names its cause, and loses nothing."""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from knn_numba import KNeighborsClassifier
+from knn_numba.batch.model import TableModel
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "Empty CSV"),
+        (b"x,y\n", "no data rows"),
+        (b"y\na\nb\n", "no column to learn from"),
+        (b"x,z\n1,a\n", "no column 'y'. Its header has 'x', 'z'"),
+        (b"x,x,y\n1,2,a\n", "more than one column called 'x'"),
+        (b",x,y\n0,1,a\n", "Column 1 of t.csv has no name"),
+        (b"x,y\n1,a\n", "only 1 data rows"),
+        (b"x,y\n1,a\n2\n", "Row #3: Expected 2 columns"),
+        (b"x,y\n1,a\nn/a,b\n", "data row 2, column 'x': 'n/a' is not a number"),
+        (b"x,y\n1,a\ninf,b\n", "data row 2, column 'x': the cell is empty, NaN or infinite"),
+        (b"x,y\n1,a\n2, \n", "data row 2, column 'y': the cell is empty"),
+        (b"x;y\n1,5;a\n2;b\n", "write decimals with a point"),
+        (b"x;y\n1;1,5\n2;2,5\n", "numbers with commas"),
+        (b"x,y\n1,1\n2,2\n3,3\n", "could be classes or amounts"),
+        (b"x,y\n1,1.5\n2,?\n", "mixes numbers with text ('?' in data row 2)"),
+        (b"x,y\n1,1\n2,1.0\n", "both '1' and '1.0'"),
+        (b"x,y\n1e200,a\n-1e200,b\n", "too large or too small"),
+        ("x,y\n1,café\n".encode("cp1252"), "not UTF-8"),
+        (b"x,y\n1,a\n\x1b[31m\n", r"\x1b[31m"),
+    ],
+)
+def test_bad_training_table(cli, content, cause):
+    Path("t.csv").write_bytes(content)
+    assert cause in cli("fit t.csv --target y -k 2 -o model.knn", status=1)
+    assert not Path("model.knn").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("fit absent.csv --target y -o m.knn", "No such file"),
+        ("fit train.xlsx --target y -o m.knn", "must end in .csv or .parquet"),
+        ("fit train.csv --target y -k 1 -o ./train.csv", "also an input"),
+        ("predict model.knn train.csv -o train.csv", "also an input"),
+        ("predict model.knn train.csv -o model.knn", "also an input"),
+        ("predict model.knn train.csv -o out.txt", "must end in .csv or .parquet"),
+        ("predict model.knn train.csv -o absent/out.csv", "no folder absent"),
+        ("predict model.knn train.csv -o .", "is a folder"),
+        ("predict train.csv train.csv -o out.csv", "model file"),
+    ],
+)
+def test_bad_path(cli, model, command, cause):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert cause in cli(command, status=1)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_bad_parquet(cli, model):
+    Path("text.parquet").write_text("a,b\n1,2\n3,4\n")
+    pd.DataFrame({"a": [[1.0]], "b": [1.0]}).to_parquet("list.parquet")
+    assert "text.parquet cannot be read" in cli("predict model.knn text.parquet -o o.csv", status=1)
+    assert "'a': expected a number" in cli("predict model.knn list.parquet -o o.csv", status=1)
+
+
+def test_model_saved_from_python(cli, model):
+    KNeighborsClassifier(1).fit([[0, 0]], ["low"]).save("bare.knn")
+    assert "knn-numba fit" in cli("predict bare.knn train.csv -o out.csv", status=1)
+
+
+def test_missing_extra_gives_the_install_line(cli, model, monkeypatch):
+    monkeypatch.setitem(sys.modules, "rich.console", None)
+    assert "knn_numba[cli]" in cli("predict model.knn train.csv -o out.csv", status=1)
+
+
+def test_interrupt_leaves_no_output(cli, model, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(TableModel, "score", interrupt)
+    cli("predict model.knn train.csv -o out.parquet", status=130)
+    assert {path.name for path in Path().iterdir()} == {"model.knn", "train.csv"}
