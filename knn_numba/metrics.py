@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike
 
-from knn_numba.estimator.targets import as_label_array
+from knn_numba.estimator.targets import as_label_array, encode_labels
 from knn_numba.estimator.validation import FINITE, as_real_array, check_values
 from knn_numba.runtime.arrays import Array
 
@@ -24,10 +24,7 @@ def accuracy_score(
     sample_weight : array-like of shape (n_rows,), optional
     """
     truth, predicted = _paired(as_label_array(y_true), as_label_array(y_pred))
-    if any(
-        isinstance(a, str) != isinstance(b, str)
-        for a, b in zip(truth[0], predicted[0], strict=True)
-    ):
+    if _text_outputs(truth) != _text_outputs(predicted):
         raise ValueError("One of y_true and y_pred holds strings and the other does not.")
     right = (truth == predicted).all(axis=1)
     return float(np.average(right, weights=_weights(sample_weight, len(truth))))
@@ -71,6 +68,11 @@ def _paired(truth: Array, predicted: Array) -> tuple[Array, Array]:
             f"but their shapes are {truth.shape} and {predicted.shape}."
         )
     return first, second
+
+
+def _text_outputs(labels: Array) -> list[bool]:
+    """Say which outputs hold strings, refusing what ``fit`` would refuse as labels."""
+    return [isinstance(classes[0], str) for classes in encode_labels(labels, len(labels)).classes]
 
 
 def _weights(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:

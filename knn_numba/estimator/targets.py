@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knn_numba.estimator.validation import FINITE, as_real_array, check_values
+from knn_numba.estimator.validation import FINITE, as_real_array, check_values, has_masked_cells
 from knn_numba.runtime.arrays import Array
 
 
@@ -64,6 +64,8 @@ def as_label_array(y: Any) -> Array:
     if hasattr(type(y), "tocsr"):
         raise TypeError("Sparse data was passed for y, but dense data is required.")
     labels = np.asarray(y)
+    if has_masked_cells(y):
+        return np.where(y.mask, np.array(None), labels)
     if labels.dtype.kind == "U" and isinstance(y, list | tuple):
         objects = np.array(y, object)
         return labels if all(isinstance(label, str) for label in objects.flat) else objects

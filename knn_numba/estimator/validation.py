@@ -103,6 +103,11 @@ def training_rows(
     return read_only(rows)
 
 
+def has_masked_cells(values: Any) -> bool:
+    """Say whether ``values`` is a masked array with gaps, which ``np.asarray`` would uncover."""
+    return isinstance(values, np.ndarray) and bool(np.any(getattr(values, "mask", False)))
+
+
 def positive_integer(value: Any, name: str) -> int:
     """Return ``value`` as an int, or refuse it."""
     if (type(value) is not int and not isinstance(value, Integral)) or value < 1:
@@ -125,8 +130,8 @@ def _as_array(values: Any, name: str) -> Array:
         if not plain and all(dtype.kind in "biuf" for dtype in dtypes):
             # Left to itself, pandas boxes every cell of a frame with nullable or boolean columns.
             values = values.to_numpy(np.float64, na_value=np.nan)
-    elif isinstance(values, np.ndarray) and np.any(getattr(values, "mask", False)):
-        return np.where(np.ma.getmaskarray(values), np.nan, np.asarray(values))
+    elif has_masked_cells(values):
+        return np.where(values.mask, np.nan, np.asarray(values))
     try:
         return np.asarray(values)
     except ValueError as error:

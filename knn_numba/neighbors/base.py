@@ -82,10 +82,10 @@ class NeighborsBase(Estimator):
     def _build(self, matrix: Array, params: IndexParams, copy_rows: bool) -> None:
         n_threads = thread_count(self.n_jobs)
         name = effective_name(params.metric, params.p, params.metric_params)
-        if name == "precomputed":
-            check_square(matrix)
         domain = metric_domain(name)
         rows = training_rows(matrix, domain, n_threads, copy=copy_rows)
+        if name == "precomputed":
+            check_square(rows)
         metric = resolve_metric(params.metric, params.p, params.metric_params, rows)
         self._index = build_index(rows, metric, params.algorithm, params.leaf_size, n_threads)
         self._rows, self._domain, self._index_params = rows, domain, params
