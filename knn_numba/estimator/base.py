@@ -11,7 +11,7 @@ from knn_numba.estimator.atomic import FilePath
 from knn_numba.estimator.encoding import decode, encode
 from knn_numba.estimator.feature_names import check_feature_names, feature_names
 from knn_numba.estimator.model_file import Record, write_record
-from knn_numba.estimator.validation import as_matrix
+from knn_numba.estimator.validation import Domain, as_matrix, check_values
 from knn_numba.metrics import accuracy_score, r2_score
 from knn_numba.runtime.arrays import Array
 
@@ -95,11 +95,12 @@ class Estimator(ABC):
         else:
             self.feature_names_in_ = names
 
-    def _matching_matrix(self, X: Any) -> Array:
-        """View ``X`` as a matrix with the training columns. Its values are not checked."""
+    def _matching_matrix(self, X: Any, domain: Domain, n_threads: int) -> Array:
+        """View ``X`` as a matrix with the training columns and values in ``domain``."""
         name = type(self).__name__
         check_feature_names(getattr(self, "feature_names_in_", None), feature_names(X), name)
         matrix = as_matrix(X)
+        check_values(matrix, domain, n_threads)
         if matrix.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {matrix.shape[1]} features, but {name} is expecting "

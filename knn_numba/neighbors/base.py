@@ -10,7 +10,6 @@ from knn_numba.estimator.validation import (
     FINITE,
     Domain,
     as_matrix,
-    check_values,
     positive_integer,
     training_rows,
 )
@@ -101,9 +100,7 @@ class NeighborsBase(Estimator):
         n_threads = thread_count(self.n_jobs)
         if X is None:
             return Queries(self._rows, True, n_threads)
-        matrix = self._matching_matrix(X)
-        check_values(matrix, self._domain, n_threads)
-        return Queries(matrix, False, n_threads)
+        return Queries(self._matching_matrix(X, self._domain, n_threads), False, n_threads)
 
     def _ballots(self, queries: Queries, weights: Weights) -> Iterator[tuple[slice, Ballots]]:
         """Search block by block, and yield each block's place and weighted neighbours."""

@@ -61,8 +61,7 @@ def pairwise_distances(
     if queries.shape[1] != others.shape[1]:
         raise ValueError(f"X has {queries.shape[1]} features, but Y has {others.shape[1]}.")
     rows = training_rows(others, domain, n_threads, "Y", copy=False)
-    p = 2 if callable(metric) else metric_params.pop("p", 2)
-    resolved = resolve_metric(metric, p, metric_params or None, rows)
+    resolved = resolve_metric(metric, 2, metric_params, rows)  # A p among them overrides the 2.
     distances = all_distances(queries, rows, resolved, n_threads)
     if Y is None and not callable(metric) and not domain.admits_nan:
         np.fill_diagonal(distances, 0.0)  # Even a row of zeros under cosine, as in scikit-learn.

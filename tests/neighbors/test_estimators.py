@@ -136,6 +136,7 @@ def test_queries_without_neighbours():
         (lambda m: m.set_params(metric="precomputed").fit([[-1]]), "Negative values"),
         (lambda m: pairwise_distances(LINE, [[1, 2]]), "Y has 2"),
         (lambda m: pairwise_distances(LINE, [[np.nan]]), "Y contains NaN"),
+        (lambda m: pairwise_distances(LINE, p=1), "euclidean takes no parameters"),
         (lambda m: top_k(LINE, 2), "k = 2"),
         (lambda m: top_k([[1, np.nan]], 1), "NaN at row 0, column 1"),
     ],
