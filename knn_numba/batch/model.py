@@ -88,7 +88,7 @@ def _read_training_rows(table: Table, names: list[str], target: str) -> tuple[Ar
     if "" in names:
         raise ValueError(
             f"Column {table.names.index('') + 1} of {table.path} has no name. "
-            "If it is empty or only numbers the rows, remove it."
+            "Put the header on the first line, and remove empty columns and row numbers."
         )
     if not names:
         raise ValueError(f"{table.path} has no column to learn from besides {target!r}.")

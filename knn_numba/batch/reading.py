@@ -86,7 +86,8 @@ class Table(ABC):
         except UnicodeDecodeError as error:
             raise ValueError(f"{self.path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
         except pa.ArrowException as error:
-            raise ValueError(f"{self.path} cannot be read: {error}") from error
+            hint = " (is the header on the first line?)" if "columns, got" in str(error) else ""
+            raise ValueError(f"{self.path} cannot be read{hint}: {error}") from error
 
 
 class _CsvTable(Table):
@@ -95,7 +96,13 @@ class _CsvTable(Table):
     def _header(self) -> list[str]:
         with self.path.open(encoding="utf-8-sig") as file:
             first_line = file.readline(_CSV_BLOCK_BYTES)
-        self._separator = max(",;\t", key=first_line.count)
+        separator = max(",;\t", key=first_line.count)
+        self._dialect = pa.csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            # With one column an empty line is an empty cell: to skip it would shift later rows.
+            ignore_empty_lines=separator in first_line or first_line == "\n",
+        )
         with self._open() as reader:
             return list(reader.schema.names)
 
@@ -113,7 +120,7 @@ class _CsvTable(Table):
             self.path,
             # Arrow's errors give the row's number only when it parses on one thread.
             pa.csv.ReadOptions(block_size=_CSV_BLOCK_BYTES, use_threads=False),
-            pa.csv.ParseOptions(delimiter=self._separator, newlines_in_values=True),
+            self._dialect,
             conversion,
         )
 

@@ -21,6 +21,7 @@ from knn_numba.batch.model import TableModel
         (b",x,y\n0,1,a\n", "Column 1 of t.csv has no name"),
         (b"x,y\n1,a\n", "only 1 data rows"),
         (b"x,y\n1,a\n2\n", "Row #3: Expected 2 columns"),
+        (b"Report\nx,y\n1,a\n", "is the header on the first line?"),
         (b"x,y\n1,a\nn/a,b\n", "data row 2, column 'x': 'n/a' is not a number"),
         (b"x,y\n1,a\ninf,b\n", "data row 2, column 'x': the cell is empty, NaN or infinite"),
         (b"x,y\n1,a\n2, \n", "data row 2, column 'y': the cell is empty"),
@@ -58,6 +59,13 @@ def test_bad_path(cli, model, command, cause):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert cause in cli(command, status=1)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_an_empty_line_in_a_lone_column_is_not_skipped(cli):
+    Path("t.csv").write_text("x,y\n1,a\n2,b\n")
+    Path("new.csv").write_text("x\n1\n\n2\n")
+    cli("fit t.csv --target y -k 1 -o model.knn")
+    assert "data row 2" in cli("predict model.knn new.csv -o out.csv", status=1)
 
 
 def test_bad_parquet(cli, model):
