@@ -8,6 +8,11 @@ import platform
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_info
+
+from knn_numba.runtime.cpu import ISA
+from knn_numba.runtime.threads import usable_cores
+
 _PACKAGES = {  # Distribution, and a module that loads its native libraries.
     "knn_numba": "knn_numba",
     "numba": "numba",
@@ -45,11 +50,6 @@ def choose_best_blas() -> None:
 
 def describe() -> dict[str, Any]:
     """Report the hardware, the versions and what threadpoolctl finds once the peers are loaded."""
-    from threadpoolctl import threadpool_info
-
-    from knn_numba.runtime.cpu import ISA
-    from knn_numba.runtime.threads import usable_cores
-
     versions = {"python": platform.python_version()}
     for distribution, module in _PACKAGES.items():
         with contextlib.suppress(ModuleNotFoundError):

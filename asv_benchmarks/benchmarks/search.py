@@ -1,6 +1,7 @@
 """Time and peak memory of fit plus ``kneighbors``."""
 
 import os
+from importlib import import_module
 
 import numpy as np
 
@@ -14,17 +15,19 @@ class _Search:
 
     def prepare(self, work, **options):
         self.work, self.options = work, options
-        self.search(n_queries=64)  # Compile, or load from the cache.
+        self.search()  # Compile, or load from the cache.
 
-    def search(self, n_queries=None):
+    def search(self):
         model = knn_numba.NearestNeighbors(n_neighbors=self.work.k, **self.options)
-        model.fit(self.work.rows).kneighbors(self.work.queries[:n_queries])
+        model.fit(self.work.rows).kneighbors(self.work.queries)
 
     def time_search(self, *_):
         self.search()
 
 
 class _SearchAndMemory(_Search):
+    """A subclass compiles in ``setup_cache``, a process apart, to keep LLVM out of the peak."""
+
     def peakmem_search(self, *_):
         self.search()
 
@@ -33,13 +36,20 @@ class Wide(_SearchAndMemory):
     params = (32, 128, 784)
     param_names = ("n_features",)
 
+    def setup_cache(self):
+        self.setup(128)
+
     def setup(self, n_features):
         self.prepare(gaussian(6_400_000 // n_features, n_features, 2_000))
 
 
 class Float32Tile(_SearchAndMemory):
+    def setup_cache(self):
+        self.setup()
+
     def setup(self):
         os.environ["KNN_NUMBA_ISA"] = "portable"  # asv gives each benchmark its own process.
+        assert import_module("knn_numba.runtime.cpu").ISA == "portable"
         self.prepare(gaussian(50_000, 128, 2_000))
 
 
@@ -70,6 +80,9 @@ class Metrics(_Search):
 
 
 class Narrow(_SearchAndMemory):
+    def setup_cache(self):
+        self.setup()
+
     def setup(self):
         self.prepare(gaussian(200_000, 3, 200_000))
 
