@@ -124,7 +124,7 @@ class Haversine(_NoParameters, _TrueMetric):
         out[2] = math.sin(latitude)
         error = 2.0**-48 * (1.0 + abs(latitude) + abs(longitude))
         # Beyond a pole the formula's two terms can cancel, which halves its digits.
-        return error if math.cos(latitude) >= 0.0 else math.sqrt(error)  # type: ignore[return-value]
+        return error if math.cos(latitude) >= 0.0 else math.sqrt(error)
 
     def reach(self, distance: float) -> float:
         return 2.0 * math.sin(0.5 * distance) if distance < math.pi else distance

@@ -77,18 +77,18 @@ class Interpreted(Tabulated):
 
 def _compile(function: RowFunction, keywords: Mapping[str, Any], rows: Array) -> Compiled:
     options = {"error_model": "numpy", "boundscheck": True}
-    jitted = function if is_jitted(function) else numba.njit(**options)(function)
+    jitted: Any = function if is_jitted(function) else numba.njit(**options)(function)
     bound = inspect.signature(jitted.py_func).bind(None, None, **keywords)
     bound.apply_defaults()
     extras, n_features = bound.args[2:], rows.shape[1]
 
-    @numba.njit
+    @numba.njit  # type: ignore[untyped-decorator]
     def on_copies(query: Array, row: Array) -> Any:
         return jitted(query.copy(), row.astype(np.float64), *extras)
 
     stored = types.CPointer(numba.from_dtype(rows.dtype))
 
-    @numba.cfunc(types.float64(types.CPointer(types.float64), stored))
+    @numba.cfunc(types.float64(types.CPointer(types.float64), stored))  # type: ignore[untyped-decorator]
     def code(query: Any, row: Any) -> Any:
         try:
             value = on_copies(numba.carray(query, n_features), numba.carray(row, n_features))

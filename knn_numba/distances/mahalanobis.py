@@ -99,7 +99,7 @@ def _moments(rows: Array, about: Array) -> tuple[Array, Array]:
 
 def _mean(rows: Array) -> Array:
     first = rows[0].astype(np.float64)  # About a row, a constant column's mean is exact.
-    return first + _moments(rows, first)[0] / len(rows)
+    return first + _moments(rows, first)[0] / len(rows)  # type: ignore[no-any-return]
 
 
 def variance(rows: Array) -> Array:
@@ -123,7 +123,7 @@ def _cholesky(matrix: Array, label: str) -> Array:
         if not rest[j, j] > _SINGULAR * abs(matrix[j, j]):
             raise ValueError(
                 f"Mahalanobis distance needs a positive definite matrix, but {label} is singular "
-                f"or indefinite at column {j}. Drop columns that are constant or follow from others."
+                f"or indefinite at column {j}. Drop any that is constant or follows from others."
             )
         lower[j:, j] = rest[j:, j] / math.sqrt(rest[j, j])
         rest[j:, j:] -= np.outer(lower[j:, j], lower[j:, j])

@@ -31,7 +31,9 @@ _BY_ORDER: dict[float, type[Columnwise]] = {
 _WITHOUT_PARAMETERS: dict[str, type[Columnwise]] = {
     kind.name: kind
     for kind in (
-        *_BY_ORDER.values(),
+        minkowski.Chebyshev,
+        minkowski.Euclidean,
+        minkowski.Manhattan,
         minkowski.SquaredEuclidean,
         angular.Cosine,
         angular.Correlation,

@@ -101,7 +101,7 @@ def fold(metric: Columnwise, query: Array | Framed, row: Array | Framed) -> tupl
     n_whole = len(metric.weights) - n_left
     firsts = seconds = zeros(np.float64, N_PARTIALS)
     for start in range(0, n_whole, N_PARTIALS):
-        a, b = _terms_at(metric, query, row, start, np.int64(N_PARTIALS))
+        a, b = _terms_at(metric, query, row, start, N_PARTIALS)
         firsts, seconds = combine(metric, firsts, a), combine(metric, seconds, b)
     if n_left:
         a, b = _terms_at(metric, query, row, n_whole, n_left)
@@ -121,17 +121,42 @@ def summed(metric: Columnwise, query: Array | Framed, row: Array | Framed) -> fl
     return finish(metric, first, second)  # type: ignore[no-any-return]
 
 
+class Boxes(NamedTuple):
+    """A panel of boxes, each of which reads as its point nearest to the query."""
+
+    lows: Array
+    highs: Array
+
+
+def _column(panel: Array | Boxes, column: int, q: float, like: Vector) -> Vector:
+    """Read one column of a panel."""
+
+
+def _column_of_rows(panel: Array, column: int, q: float, like: Vector) -> Vector:
+    return load(panel, (column, 0), like)
+
+
+def _column_of_boxes(panel: Boxes, column: int, q: float, like: Vector) -> Vector:
+    return min(max(load(panel.lows, (column, 0), like), q), load(panel.highs, (column, 0), like))
+
+
+implement(
+    _column,
+    lambda *kinds: _column_of_rows if isinstance(kinds[0], types.Array) else _column_of_boxes,
+)
+
+
 @helper
-def fold_panel(metric: Columnwise, query: Array, panel: Array, like: Vector) -> Any:
+def fold_panel(metric: Columnwise, query: Array, panel: Array | Boxes, like: Vector) -> Any:
     """Return the two totals for every row of ``panel[column, lane]``. ``like`` holds zeros."""
     n_features = len(metric.weights)
     first = second = like
     for partial in range(min(N_PARTIALS, n_features)):
-        x = load(panel, (partial, 0), like)
+        x = _column(panel, partial, query[partial], like)
         firsts, seconds = terms(metric, query[partial], x, metric.weights[partial])
         column = partial + N_PARTIALS
         while column < n_features:
-            x = load(panel, (column, 0), like)
+            x = _column(panel, column, query[column], like)
             a, b = terms(metric, query[column], x, metric.weights[column])
             firsts, seconds = combine(metric, firsts, a), combine(metric, seconds, b)
             column += N_PARTIALS

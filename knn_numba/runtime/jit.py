@@ -9,11 +9,16 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import overload
 
 from knn_numba.runtime.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Numba tests every signed index for a negative value. Hot loops avoid that with these casts.
+unsigned: Callable[[int], int] = cast(Any, np.uint64)
+signed: Callable[[int], int] = cast(Any, np.int64)
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True}

@@ -1,15 +1,77 @@
 """Which index serves a request."""
 
+import math
+
+import numpy as np
+
+from knn_numba.distances.callback import Compiled
 from knn_numba.distances.metric import Metric, Tabulated
-from knn_numba.runtime.arrays import Array
-from knn_numba.search.brute.index import BruteForce
+from knn_numba.runtime.arrays import Array, read_only
+from knn_numba.search.brute.index import BruteForce, query_cost
+from knn_numba.search.cover_tree.index import CoverTree
+from knn_numba.search.embedding import sample_rows
 from knn_numba.search.index import Index
+from knn_numba.search.kd_tree.index import KDTree
 from knn_numba.search.table import TableScan
+
+_Tree = type[KDTree] | type[CoverTree]
+
+_TREES: dict[str, _Tree] = {"kd_tree": KDTree, "cover_tree": CoverTree, "ball_tree": CoverTree}
+ALGORITHMS = ("auto", "brute", *_TREES)
+
+# These were fitted to the "auto" group of the side-by-side benchmark.
+_SAMPLE_ROWS = (512, 2048)
+_SAMPLE_QUERIES, _SAMPLE_K = 24, 10
+_FADE = 0.8  # What is left of the work's growth exponent each time the rows quadruple.
+_BRUTE_OVERHEAD = 20_000  # What a query costs brute force, beyond a tree, at any row count.
+_WIDEST: dict[_Tree, int] = {
+    KDTree: 128,
+    CoverTree: 16,
+}  # On wider rows even the trial costs too much.
+
+
+def _tree_wins(kind: _Tree, rows: Array, metric: Metric, leaf_size: int) -> bool:
+    """Count a tree's work on two samples, and carry the trend on to the full row count."""
+    to_beat, visits = query_cost(rows, metric), []
+    for size in _SAMPLE_ROWS:
+        queries, sample = np.split(sample_rows(rows, _SAMPLE_QUERIES + size), [_SAMPLE_QUERIES])
+        tree = kind(read_only(sample), metric, leaf_size, 1)
+        visits.append(tree.count_visits(queries, _SAMPLE_K) / _SAMPLE_QUERIES + 1)
+        if visits[-1] * tree.visit_cost > to_beat + _BRUTE_OVERHEAD:
+            return False
+    quadruplings = math.log(len(rows) / _SAMPLE_ROWS[1], 4)
+    growth = max(1.0, visits[1] / visits[0]) ** (_FADE * (1 - _FADE**quadruplings) / (1 - _FADE))
+    return bool(visits[1] * growth * tree.visit_cost < to_beat + _BRUTE_OVERHEAD)
+
+
+def _fastest_tree(rows: Array, metric: Metric, leaf_size: int) -> _Tree | None:
+    """Return the tree that should beat brute force, if any. No clock is read."""
+    if len(rows) < _SAMPLE_ROWS[1] + _SAMPLE_QUERIES or isinstance(metric, Compiled):
+        return None  # A user's function might not be a true metric.
+    for kind, widest in _WIDEST.items():
+        if kind.serves(metric):
+            wins = rows.shape[1] <= widest and _tree_wins(kind, rows, metric, leaf_size)
+            return kind if wins else None
+    return None
 
 
 def build_index(
     rows: Array, metric: Metric, algorithm: str, leaf_size: int, n_threads: int
 ) -> Index:
+    """Index read-only, C-contiguous rows. Every algorithm gives the same answers."""
+    if algorithm not in ALGORITHMS:
+        raise ValueError(f"algorithm must be one of {', '.join(ALGORITHMS)}; got {algorithm!r}.")
+    tree = _TREES.get(algorithm)
+    if tree is not None and not tree.serves(metric):
+        usable = [name for name in ALGORITHMS if name not in _TREES or _TREES[name].serves(metric)]
+        raise ValueError(
+            f"algorithm={algorithm!r} cannot be exact when the metric is {metric.name}. "
+            f"Choose from {', '.join(usable)}."
+        )
+    if algorithm == "auto":
+        tree = _fastest_tree(rows, metric, leaf_size)
+    if tree is not None:
+        return tree(rows, metric, leaf_size, n_threads)
     if isinstance(metric, Tabulated):
         return TableScan(rows, metric)
     return BruteForce(rows, metric, n_threads)

@@ -11,7 +11,7 @@ import numpy as np
 
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.instructions import lowest_bit
-from knn_numba.runtime.jit import helper, kernel, subroutine
+from knn_numba.runtime.jit import helper, kernel, subroutine, unsigned
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import bits, load_first, zeros
 
@@ -57,14 +57,12 @@ def admits(best: Best, query: int, distance: float, row: int) -> bool:
 @subroutine
 def _sink(distances: Array, rows: Array, size: int, distance: float, row: int) -> None:
     """Put an entry in place of the root of the heap ``[:size]``."""
-    hole = np.uint64(0)
-    one, end = np.uint64(1), np.uint64(size)  # Unsigned indices need no check for wraparound.
+    hole = unsigned(0)
+    one, end = unsigned(1), unsigned(size)
     while hole + hole + one < end:
         left = hole + hole + one
         right = min(left + one, end - one)
-        child = left + np.uint64(
-            _before(distances[left], rows[left], distances[right], rows[right])
-        )
+        child = left + unsigned(_before(distances[left], rows[left], distances[right], rows[right]))
         if not _before(distance, row, distances[child], rows[child]):
             break
         distances[hole], rows[hole] = distances[child], rows[child]
@@ -81,7 +79,7 @@ def offer(best: Best, query: int, distance: float, row: int) -> None:
     if len(rows) > _LONGEST_SORTED:
         _sink(distances, rows, len(rows), distance, row)
         return
-    hole, one, last = np.uint64(0), np.uint64(1), np.uint64(len(rows) - 1)
+    hole, one, last = unsigned(0), unsigned(1), unsigned(len(rows) - 1)
     while hole < last and _before(distance, row, distances[hole + one], rows[hole + one]):
         distances[hole], rows[hole] = distances[hole + one], rows[hole + one]
         hole += one
@@ -131,7 +129,7 @@ def smallest(values: Array, k: int, n_threads: int) -> tuple[Array, Array]:
 
     def select(span: slice) -> None:
         best = start(np.full(span.stop - span.start, np.inf), k)
-        offer_table(best, np.require(values[span], np.float64, "CAW"))
+        offer_table(best, np.require(values[span], np.float64, ["C", "A", "W"]))
         finish(best, np.arange(span.start, span.stop), out)
 
     parallel_map(select, spans(len(values), max(1, _TASK_VALUES // values.shape[1])), n_threads)

@@ -10,7 +10,7 @@ from knn_numba.distances.metric import Metric, Space
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import parallel_map
 from knn_numba.search import direct, topk
-from knn_numba.search.brute.codes import TILE_QUERIES, codecs_for
+from knn_numba.search.brute.codes import TILE_QUERIES, Codec, codecs_for
 from knn_numba.search.brute.pack import Layout, pack
 from knn_numba.search.brute.pool import capacity_for
 from knn_numba.search.brute.scan import scan
@@ -23,6 +23,7 @@ _SCANS_PER_PACK = 16  # Packing takes about as long as this many direct scans.
 _BLOCK_QUERIES = 384
 _BLOCK_BYTES = 2**19  # Of the queries' codes or values: they stay in the second-level cache.
 _PAIR_COST = 4  # What a pair costs the direct scan besides its columns.
+_TEST_COLUMNS = 24  # And a filter, counted in columns.
 
 # (queries, heaps, part, number of parts) -> a mask of the queries given up, or None.
 _PartScan = Callable[[Array, topk.Best, int, int], Array | None]
@@ -72,6 +73,28 @@ def _run(batch: Batch, blocks: list[Array], query_cost: float, scan_part: _PartS
     return np.concatenate(parallel_map(search_block, blocks, batch.n_threads))
 
 
+def _filters_for(rows: Array, metric: Metric) -> list[Codec]:
+    if len(rows) < _FEWEST_ROWS:
+        return []
+    if metric.space is Space.HAMMING and np.isin(sample_rows(rows, 64), (0, 1)).mean() < 0.99:
+        return []
+    return codecs_for(metric.space, metric.embedded_width(rows.shape[1]))
+
+
+def _row_cost(metric: Metric, n_features: int, codec: Codec | None) -> float:
+    """Estimate what one row costs one query, in the units of `Metric.cost`."""
+    if codec is None:
+        return metric.cost(n_features) + _PAIR_COST
+    return codec.cost * (metric.embedded_width(n_features) + _TEST_COLUMNS)
+
+
+def query_cost(rows: Array, metric: Metric) -> float:
+    """Estimate what brute force would spend on one query, if its first filter works."""
+    return len(rows) * _row_cost(
+        metric, rows.shape[1], next(iter(_filters_for(rows, metric)), None)
+    )
+
+
 class BruteForce(Index):
     """Tests every row, by the coarsest filter that works for each query."""
 
@@ -79,24 +102,10 @@ class BruteForce(Index):
 
     def __init__(self, rows: Array, metric: Metric, n_threads: int) -> None:
         super().__init__(rows, metric)
-        self._width = metric.embedded_width(rows.shape[1])
-        self._codecs = codecs_for(metric.space, self._width) if self._worth_filtering() else []
+        self._codecs = _filters_for(rows, metric)
         self._layouts = [pack(metric, rows, codec, n_threads) for codec in self._codecs[:1]]
         self._n_scanned_directly = 0
         self.n_refined = 0  # Rows measured in float64 so far: a gauge for benchmarks.
-
-    def _worth_filtering(self) -> bool:
-        if len(self.rows) < _FEWEST_ROWS:
-            return False
-        if self.metric.space is Space.HAMMING:
-            return bool(np.isin(sample_rows(self.rows, 64), (0, 1)).mean() > 0.99)
-        return True
-
-    def pair_cost(self) -> float:
-        """Estimate what one row costs one query, in the units of `Metric.cost`."""
-        if self._codecs:
-            return self._codecs[0].cost * (self._width + 16)
-        return self.metric.cost(self.rows.shape[1]) + _PAIR_COST
 
     def _search(self, batch: Batch) -> None:
         ids = np.arange(len(batch.queries))
@@ -119,12 +128,15 @@ class BruteForce(Index):
 
         def scan_part(queries: Array, best: topk.Best, part: int, n_parts: int) -> Array:
             share = panels[len(panels) * part // n_parts : len(panels) * (part + 1) // n_parts]
-            states = scan(self.metric, self.rows, layout, share, queries, best)
+            # Even a perfect filter passes about k * log(n / k) rows on the way to its limit.
+            n_rows, k = len(self.rows) / n_parts, batch.k
+            budget = layout.codec.most_passed * n_rows + 3 * (k + 16) * math.log(2 + n_rows / k)
+            states = scan(self.metric, self.rows, layout, share, queries, best, int(budget))
             self.n_refined += int(states["n_refined"].sum())
             return states["given_up"] != 0  # type: ignore[no-any-return]
 
         # Refinement is charged as if a query used a tenth of its budget.
-        pair_cost = layout.codec.cost * (self._width + 16)
+        pair_cost = _row_cost(self.metric, self.rows.shape[1], layout.codec)
         pair_cost += layout.codec.most_passed / 10 * self.metric.cost(self.rows.shape[1])
         cost = len(self.rows) * pair_cost
         code_bytes = layout.panels[0, :, 0].nbytes
@@ -143,7 +155,7 @@ class BruteForce(Index):
                 self.metric, self.rows, start, stop, queries, best, direct.scratch_for(queries)
             )
 
-        cost = n_rows * (self.metric.cost(n_features) + _PAIR_COST)
+        cost = n_rows * _row_cost(self.metric, n_features, None)
         most = min(_BLOCK_BYTES / (8 * n_features + 16 * batch.k), max(32, TASK_COST / 4 / cost))
         _run(batch, batch.blocks(ids, most), cost, scan_part)
         self.n_refined += n_rows * len(ids)

@@ -55,7 +55,7 @@ class Scratch(NamedTuple):
 
 def scratch_for(layout: Layout) -> Scratch:
     codec, width = layout.codec, len(layout.grid.centre)
-    words = np.zeros(-(-width // codec.columns_per_word), codec.word)
+    words: Array = np.zeros(-(-width // codec.columns_per_word), codec.word)
     return Scratch(np.zeros(width), words.view(codec.part), words)
 
 
@@ -89,7 +89,7 @@ def _pack(
             if row >= len(rows):
                 terms[BASE, lane] = math.nan
                 continue
-            scale, norm, error, _ = round_row(metric, layout, rows[row], np.bool_(False), scratch)
+            scale, norm, error, _ = round_row(metric, layout, rows[row], False, scratch)
             terms[BASE, lane] = fixed_terms(layout.codec, scale, norm, error)[0]
             terms[SCALE, lane], terms[ERROR, lane], terms[NORM, lane] = scale, error, norm
             for word in range(depth):

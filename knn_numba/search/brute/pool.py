@@ -13,7 +13,7 @@ import numpy as np
 from knn_numba.distances.metric import Metric, distance, reach
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.instructions import count_bits, prefetch
-from knn_numba.runtime.jit import helper, subroutine
+from knn_numba.runtime.jit import helper, subroutine, unsigned
 from knn_numba.runtime.vector import bits, fill, lane_max, lane_min, load, store, zeros
 from knn_numba.search.index import MARGIN
 from knn_numba.search.topk import Best, offer, worst
@@ -88,11 +88,11 @@ def review(pools: Pools, query: int, k: int) -> None:
     lowers, uppers, rows = pools.lowers[query], pools.uppers[query], pools.rows[query]
     if state.size >= k:
         state.reach = min(state.reach, _kth_upper(uppers, state.size, k) * MARGIN)
-    kept, limit = np.uint64(0), state.reach
+    kept, limit = unsigned(0), state.reach
     for entry in range(state.size):
         lower = lowers[entry]
         lowers[kept], uppers[kept], rows[kept] = lower, uppers[entry], rows[entry]
-        kept += np.uint64(lower <= limit)
+        kept += unsigned(lower <= limit)
     state.size = kept
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from knn_numba.distances.metric import Metric
 from knn_numba.runtime.arrays import Array, aligned_zeros
 from knn_numba.runtime.instructions import lowest_bit
-from knn_numba.runtime.jit import helper, kernel
+from knn_numba.runtime.jit import helper, kernel, signed, unsigned
 from knn_numba.search.brute import pack
 from knn_numba.search.brute.codes import TILE_QUERIES, aim, bracket, fixed_terms
 from knn_numba.search.brute.pack import ERROR, NORM, WILD, Layout, round_row
@@ -46,9 +46,7 @@ def _begin(
     """Round the queries and open their pools."""
     depth = layout.panels.shape[1]
     for query in range(len(queries)):
-        scale, norm, error, start = round_row(
-            metric, layout, queries[query], np.bool_(True), scratch
-        )
+        scale, norm, error, start = round_row(metric, layout, queries[query], True, scratch)
         for word in range(depth):
             work.probes.words[query, word] = scratch.words[word]
         work.probes.words[query, depth] = start
@@ -63,18 +61,18 @@ def _begin(
 @helper
 def _admit(layout: Layout, panel: int, work: Work, hit: int) -> int:
     """Put the rows of one hit in its query's pool, and return that query."""
-    hits, pools, terms = work.hits, work.pools, layout.terms[np.uint64(panel)]
+    hits, pools, terms = work.hits, work.pools, layout.terms[unsigned(panel)]
     query, mask = hits.queries[hit], hits.masks[hit]
-    own = np.uint64(query)
+    own = unsigned(query)
     state, gain = pools.states[own], np.float64(work.probes.terms[own, GAIN])
     while mask:
-        lane = np.uint64(lowest_bit(mask))
+        lane = unsigned(lowest_bit(mask))
         mask &= mask - 1
         product, norms = hits.products[hit, lane] * gain, state.norm + terms[NORM, lane]
         lower, upper = bracket(layout.codec, product, norms)
-        error, entry = (state.error + terms[ERROR, lane]) * MARGIN, np.uint64(state.size)
+        error, entry = (state.error + terms[ERROR, lane]) * MARGIN, unsigned(state.size)
         pools.lowers[own, entry], pools.uppers[own, entry] = lower - error, upper + error
-        pools.rows[own, entry] = panel * terms.shape[1] + np.int64(lane)
+        pools.rows[own, entry] = panel * terms.shape[1] + signed(lane)
         state.size += 1
         state.n_passed += 1
     return query  # type: ignore[no-any-return]
@@ -91,7 +89,6 @@ def _scan(
     work: Work,
     budget: int,
 ) -> None:
-    """Fill ``best`` from the listed panels; give up on a query once ``budget`` rows have passed."""
     pools, unit, k = work.pools, layout.grid.unit, best.rows.shape[1]
     # Room is always left for one more panel, and for the vector that `review` writes.
     capacity = pools.rows.shape[1] - 2 * layout.panels.shape[2] - 16
@@ -122,11 +119,17 @@ def _scan(
 
 
 def scan(
-    metric: Metric, rows: Array, layout: Layout, panels: Array, queries: Array, best: Best
+    metric: Metric,
+    rows: Array,
+    layout: Layout,
+    panels: Array,
+    queries: Array,
+    best: Best,
+    budget: int,
 ) -> Array:
     """Search the listed panels and return each query's final state.
 
-    The heap of a query whose state says ``given_up`` is incomplete.
+    A query is ``given_up``, with its heap incomplete, once more than ``budget`` rows have passed.
     """
     _, depth, n_lanes = layout.panels.shape
     n_padded, k = len(queries) + -len(queries) % TILE_QUERIES, best.rows.shape[1]
@@ -142,9 +145,6 @@ def scan(
         ),
         empty_pools(len(queries), k),
     )
-    # Even a perfect filter passes about k * log(n / k) rows on the way to its limit.
-    n_rows = len(panels) * n_lanes
-    budget = int(layout.codec.most_passed * n_rows + 3 * (k + 16) * math.log(2 + n_rows / k))
     _begin(metric, layout, queries, best, work, pack.scratch_for(layout))
     _scan(metric, rows, layout, panels, queries, best, work, budget)
     return work.pools.states

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.jit import helper
+from knn_numba.runtime.jit import helper, unsigned
 from knn_numba.runtime.vector import Vector, bits, cast, fill, load, multiply_add, store
 from knn_numba.search.brute.codes import TILE_QUERIES, accumulate, lanes
 from knn_numba.search.brute.pack import BASE, ERROR, SCALE, Layout
@@ -36,10 +36,10 @@ def _test(totals: Vector, terms: Array, probes: Probes, query: int, hits: Hits, 
     products = cast(totals, np.float32)
     products *= load(terms, (SCALE, 0), products)
     bases, errors = load(terms, (BASE, 0), products), load(terms, (ERROR, 0), products)
-    own = probes.terms[np.uint64(query)]
+    own = probes.terms[unsigned(query)]
     scores = multiply_add(products, own[GAIN], multiply_add(errors, own[PULL], bases))
     mask = bits(scores <= own[LIMIT])
-    slot = np.uint64(n_hits)
+    slot = unsigned(n_hits)
     hits.queries[slot], hits.masks[slot] = query, mask
     store(hits.products, (slot, 0), products)
     return n_hits + (mask != 0)  # type: ignore[no-any-return]
@@ -49,8 +49,8 @@ def _test(totals: Vector, terms: Array, probes: Probes, query: int, hits: Hits, 
 def tile(layout: Layout, panel: int, probes: Probes, first: int, hits: Hits, n_hits: int) -> int:
     """Test a panel against queries ``first:first + 6``; add to ``hits`` and return their number."""
     codec, like, depth = layout.codec, lanes(layout.codec), layout.panels.shape[1]
-    rows, q = layout.panels[np.uint64(panel)], probes.words[np.uint64(first) :]
-    end = np.uint64(depth)
+    rows, q = layout.panels[unsigned(panel)], probes.words[unsigned(first) :]
+    end = unsigned(depth)
     t0, t1, t2 = fill(like, q[0, end]), fill(like, q[1, end]), fill(like, q[2, end])
     t3, t4, t5 = fill(like, q[3, end]), fill(like, q[4, end]), fill(like, q[5, end])
     for word in range(end):
@@ -61,7 +61,7 @@ def tile(layout: Layout, panel: int, probes: Probes, first: int, hits: Hits, n_h
         t3 = accumulate(codec, t3, words, q[3, word])
         t4 = accumulate(codec, t4, words, q[4, word])
         t5 = accumulate(codec, t5, words, q[5, word])
-    terms = layout.terms[np.uint64(panel)]
+    terms = layout.terms[unsigned(panel)]
     n_hits = _test(t0, terms, probes, first, hits, n_hits)
     n_hits = _test(t1, terms, probes, first + 1, hits, n_hits)
     n_hits = _test(t2, terms, probes, first + 2, hits, n_hits)

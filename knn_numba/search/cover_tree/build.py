@@ -1,0 +1,186 @@
+"""Building the cover tree.
+
+A node is a training row, its *centre*, with the rows below it. Its level is the least ``i`` for
+which they all lie within ``BASE ** i`` of the centre. Only levels that split are stored.
+
+Nesting     A node's first child has the same centre.
+Covering    Every row below a child is within ``BASE ** (i - 1)`` of that child's centre.
+Separation  The children's centres are more than ``BASE ** (i - 1)`` apart.
+
+Rows that no child takes are *loose*, and are scanned. That is the lot of a small node's rows, of
+duplicates, and of those left over after `MAX_CHILDREN`: in many dimensions nearly every row would
+become a child, which takes quadratic time and prunes nothing.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from knn_numba.distances.metric import Metric, distance
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.jit import helper, kernel
+from knn_numba.runtime.threads import parallel_map
+from knn_numba.search.index import TASK_COST, check_distances
+
+BASE = 1.3  # The authors' own choice: it keeps children few.
+MAX_CHILDREN = 64
+
+NODE = np.dtype(
+    [
+        ("start", np.int64),  # The centre's position. The node's rows are start:stop...
+        ("loose", np.int64),  # ...and its loose ones loose:stop.
+        ("stop", np.int64),
+        ("first_child", np.int64),
+        ("n_children", np.int64),
+        ("radius", np.float64),  # The greatest distance from the centre to a row below.
+        ("offset", np.float64),  # The distance from the centre to the parent's.
+    ]
+)
+
+
+class Tree(NamedTuple):
+    nodes: Array  # The root first; siblings together.
+    order: Array  # The training row at each position.
+    gaps: Array  # For a loose row, its distance to its node's centre.
+    depth: int
+
+
+class _Work(NamedTuple):
+    """Indexed by position, so that tasks on different nodes never meet."""
+
+    order: Array
+    gaps: Array
+    owners: Array
+    nearest: Array
+    spare_order: Array
+    children: Array  # A node leaves its children from its own start on.
+
+
+@helper
+def _copy(row: Array, out: Array) -> None:
+    for column in range(len(row)):
+        out[column] = row[column]
+
+
+@kernel
+def _measure_from_first(metric: Metric, rows: Array, centre: Array, gaps: Array) -> None:
+    for row in range(len(rows)):
+        gaps[row] = distance(metric, centre, rows[row])
+
+
+@helper
+def _choose_centres(
+    metric: Metric, rows: Array, start: int, stop: int, cover: float, work: _Work, centre: Array
+) -> int:
+    """Make the farthest row a centre until all are covered. Give each row its nearest centre."""
+    farthest = start
+    for position in range(start, stop):
+        work.owners[position], work.nearest[position] = 0, work.gaps[position]
+        farthest = position if work.gaps[position] > work.gaps[farthest] else farthest
+    work.children[start].first_child = start  # For now, where each child's centre is.
+    n_children = 1
+    while work.nearest[farthest] > cover and n_children < MAX_CHILDREN:
+        chosen, farthest = farthest, start
+        work.children[start + n_children].first_child = chosen
+        work.owners[chosen], work.nearest[chosen] = n_children, 0.0
+        _copy(rows[work.order[chosen]], centre)
+        for position in range(start, stop):
+            if abs(work.gaps[position] - work.gaps[chosen]) < work.nearest[position]:
+                gap = distance(metric, centre, rows[work.order[position]])
+                if 0.0 <= gap < work.nearest[position]:
+                    work.owners[position], work.nearest[position] = n_children, gap
+            farthest = position if work.nearest[position] > work.nearest[farthest] else farthest
+        n_children += 1
+    return n_children
+
+
+@kernel
+def _split(
+    metric: Metric,
+    rows: Array,
+    nodes: Array,
+    covers: Array,
+    work: _Work,
+    spare_gaps: Array,
+    centre: Array,
+) -> None:
+    """Give children to each node whose cover is below its radius, and group its rows by child."""
+    for number in range(len(nodes)):
+        node, cover = nodes[number], covers[number]
+        if not cover < node.radius:
+            continue
+        node.n_children = _choose_centres(metric, rows, node.start, node.stop, cover, work, centre)
+        children = work.children[node.start : node.start + node.n_children]
+        for child in children:
+            child.stop, child.radius = 0, 0.0
+        for position in range(node.start, node.stop):
+            if work.nearest[position] <= cover:
+                child = children[work.owners[position]]
+                child.stop += 1
+                child.radius = max(child.radius, work.nearest[position])
+        node.loose = node.start
+        for child in children:
+            size = child.stop
+            child.start, child.loose, child.stop = node.loose, node.loose + 1, node.loose + 1
+            child.offset, child.n_children = work.gaps[child.first_child], 0
+            node.loose += size
+        next_loose = node.loose
+        for position in range(node.start, node.stop):
+            child, gap = children[work.owners[position]], work.nearest[position]
+            if position == child.first_child:
+                place = child.start
+            elif gap <= cover:
+                place = child.stop
+                child.stop += 1
+            else:
+                place, gap = next_loose, work.gaps[position]
+                next_loose += 1
+            work.spare_order[place], spare_gaps[place] = work.order[position], gap
+        for position in range(node.start, node.stop):
+            work.order[position], work.gaps[position] = (
+                work.spare_order[position],
+                spare_gaps[position],
+            )
+
+
+def cover_of(radii: Array) -> Array:
+    """Return ``BASE ** (level - 1)`` for nodes of these radii."""
+    with np.errstate(divide="ignore"):
+        covers = BASE ** (np.ceil(np.log(radii) / np.log(BASE)) - 1)
+    return np.where(covers < radii, covers, covers / BASE)  # type: ignore[no-any-return]
+
+
+def build(rows: Array, metric: Metric, leaf_size: int, n_threads: int) -> Tree:
+    """Build the tree. A node of at most ``leaf_size`` rows is not split."""
+    n_rows, n_features = rows.shape
+    integers, floats = np.empty((2, n_rows), np.int64), np.empty((3, n_rows))
+    work = _Work(
+        np.arange(n_rows), floats[0], integers[0], floats[1], integers[1], np.zeros(n_rows, NODE)
+    )
+    _measure_from_first(metric, rows, rows[0].astype(np.float64), work.gaps)
+    check_distances(metric, work.gaps, work.gaps[:0])
+    work.gaps[0] = 0.0
+    generation = np.array([(0, 1, n_rows, 0, 0, work.gaps.max(), 0.0)], NODE)
+    task_rows = TASK_COST / MAX_CHILDREN / (metric.cost(n_features) + 200)
+
+    def split(nodes: Array) -> None:
+        covers = np.where(
+            nodes["stop"] - nodes["start"] > leaf_size, cover_of(nodes["radius"]), np.inf
+        )
+        _split(metric, rows, nodes, covers, work, floats[2], np.empty(n_features))
+
+    generations, n_nodes = [], 0
+    while len(generation):
+        tasks = np.cumsum(generation["stop"] - generation["start"]) // min(task_rows, 8192)
+        bounds = [0, *(np.flatnonzero(np.diff(tasks)) + 1), len(generation)]
+        parallel_map(split, [generation[a:b] for a, b in itertools.pairwise(bounds)], n_threads)
+        counts = generation["n_children"]
+        firsts = np.cumsum(counts) - counts
+        n_nodes += len(generation)
+        generation["first_child"] = n_nodes + firsts
+        generations.append(generation)
+        generation = work.children[
+            np.repeat(generation["start"] - firsts, counts) + np.arange(counts.sum())
+        ]
+    return Tree(np.concatenate(generations), work.order, work.gaps.copy(), len(generations))

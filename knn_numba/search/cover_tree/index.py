@@ -1,0 +1,102 @@
+"""Searching the cover tree, depth first and nearest child first."""
+
+import numpy as np
+
+from knn_numba.distances.metric import UNDERFLOW_ERROR, Metric, Space, distance
+from knn_numba.distances.minkowski import Norm
+from knn_numba.runtime.arrays import Array, read_only
+from knn_numba.runtime.jit import helper, kernel
+from knn_numba.search.cover_tree.build import MAX_CHILDREN, Tree, build
+from knn_numba.search.embedding import embed_rows
+from knn_numba.search.index import MARGIN, Batch
+from knn_numba.search.topk import Best, admits, offer, worst
+from knn_numba.search.tree import TreeIndex
+
+_PENDING = np.dtype([("node", np.int64), ("distance", np.float64)])
+
+
+@helper
+def _rules_out(first: float, second: float, allowed: float) -> bool:
+    """Say whether two distances to one centre differ by more than ``allowed``, rounding aside."""
+    return max(first, second) > (min(first, second) + allowed) * MARGIN
+
+
+@kernel
+def _walk(
+    metric: Metric, rows: Array, tree: Tree, queries: Array, errors: Array, best: Best, stack: Array
+) -> int:
+    """Fill each query's heap from ``rows``, which are in tree order. Count the distances taken."""
+    n_measured = 0
+    for query in range(len(queries)):
+        point, error = queries[query], errors[query]
+        stack[0].node, stack[0].distance = 0, distance(metric, point, rows[0])
+        offer(best, query, stack[0].distance, tree.order[0])
+        size = 1
+        while size:
+            size -= 1
+            node, to_centre = tree.nodes[stack[size].node], stack[size].distance
+            if to_centre > (node.radius + worst(best, query) + error) * MARGIN:
+                continue
+            for position in range(node.loose, node.stop):
+                row = tree.order[position]
+                if _rules_out(to_centre, tree.gaps[position], worst(best, query) + error):
+                    continue
+                if admits(best, query, 0.0, row):  # Else k lower duplicates are already held.
+                    offer(best, query, distance(metric, point, rows[position]), row)
+                    n_measured += 1
+            bottom = size
+            for number in range(node.first_child, node.first_child + node.n_children):
+                child, to_child = tree.nodes[number], to_centre
+                allowed = child.radius + worst(best, query) + error
+                if number > node.first_child:
+                    if _rules_out(to_centre, child.offset, allowed):
+                        continue
+                    to_child = distance(metric, point, rows[child.start])
+                    offer(best, query, to_child, tree.order[child.start])
+                    n_measured += 1
+                if to_child > allowed * MARGIN:
+                    continue
+                place = size
+                while place > bottom and stack[place - 1].distance < to_child:
+                    stack[place] = stack[place - 1]
+                    place -= 1
+                stack[place].node, stack[place].distance = number, to_child
+                size += 1
+    return n_measured
+
+
+class CoverTree(TreeIndex):
+    """Serves any metric that obeys the triangle inequality."""
+
+    name = "cover_tree"
+
+    @staticmethod
+    def serves(metric: Metric) -> bool:
+        return metric.obeys_triangle_inequality
+
+    def __init__(self, rows: Array, metric: Metric, leaf_size: int, n_threads: int) -> None:
+        super().__init__(rows, metric)
+        self.tree = build(rows, metric, leaf_size, n_threads)
+        self._ordered = read_only(rows[self.tree.order])
+        self._error = float(self._errors(rows, n_threads).max())
+
+    @property
+    def visit_cost(self) -> float:
+        return self.metric.cost(self.rows.shape[1]) + 200
+
+    @property
+    def most_visits(self) -> int:
+        return len(self.rows)
+
+    def _errors(self, rows: Array, n_threads: int) -> Array:
+        """Bound each row's share in the rounding error of a distance, where it is not relative."""
+        if self.metric.space is Space.EUCLIDEAN and not isinstance(self.metric, Norm):
+            return embed_rows(self.metric, rows, n_threads)[1]
+        return np.full(len(rows), UNDERFLOW_ERROR)
+
+    def _visit(self, batch: Batch, ids: Array, best: Best) -> int:
+        queries = batch.take(ids)
+        # A bound rests on up to four distances, each with two ends.
+        errors = 8 * np.maximum(self._errors(queries, 1), self._error)
+        stack = np.empty(self.tree.depth * MAX_CHILDREN, _PENDING)
+        return _walk(self.metric, self._ordered, self.tree, queries, errors, best, stack)

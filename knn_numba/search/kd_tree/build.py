@@ -1,0 +1,214 @@
+"""Building the KD-tree.
+
+A run of leaves is always cut after the largest power of two that it exceeds. So the tree's shape
+follows from the row count alone, duplicates cannot stall it, every leaf but the last is full, and
+each aligned run of ``FAN ** level`` leaves is a subtree, which needs no pointers.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from knn_numba.runtime.arrays import Array, aligned_zeros
+from knn_numba.runtime.jit import helper, kernel, signed, subroutine, unsigned
+from knn_numba.runtime.threads import parallel_map, spans
+from knn_numba.runtime.vector import lane_max, lane_min, load, zeros
+
+LEAF_ROWS = 32
+FAN = 16
+
+_SPREAD_SAMPLES = 16
+_TASK_LEAVES = 512
+
+
+class Cuts(NamedTuple):
+    """The cut that falls just before each leaf."""
+
+    columns: Array
+    values: Array
+
+
+class Tree(NamedTuple):
+    """A node at level 0 has leaves for children; child ``c`` of node ``n`` is ``n * FAN + c``."""
+
+    order: Array  # [leaf, lane]: the training row. The last leaf repeats its last row.
+    leaves: Array  # [leaf, column, lane]
+    lows: Array  # [slot, column, child], where slot = level_starts[level] + node.
+    highs: Array
+    first_rows: Array  # [slot, child]: the lowest training row below.
+    level_starts: Array
+    level_children: Array  # How many children each level has in all.
+    n_rows: int
+    cuts: Cuts
+
+
+class _Scratch(NamedTuple):
+    keys: Array
+    spare_keys: Array  # Two rows, between which selection goes to and fro.
+    spare_order: Array
+
+
+@helper
+def middle_leaf(first: int, stop: int) -> int:
+    """Return the leaf before which the run ``first:stop`` is cut."""
+    half = 1
+    while 2 * half < stop - first:
+        half *= 2
+    return first + half
+
+
+@helper
+def _widest_column(points: Array, weights: Array, order: Array) -> int:
+    widest, greatest = 0, 0.0
+    step = len(order) // min(len(order), _SPREAD_SAMPLES + len(order) // 256)
+    for column in range(points.shape[1]):
+        mean = spread = 0.0
+        for count, position in enumerate(range(0, len(order), step)):
+            value = points[order[position], column]
+            spread += abs(value * count - mean)
+            mean += value
+        if spread * weights[column] > greatest:
+            widest, greatest = column, spread * weights[column]
+    return widest
+
+
+@helper
+def _select(keys: Array, spare: Array, rank: int) -> tuple[float, int]:
+    """Return the key of this rank and how many are smaller: quickselect, without branches."""
+    source, n_smaller, side, seed = keys, 0, 0, unsigned(len(keys))
+    while True:
+        seed = seed * unsigned(6364136223846793005) + unsigned(1442695040888963407)
+        size = unsigned(len(source))
+        third = size // unsigned(3)
+        offset = ((seed >> unsigned(32)) * third) >> unsigned(32)
+        a, b, c = source[offset], source[offset + third], source[offset + third + third]
+        pivot = max(min(a, b), min(max(a, b), c))
+        target, low, high = spare[side], unsigned(0), size - unsigned(1)
+        for position in range(size):
+            key = source[position]
+            target[low] = target[high] = key
+            low += unsigned(key < pivot)
+            high -= unsigned(key > pivot)
+        n_below, n_not_above = signed(low), signed(high) + 1
+        if rank < n_smaller + n_below:
+            source = target[:n_below]
+        elif rank >= n_smaller + n_not_above:
+            source = target[n_not_above : len(source)]
+            n_smaller += n_not_above
+        else:
+            return pivot, n_smaller + n_below
+        side = 1 - side
+
+
+@subroutine
+def _cut(points: Array, weights: Array, order: Array, n_left: int, scratch: _Scratch) -> Any:
+    """Bring ``n_left`` lowest rows to the front, keeping their order; return (column, value)."""
+    column, keys = _widest_column(points, weights, order), scratch.keys[: len(order)]
+    for position in range(len(order)):
+        keys[position] = points[unsigned(order[position]), column]
+    pivot, n_smaller = _select(keys, scratch.spare_keys, n_left)
+    n_ties_left, left, right = n_left - n_smaller, unsigned(0), unsigned(0)
+    for position in range(len(order)):
+        key, row = keys[position], order[position]
+        n_ties_left -= key == pivot
+        goes_left = unsigned((key < pivot) | ((key == pivot) & (n_ties_left >= 0)))
+        order[left] = scratch.spare_order[right] = row
+        left += goes_left
+        right += unsigned(1) - goes_left
+    for position in range(right):
+        order[left + position] = scratch.spare_order[position]
+    return column, pivot
+
+
+@kernel
+def _cut_run(
+    points: Array,
+    weights: Array,
+    order: Array,
+    run: tuple[int, int],
+    finest: int,
+    cuts: Cuts,
+    scratch: _Scratch,
+) -> None:
+    """Make every cut within a run of leaves that leaves at least ``finest`` on its left."""
+    half = middle_leaf(run[0], run[1]) - run[0]
+    while half >= finest:
+        for middle in range(run[0] + half, run[1], 2 * half):
+            rows = order[(middle - half) * LEAF_ROWS : min(middle + half, run[1]) * LEAF_ROWS]
+            column, value = _cut(points, weights, rows, half * LEAF_ROWS, scratch)
+            cuts.columns[middle], cuts.values[middle] = column, value
+        half //= 2
+
+
+@kernel
+def _fill_leaves(points: Array, tree: Tree, first: int, stop: int) -> None:
+    """Copy rows into leaves ``first:stop`` and draw their boxes."""
+    for leaf in range(first, stop):
+        for lane in range(LEAF_ROWS):
+            for column in range(points.shape[1]):
+                tree.leaves[leaf, column, lane] = points[tree.order[leaf, lane], column]
+        node, child = leaf // FAN, leaf % FAN
+        tree.first_rows[node, child] = tree.order[leaf, 0]
+        for column in range(points.shape[1]):
+            values = load(tree.leaves, (leaf, column, 0), zeros(np.float64, LEAF_ROWS))
+            tree.lows[node, column, child] = lane_min(values)
+            tree.highs[node, column, child] = lane_max(values)
+
+
+def _arrange(points: Array, weights: Array, n_leaves: int, n_threads: int) -> tuple[Array, Cuts]:
+    """Order the rows by leaf: the top cuts a level at a time, then whole subtrees."""
+    order = np.arange(n_leaves * LEAF_ROWS)
+    cuts = Cuts(np.zeros(n_leaves, np.int64), np.zeros(n_leaves))
+
+    def cut(run: slice, finest: int) -> None:
+        size = (run.stop - run.start) * LEAF_ROWS
+        scratch = _Scratch(np.empty(size), np.empty((2, size)), np.empty(size, np.int64))
+        _cut_run(
+            points, weights, order[: len(points)], (run.start, run.stop), finest, cuts, scratch
+        )
+
+    half = middle_leaf(0, n_leaves)
+    while 2 * half > _TASK_LEAVES:
+        parallel_map(partial(cut, finest=half), spans(n_leaves, 2 * half), n_threads)
+        half //= 2
+    parallel_map(partial(cut, finest=1), spans(n_leaves, 2 * half), n_threads)
+    order[len(points) :] = order[len(points) - 1]
+    return order.reshape(n_leaves, LEAF_ROWS), cuts
+
+
+def _enclose(children: Array, n_children: int, combine: np.ufunc, parents: Array) -> None:
+    """Reduce each node's children to one child of the level above."""
+    children[-1, ..., (n_children - 1) % FAN + 1 :] = children[-1, ..., :1]
+    nodes = np.arange(len(children))
+    parents[nodes // FAN, ..., nodes % FAN] = combine.reduce(children, axis=-1)
+
+
+def build(points: Array, weights: Array, n_threads: int) -> Tree:
+    """Build the tree; ``weights`` says how much each column's spread counts."""
+    n_rows, width = points.shape
+    counts = [-(-n_rows // LEAF_ROWS)]
+    while len(counts) == 1 or counts[-1] > 1:
+        counts.append(-(-counts[-1] // FAN))
+    starts = np.cumsum([0, *counts[1:]])
+    n_slots, dtype = int(starts[-1]), np.promote_types(points.dtype, np.float32)
+    order, cuts = _arrange(points, weights, counts[0], n_threads)
+    tree = Tree(
+        order,
+        aligned_zeros((counts[0], width, LEAF_ROWS), dtype),
+        aligned_zeros((n_slots, width, FAN), dtype),
+        aligned_zeros((n_slots, width, FAN), dtype),
+        np.zeros((n_slots, FAN), np.int64),
+        starts[:-1],
+        np.array(counts[:-1]),
+        n_rows,
+        cuts,
+    )
+    runs = spans(counts[0], _TASK_LEAVES)
+    parallel_map(lambda run: _fill_leaves(points, tree, run.start, run.stop), runs, n_threads)
+    summaries = (tree.lows, np.minimum), (tree.highs, np.maximum), (tree.first_rows, np.minimum)
+    for level in range(len(starts) - 2):
+        start, stop = starts[level : level + 2]
+        for array, combine in summaries:
+            _enclose(array[start:stop], counts[level], combine, array[stop:])
+    return tree

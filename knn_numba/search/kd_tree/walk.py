@@ -1,0 +1,134 @@
+"""Searching the KD-tree, nearest box first.
+
+Boxes and rows are compared by their *total*, the sum that a norm takes the root of. The *ceiling*
+is a total above which nothing can enter the heap.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from knn_numba.distances.metric import Metric, distance, reach
+from knn_numba.distances.minkowski import SMALLEST_SAFE_TOTAL, Norm
+from knn_numba.distances.summation import Boxes, finish, fold_panel, terms
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.instructions import lowest_bit
+from knn_numba.runtime.jit import helper, kernel, unsigned
+from knn_numba.runtime.vector import Vector, bits, lane_min, load, select, store, zeros
+from knn_numba.search.index import MARGIN
+from knn_numba.search.kd_tree.build import FAN, LEAF_ROWS, Cuts, Tree, middle_leaf
+from knn_numba.search.topk import Best, admits, offer, worst
+
+_CHILDREN = np.arange(FAN, dtype=np.float64)
+_LARGEST_TOTAL = 2.0**1000  # Boxes are capped here, so that infinity can mark the visited ones.
+
+
+class Geometry(NamedTuple):
+    """How the tree's points relate to the metric."""
+
+    norm: Norm
+    is_metric: bool  # The points are the rows and the norm is the metric.
+    bounds_exactly: bool  # Besides, no rounding can put a box farther than a row inside it.
+
+
+class Queries(NamedTuple):
+    rows: Array
+    points: Array
+    errors: Array  # Of the point, plus the worst among the tree's.
+
+
+class Scratch(NamedTuple):
+    boxes: Array  # [level, child]: the totals of the nodes on the current path.
+    leaf: Array
+
+
+@kernel
+def find_homes(cuts: Cuts, points: Array, homes: Array) -> None:
+    """Write the leaf that each point falls in."""
+    n_leaves = len(cuts.columns)
+    top_half = middle_leaf(0, n_leaves)
+    # Level by level, so that the loads of different points overlap.
+    homes[:] = 0
+    while top_half:
+        for query in range(len(points)):
+            middle = homes[query] + top_half
+            cut = unsigned(min(middle, n_leaves - 1))
+            beyond = points[query, unsigned(cuts.columns[cut])] > cuts.values[cut]
+            homes[query] += top_half * (beyond & (middle < n_leaves))
+        top_half //= 2
+
+
+@helper
+def _ceiling(metric: Metric, norm: Norm, limit: float, error: float) -> float:
+    total = terms(norm, reach(metric, limit) * MARGIN + error, 0.0, 1.0)[0] + SMALLEST_SAFE_TOTAL
+    return total if total < _LARGEST_TOTAL else math.inf
+
+
+@helper
+def _measure_boxes(norm: Norm, tree: Tree, level: int, node: int, point: Array) -> Vector:
+    like, slot = zeros(np.float64, FAN), unsigned(tree.level_starts[level] + node)
+    totals = fold_panel(norm, point, Boxes(tree.lows[slot], tree.highs[slot]), like)[0]
+    exists = load(_CHILDREN, 0, like) < tree.level_children[level] - node * FAN
+    return select(exists, min(totals, _LARGEST_TOTAL), math.inf)
+
+
+@kernel
+def walk(
+    metric: Metric,
+    rows: Array,
+    tree: Tree,
+    geometry: Geometry,
+    queries: Queries,
+    best: Best,
+    scratch: Scratch,
+) -> int:
+    """Fill each query's heap. Return how many leaves and nodes were measured."""
+    norm, top, n_visits = geometry.norm, len(tree.level_starts) - 1, 0
+    for query in range(len(queries.rows)):
+        point, error = queries.points[query], queries.errors[query]
+        ceiling = _ceiling(metric, norm, worst(best, query), error)
+        level, node, entering = top, 0, True
+        boxes = zeros(np.float64, FAN)
+        while True:
+            if entering:
+                boxes, entering = _measure_boxes(norm, tree, level, node, point), False
+                n_visits += 1
+            nearest = lane_min(boxes)
+            if nearest > min(ceiling, _LARGEST_TOTAL):
+                if level == top:
+                    break
+                level, node = level + 1, node // FAN
+                boxes = load(scratch.boxes, (level, 0), boxes)
+                continue
+            child = lowest_bit(bits(boxes == nearest))
+            boxes = select(load(_CHILDREN, 0, boxes) == child, math.inf, boxes)
+            if geometry.bounds_exactly and ceiling <= 1.001 * nearest + SMALLEST_SAFE_TOTAL:
+                # A tie at best, as among duplicates: only a lower row could still win.
+                first_row = tree.first_rows[tree.level_starts[level] + node, child]
+                if not admits(best, query, finish(norm, nearest, nearest), first_row):
+                    continue
+            if level > 0:
+                store(scratch.boxes, (level, 0), boxes)
+                level, node, entering = level - 1, node * FAN + child, True
+                continue
+
+            n_visits += 1
+            leaf = node * FAN + child
+            like = zeros(np.float64, LEAF_ROWS)
+            totals = fold_panel(norm, point, tree.leaves[unsigned(leaf)], like)[0]
+            n_lanes = min(LEAF_ROWS, tree.n_rows - leaf * LEAF_ROWS)
+            hits = bits(totals <= ceiling) & ((1 << n_lanes) - 1)
+            if not hits:
+                continue
+            store(scratch.leaf, 0, totals)
+            while hits:
+                lane = unsigned(lowest_bit(hits))
+                hits &= hits - 1
+                row, total = tree.order[unsigned(leaf), lane], scratch.leaf[lane]
+                value = finish(norm, total, total) if geometry.is_metric else 0.0
+                if value == 0.0:
+                    value = distance(metric, queries.rows[query], rows[row])
+                offer(best, query, value, row)
+            ceiling = _ceiling(metric, norm, worst(best, query), error)
+    return n_visits

@@ -1,0 +1,56 @@
+"""What the trees share: sending queries down in blocks, on threads."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from knn_numba.distances.metric import Metric
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.threads import parallel_map
+from knn_numba.search import topk
+from knn_numba.search.index import TASK_COST, Batch, Index
+
+_BLOCK_QUERIES = 1024
+
+
+class TreeIndex(Index):
+    """An index that searches one query at a time, at a cost that depends on the data."""
+
+    @staticmethod
+    @abstractmethod
+    def serves(metric: Metric) -> bool:
+        """Say whether the tree is exact under this metric."""
+
+    @property
+    @abstractmethod
+    def visit_cost(self) -> float:
+        """The cost of a unit of work, in the units of `Metric.cost`."""
+
+    @property
+    @abstractmethod
+    def most_visits(self) -> int:
+        """The units of work in a query that prunes nothing."""
+
+    @abstractmethod
+    def _visit(self, batch: Batch, ids: Array, best: topk.Best) -> int:
+        """Fill the heaps of these queries and return the units of work that it took."""
+
+    def count_visits(self, queries: Array, k: int) -> int:
+        """Return the units of work that these queries take."""
+        radii = np.full(len(queries), np.inf)
+        best = topk.start(radii, k)
+        return self._visit(Batch(queries, radii, best, 1), np.arange(len(queries)), best)
+
+    def _order(self, batch: Batch) -> Array:
+        return np.arange(len(batch.queries))
+
+    def _search(self, batch: Batch) -> None:
+        def search_block(ids: Array) -> None:
+            best = topk.start(batch.radii[ids], batch.k)
+            self._visit(batch, ids, best)
+            topk.finish(best, ids, batch.out)
+
+        # Even if nothing prunes, a task must end in time for Ctrl-C.
+        most = min(_BLOCK_QUERIES, max(1, 8 * TASK_COST / (self.most_visits * self.visit_cost)))
+        blocks = batch.blocks(self._order(batch), most)
+        parallel_map(search_block, blocks, batch.n_threads)
