@@ -39,16 +39,19 @@ class _Pointer(NamedTuple):
     pointer: int
 
 
-class Compiled(_Pointer, Metric):
-    """Calls machine code that takes the addresses of a query and a training row."""
-
+class UserFunction(Metric):
     name = "a function"
     may_be_infinite = True
-    code: Any  # Keeps the pointer alive.
 
     @property
     def obeys_triangle_inequality(self) -> bool:
         return True  # On the word of a user who asks for a cover tree.
+
+
+class Compiled(_Pointer, UserFunction):
+    """Calls machine code that takes the addresses of a query and a training row."""
+
+    code: Any  # Keeps the pointer alive.
 
     def cost(self, n_features: int) -> float:
         return 100 * n_features + 2000
@@ -57,11 +60,9 @@ class Compiled(_Pointer, Metric):
         return _call_pointer(self.pointer, query, row)  # type: ignore[no-any-return]
 
 
-class Interpreted(Tabulated):
+class Interpreted(UserFunction, Tabulated):
     """Calls the function in Python, once for each pair."""
 
-    name = "a function"
-    may_be_infinite = True
     thread_safe = False
 
     def __init__(self, function: RowFunction, keywords: Mapping[str, Any]) -> None:

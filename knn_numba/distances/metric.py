@@ -12,7 +12,7 @@ from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import dispatched
 from knn_numba.runtime.vector import Vector
 
-# Covers results that underflow, and so tie where their embedded rows do not.
+# Covers squares that underflow, and so tie where their embedded rows do not.
 UNDERFLOW_ERROR = 1e-150
 
 

@@ -34,6 +34,12 @@ def rescaled(metric: Columnwise, query: Array, row: Array) -> float:
     return widest * finish(metric, total, total)  # type: ignore[no-any-return]
 
 
+@helper
+def _weigh(row: Array, weights: Array, out: Array) -> None:
+    for column in range(len(row)):
+        out[column] = row[column] * weights[column]
+
+
 class Norm(Columnwise):
     """A metric that rises with each column's gap, so that a box around rows bounds it."""
 
@@ -42,9 +48,8 @@ class Norm(Columnwise):
         return self.p >= 1
 
     def embed(self, row: Array, out: Array) -> float:
-        for column in range(len(row)):
-            out[column] = row[column] * self.weights[column]
-        return UNDERFLOW_ERROR
+        _weigh(row, self.weights, out)
+        return 1e-300  # Covers subnormal products and results.
 
 
 class Manhattan(Norm):
@@ -75,6 +80,10 @@ class SquaredEuclidean(Norm):
     def terms(self, q: Lanes, x: Lanes, weight: float) -> tuple[Lanes, Lanes]:
         gap = (q - x) * weight
         return gap * gap, gap * gap
+
+    def embed(self, row: Array, out: Array) -> float:
+        _weigh(row, self.weights, out)
+        return UNDERFLOW_ERROR
 
     def reach(self, distance: float) -> float:
         return math.sqrt(distance)

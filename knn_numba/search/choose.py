@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from knn_numba.distances.callback import Compiled
+from knn_numba.distances.callback import UserFunction
 from knn_numba.distances.metric import Metric, Tabulated
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.search.brute.index import BruteForce, query_cost
@@ -46,7 +46,7 @@ def _tree_wins(kind: _Tree, rows: Array, metric: Metric, leaf_size: int) -> bool
 
 def _fastest_tree(rows: Array, metric: Metric, leaf_size: int) -> _Tree | None:
     """Return the tree that should beat brute force, if any. No clock is read."""
-    if len(rows) < _SAMPLE_ROWS[1] + _SAMPLE_QUERIES or isinstance(metric, Compiled):
+    if len(rows) < _SAMPLE_ROWS[1] + _SAMPLE_QUERIES or isinstance(metric, UserFunction):
         return None  # A user's function might not be a true metric.
     for kind, widest in _WIDEST.items():
         if kind.serves(metric):
@@ -68,10 +68,10 @@ def build_index(
             f"algorithm={algorithm!r} cannot be exact when the metric is {metric.name}. "
             f"Choose from {', '.join(usable)}."
         )
+    if isinstance(metric, Tabulated):
+        return TableScan(rows, metric)
     if algorithm == "auto":
         tree = _fastest_tree(rows, metric, leaf_size)
     if tree is not None:
         return tree(rows, metric, leaf_size, n_threads)
-    if isinstance(metric, Tabulated):
-        return TableScan(rows, metric)
     return BruteForce(rows, metric, n_threads)

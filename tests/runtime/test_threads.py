@@ -1,0 +1,87 @@
+import multiprocessing
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from knn_numba.runtime.threads import parallel_map, thread_count, usable_cores
+from tests.reference import assert_same, index_of
+
+ROWS, QUERIES = np.split(np.random.default_rng(0).standard_normal((21_000, 20)), [20_000])
+
+
+def test_thread_count(monkeypatch):
+    assert thread_count(None) == thread_count(-1) == usable_cores()
+    assert (thread_count(3), thread_count(-1000)) == (3, 1)
+    for name, value in [("OMP_NUM_THREADS", "1,4"), ("NUMBA_NUM_THREADS", "1")]:
+        with monkeypatch.context() as patch:
+            patch.setenv(name, value)
+            assert thread_count(None) == 1
+    with pytest.raises(ValueError, match="n_jobs"):
+        thread_count(0)
+
+
+def test_maps_nest_and_keep_order():
+    sums = parallel_map(lambda n: sum(parallel_map(abs, range(n), 3)), range(20), 3)
+    assert sums == [n * (n - 1) // 2 for n in range(20)]
+
+
+def test_an_error_drops_the_waiting_tasks():
+    begun = []
+
+    def task(number):
+        begun.append(number)
+        time.sleep(0.01)
+        return 1 / (number - 1)
+
+    with pytest.raises(ZeroDivisionError):
+        parallel_map(task, range(1000), 2)
+    assert len(begun) < 1000
+
+
+def test_many_threads_share_one_index():
+    index = index_of(ROWS)
+    expected = index.nearest(QUERIES, 5, 1)
+    with ThreadPoolExecutor(6) as callers:
+        for found in callers.map(lambda _: index.nearest(QUERIES, 5, 2), range(12)):
+            assert_same(found, expected)
+
+
+def search():
+    return index_of(ROWS).nearest(QUERIES, 5, 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="fork is unsafe elsewhere")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
+def test_a_forked_child_can_search():
+    expected = search()
+    with multiprocessing.get_context("fork").Pool(1) as child:
+        assert_same(child.apply_async(search).get(60), expected)
+
+
+LONG_SEARCH = """
+import signal, numpy as np, knn_numba
+signal.signal(signal.SIGINT, signal.default_int_handler)
+rows = np.random.default_rng(0).standard_normal((2_000_000, 20))
+model = knn_numba.NearestNeighbors(algorithm="brute").fit(rows)
+model.kneighbors(rows[:1000])
+print("searching", flush=True)
+model.kneighbors(rows)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
+def test_ctrl_c_stops_a_search_of_several_minutes():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", LONG_SEARCH], **pipes) as process:
+        try:
+            process.stdout.readline()
+            time.sleep(0.5)
+            process.send_signal(signal.SIGINT)
+            assert "KeyboardInterrupt" in process.communicate(timeout=15)[1]
+        finally:
+            process.kill()

@@ -1,0 +1,122 @@
+"""Brute force against the reference. ``test_instruction_sets`` reruns this file at each level."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from asv_benchmarks.hard_inputs import HARD_INPUTS
+from knn_numba.runtime.instructions import HAS_BYTE_PRODUCTS
+from knn_numba.search import topk
+from knn_numba.search.brute.codes import codecs_for
+from knn_numba.search.brute.pack import WILD, pack
+from knn_numba.search.brute.scan import scan
+from tests import reference
+from tests.reference import assert_same, index_of
+
+
+def around(*edges):
+    return st.sampled_from(sorted({edge + step for edge in edges for step in (-1, 0, 1)} - {0}))
+
+
+def hard_input(name):
+    rows, queries, k = HARD_INPUTS[name](0)
+    return rows.astype(np.float64), queries[:50], k
+
+
+@pytest.mark.parametrize("name", HARD_INPUTS)
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_hard_inputs(name, metric):
+    rows, queries, k = hard_input(name)
+    expected = reference.nearest(getattr(reference, metric)(queries, rows), k)
+    assert_same(index_of(rows, metric=metric).nearest(queries, k, 2), expected)
+
+
+@pytest.mark.parametrize("name", HARD_INPUTS)
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_each_filter_is_exact_even_where_it_would_give_up(name, metric):
+    rows, queries, k = hard_input(name)
+    index, queries = index_of(rows, metric=metric), queries.astype(np.float64)
+    expected = reference.nearest(getattr(reference, metric)(queries, rows), k)
+    for codec in codecs_for(index.metric.space, rows.shape[1]):
+        layout = pack(index.metric, index.rows, codec, 1)
+        best, out = (topk.start(np.full(len(queries), np.inf), k) for _ in range(2))
+        panels = np.arange(len(layout.panels))
+        states = scan(index.metric, index.rows, layout, panels, queries, best, budget=len(rows))
+        topk.finish(best, np.arange(len(queries)), out)
+        kept = states["error"] < WILD  # Others lie too far out for float32.
+        assert kept.any()
+        np.testing.assert_array_equal(states["given_up"], ~kept)
+        assert_same([part[kept] for part in out], [part[kept] for part in expected])
+
+
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@given(
+    n_rows=around(1, 32, 512, 520, 528, 576, 1024),
+    n_features=around(1, 4, 8, 16, 32, 64),
+    n_queries=around(1, 4, 6, 12, 17),
+    k=around(1, 16, 48, 64),
+    levels=st.sampled_from([2, 5, 10**6]),
+    scale=st.sampled_from([1.0, 1e-30, 1e30]),
+    offset=st.sampled_from([0.0, 1e7]),
+    metric=st.sampled_from(["euclidean", "manhattan", "hamming"]),
+    n_threads=st.integers(1, 3),
+    seed=st.integers(0, 2**16),
+)
+def test_tile_edges(
+    n_rows, n_features, n_queries, k, levels, scale, offset, metric, n_threads, seed
+):
+    values = np.random.default_rng(seed).integers(0, levels, (n_rows + n_queries, n_features))
+    rows, queries = np.split((values + offset) * scale, [n_rows])
+    expected = reference.nearest(getattr(reference, metric)(queries, rows), min(k, n_rows))
+    found = index_of(rows, metric=metric).nearest(queries, min(k, n_rows), n_threads)
+    assert_same(found, expected)
+
+
+def test_the_filter_spares_most_rows():
+    rows, queries = np.split(np.random.default_rng(0).standard_normal((20_050, 64)), [20_000])
+    index = index_of(rows)
+    index.nearest(queries, 10, 1)
+    assert index.n_refined / len(queries) < 50
+
+
+def test_clusters_too_tight_for_bytes_step_down_to_float32():
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal((20_050, 16)) + 100 * rng.choice([-1, 1], (20_050, 1))
+    rows, queries = np.split(values * np.r_[1, np.full(15, 0.5)], [20_000])
+    index = index_of(rows)
+    assert_same(
+        index.nearest(queries, 5, 2), reference.nearest(reference.euclidean(queries, rows), 5)
+    )
+    assert index.n_refined / len(queries) < 2000
+
+
+def test_queries_far_outside_the_rows():
+    rows = np.random.default_rng(0).standard_normal((3000, 9))
+    queries = rows[:24] * np.repeat([1e-200, 1e3, 1e11, 1e13, 1e40, 1e290], 4)[:, None]
+    expected = reference.nearest(reference.euclidean(queries, rows), 3)
+    assert_same(index_of(rows).nearest(queries, 3, 2), expected)
+
+
+def test_bit_filter_with_values_that_are_not_bits():
+    values = np.random.default_rng(0).integers(0, 2, (4040, 100)).astype(np.float64)
+    values[::7, 3], values[::11, 50] = 2.0, 0.5
+    rows, queries = np.split(values, [4000])
+    index = index_of(rows, metric="hamming")
+    assert_same(
+        index.nearest(queries, 5, 2), reference.nearest(reference.hamming(queries, rows), 5)
+    )
+    assert index.n_refined / len(queries) < 200
+
+
+@pytest.mark.parametrize("n_features", [133_000, 140_000])
+def test_rows_so_wide_that_byte_sums_near_the_end_of_int32(n_features):
+    signs = np.where(np.random.default_rng(0).random((1, n_features)) < 0.5, -1.0, 1.0)
+    rows = signs * np.linspace(-1, 1, 9)[:, None]
+    index = index_of(rows)
+    codecs = codecs_for(index.metric.space, n_features)
+    assert len(codecs) == 1 + (HAS_BYTE_PRODUCTS and n_features < 133_145)
+    best = topk.start(np.full(1, np.inf), 1)
+    layout = pack(index.metric, index.rows, codecs[0], 1)
+    scan(index.metric, index.rows, layout, np.arange(len(layout.panels)), signs, best, budget=9)
+    assert (best.distances.item(), best.rows.item()) == (0.0, 8)

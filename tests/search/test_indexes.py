@@ -1,0 +1,146 @@
+"""What holds for every index."""
+
+import numpy as np
+import pytest
+
+from asv_benchmarks.hard_inputs import HARD_INPUTS
+from knn_numba.search.cover_tree import build as cover
+from knn_numba.search.pairwise import all_distances
+from tests import reference
+from tests.reference import ALGORITHMS, assert_same, index_of
+
+RNG = np.random.default_rng(0)
+WEIGHTS = np.array([2.0, 0.0, 0.3, 1.0, 5.0])
+NORMS = ["brute", "kd_tree", "cover_tree"]
+METRICS = [
+    ("sqeuclidean", {}, ["brute", "kd_tree"]),
+    ("manhattan", {}, NORMS),
+    ("chebyshev", {}, NORMS),
+    ("minkowski", {"p": 3}, NORMS),
+    ("minkowski", {"p": 1.5, "w": WEIGHTS}, NORMS),
+    ("minkowski", {"p": 0.5}, ["brute", "kd_tree"]),
+    ("minkowski", {"p": 400}, NORMS),
+    ("minkowski", {"p": 2, "w": WEIGHTS}, NORMS),
+    ("seuclidean", {}, NORMS),
+    ("cosine", {}, ["brute", "kd_tree"]),
+    ("correlation", {}, ["brute", "kd_tree"]),
+    ("mahalanobis", {}, NORMS),
+    ("haversine", {}, NORMS),
+    ("canberra", {}, ["brute", "cover_tree"]),
+    ("hamming", {}, ["brute", "cover_tree"]),
+    ("jaccard", {}, ["brute", "cover_tree"]),
+    ("braycurtis", {}, ["brute"]),
+    ("nan_euclidean", {}, ["brute"]),
+]
+
+
+@pytest.mark.parametrize("algorithm", [*ALGORITHMS, "auto"])
+@pytest.mark.parametrize("name", HARD_INPUTS)
+def test_hard_inputs(name, algorithm):
+    rows, queries, k = HARD_INPUTS[name](1, 2500)
+    table = reference.euclidean(queries[:40], rows)
+    index = index_of(rows, algorithm)
+    assert_same(index.nearest(queries[:40], k, 2), reference.nearest(table, k))
+    radius = np.sort(table[0])[min(30, len(rows) - 1)]  # A row lies exactly on it.
+    assert_same(index.within(queries[:40], radius, 2), reference.within(table, radius))
+
+
+@pytest.mark.parametrize(("metric", "parameters", "algorithms"), METRICS)
+def test_every_metric_gives_the_same_bits_or_is_refused(metric, parameters, algorithms):
+    rng = np.random.default_rng(0)
+    shape = 1540, 2 if metric == "haversine" else 5
+    smooth, tied = rng.standard_normal(shape), rng.integers(-1, 3, shape).astype(float)
+    for values in (smooth, tied, smooth + 1e8):
+        rows, queries = np.split(values, [1500])
+        for algorithm in ALGORITHMS:
+            if algorithm not in algorithms:
+                with pytest.raises(ValueError, match=f"cannot be exact.*auto, {algorithms[0]}"):
+                    index_of(rows, algorithm, metric, **parameters)
+                continue
+            index = index_of(rows, algorithm, metric, **parameters)
+            table = all_distances(queries, index.rows, index.metric, 2)
+            assert_same(index.nearest(queries, 7, 2), reference.nearest(table, 7))
+            assert_same(index.nearest(queries[:1], 60, 1), reference.nearest(table[:1], 60))
+            radius = np.sort(table[0])[20]
+            assert_same(index.within(queries, radius, 2), reference.within(table, radius))
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("n_rows", [1, 31, 32, 33, 511, 513, 8192, 8193, 16_385, 40_000])
+def test_sizes_around_leaves_and_nodes(algorithm, n_rows):
+    rows, queries = np.split(RNG.integers(0, 40, (n_rows + 300, 3)).astype(float), [n_rows])
+    k = min(n_rows, 9)
+    found = index_of(rows, algorithm).nearest(queries, k, 2)
+    expected = reference.nearest(reference.euclidean(queries[:20], rows), k)
+    assert_same([part[:20] for part in found], expected)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_threads_and_batches_change_nothing(algorithm):
+    rows, queries = np.split(RNG.integers(0, 9, (200_500, 6)).astype(float), [200_000])
+    index = index_of(rows, algorithm)
+    whole = index.nearest(queries, 70, 1)
+    assert_same(index.nearest(queries, 70, 5), whole)
+    for span in (slice(0, 1), slice(7, 30)):
+        assert_same(index.nearest(queries[span], 70, 4), [part[span] for part in whole])
+
+
+def test_a_radius_for_each_query_and_very_uneven_counts():
+    rows, queries = np.split(RNG.standard_normal((3100, 2)), [3000])
+    radii = RNG.choice([0.0, 0.05, 1.0, np.inf], len(queries))
+    expected = reference.within(reference.euclidean(queries, rows), radii[:, None])
+    assert_same(index_of(rows).within(queries, radii, 2), expected)
+
+
+def test_distances_that_overflow_are_refused():
+    rows = np.array([[1e200], [-1e200]])
+    with pytest.raises(ValueError, match="sqeuclidean distance overflows"):
+        index_of(rows, metric="sqeuclidean").nearest(rows, 2, 1)
+
+
+@pytest.mark.parametrize(
+    "name", ["f32_control", "geometric_spacing", "mostly_duplicates", "f32_lat_lon"]
+)
+def test_cover_tree_invariants(name):
+    rows = HARD_INPUTS[name](0, 600)[0]
+    nodes, order, gaps, _ = index_of(rows, "cover_tree", leaf_size=1).tree
+    table = reference.euclidean(rows[order], rows[order])
+    assert sorted(order) == list(range(len(rows)))
+    assert (nodes[0]["start"], nodes[0]["stop"]) == (0, len(rows))
+    for start, loose, stop, first, n_children, radius, _ in nodes:
+        assert radius == table[start, start:stop].max()
+        np.testing.assert_array_equal(gaps[loose:stop], table[start, loose:stop])
+        if n_children == 0:
+            assert radius == 0
+            continue
+        children, reach = nodes[first : first + n_children], cover.cover_of(np.array(radius))
+        centres = children["start"]
+        assert reach < radius <= reach * cover.BASE * (1 + 1e-12)
+        assert [*centres, loose] == [start, *children["stop"]]  # Nesting, and no row is lost.
+        assert (children["radius"] <= reach).all()  # Covering.
+        assert (table[np.ix_(centres, centres)][np.triu_indices(n_children, 1)] > reach).all()
+        np.testing.assert_array_equal(children["offset"], table[start, centres])
+        assert loose == stop or n_children == cover.MAX_CHILDREN
+
+
+def test_equidistant_rows_do_not_all_become_children():
+    assert len(index_of(np.eye(700), "cover_tree").tree.nodes) == 1 + cover.MAX_CHILDREN
+
+
+def test_the_kd_tree_does_not_walk_through_duplicates():
+    index = index_of(RNG.integers(0, 2, (100_000, 2)).astype(float), "kd_tree")
+    assert index.count_visits(np.array([[0.0, 0.0], [0.3, 0.9]]), 5) < 200
+
+
+def test_auto_goes_by_how_well_a_sample_prunes():
+    plane = RNG.standard_normal((50_000, 2))
+    assert index_of(plane, "auto").name == "kd_tree"
+    assert index_of(plane @ RNG.standard_normal((2, 24)), "auto").name == "kd_tree"
+    assert index_of(RNG.standard_normal((50_000, 24)), "auto").name == "brute"
+    assert index_of(plane + 9, "auto", "canberra").name == "cover_tree"
+    assert index_of(plane[:100], "auto").name == "brute"
+
+
+def test_an_unknown_algorithm_is_refused():
+    with pytest.raises(ValueError, match=r"algorithm must be one of.*'octree'"):
+        index_of(np.eye(2), "octree")

@@ -1,0 +1,38 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from knn_numba.runtime import cpu
+
+SSE2 = "+64bit,+sse,+sse2,+cmov"
+AVX2 = f"{SSE2},+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"
+LEVELS = {"portable": SSE2, "avx2": AVX2, "avxvnni": f"{AVX2},+avxvnni"}
+
+
+def python(*arguments, **environment):
+    return subprocess.run(
+        [sys.executable, *arguments],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_brute_force_is_exact_on_an_older_processor(level):
+    features = LEVELS[level]
+    if not set(features.replace("+", "").split(",")) <= cpu.FEATURES:
+        pytest.skip(f"this processor cannot run {level} x86 code")
+    target = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features, "KNN_NUMBA_ISA": level}
+    tests = Path(__file__).with_name("test_brute.py")
+    result = python("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", str(tests), **target)
+    assert result.returncode == 0, result.stdout[-3000:]
+
+
+def test_an_unknown_level_is_refused():
+    result = python("-c", "import knn_numba.runtime.cpu", KNN_NUMBA_ISA="mmx")
+    assert "KNN_NUMBA_ISA is 'mmx'" in result.stderr
