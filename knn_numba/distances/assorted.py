@@ -8,6 +8,7 @@ import numpy as np
 from knn_numba.distances.metric import Metric, Space, Tabulated
 from knn_numba.distances.summation import Columnwise
 from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.jit import copy
 from knn_numba.runtime.vector import Lanes, select
 
 
@@ -31,8 +32,7 @@ class Hamming(Columnwise, _TrueMetric):
         return first / len(self.weights)
 
     def embed(self, row: Array, out: Array) -> float:
-        for column in range(len(row)):
-            out[column] = row[column]
+        copy(row, out)
         return 0.0
 
     def reach(self, distance: float) -> float:

@@ -12,7 +12,7 @@ from numba import types
 
 from knn_numba.distances.metric import Metric
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.jit import dispatched, helper, implement
+from knn_numba.runtime.jit import copy, dispatched, helper, implement
 from knn_numba.runtime.vector import Lanes, Vector, keep_first, lane, load, load_first, zeros
 
 N_PARTIALS = 8
@@ -41,8 +41,7 @@ class Columnwise(_Parameters, Metric):
         return summed(self, query, row)
 
     def stage(self, row: Array, out: Array) -> None:
-        for column in range(len(row)):
-            out[column] = row[column]
+        copy(row, out)
 
     def measure_panel(self, query: Array, panel: Array, like: Vector) -> Vector:
         first, second = fold_panel(self, query, panel, like)

@@ -10,8 +10,20 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
+from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.cpu import ISA, REGISTER_BYTES
-from knn_numba.runtime.vector import I32, address, broadcast, call, mangle, primitive
+from knn_numba.runtime.jit import helper
+from knn_numba.runtime.vector import (
+    I32,
+    Vector,
+    address,
+    bits,
+    broadcast,
+    call,
+    mangle,
+    primitive,
+    store,
+)
 
 HAS_BYTE_PRODUCTS = ISA != "portable"
 
@@ -19,8 +31,8 @@ HAS_BYTE_PRODUCTS = ISA != "portable"
 MAX_SIGNED_BYTE = 63 if ISA == "avx2" else 127
 
 
-def _register_of(bits: int) -> Any:
-    return ir.VectorType(ir.IntType(bits), REGISTER_BYTES * 8 // bits)
+def _register_of(width: int) -> Any:
+    return ir.VectorType(ir.IntType(width), REGISTER_BYTES * 8 // width)
 
 
 def _accumulator(step: Callable[[Any, Any, Any, Any], Any]) -> Callable[..., Any]:
@@ -88,6 +100,26 @@ def lowest_bit(typing: Any, mask: Any) -> Any:
 def count_bits(typing: Any, mask: Any) -> Any:
     """Count the set bits of an integer."""
     return mask(mask), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+@primitive
+def _compress(typing: Any, vector: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = args[0].type
+        name = f"llvm.experimental.vector.compress.{mangle(kind)}"
+        return call(builder, name, kind, *args, kind(ir.Undefined))
+
+    return vector(vector, mask), emit
+
+
+@helper
+def append_where(array: Array, size: int, vector: Vector, mask: Vector) -> int:
+    """Append the chosen lanes to ``array[:size]`` and return the new size.
+
+    A whole vector is written, so the array needs that much room.
+    """
+    store(array, size, _compress(vector, mask))
+    return size + count_bits(bits(mask))  # type: ignore[no-any-return]
 
 
 @primitive

@@ -12,6 +12,7 @@ import numba
 import numpy as np
 from numba.extending import overload
 
+from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -56,3 +57,10 @@ def dispatched(function: Function) -> Function:
     kernels, with no branch at run time.
     """
     return implement(function, lambda *types: getattr(types[0].instance_class, function.__name__))
+
+
+@helper
+def copy(source: Array, target: Array) -> None:
+    """Copy to the start of ``target``. Numba's slice assignment would want to allocate."""
+    for position in range(len(source)):
+        target[position] = source[position]

@@ -201,6 +201,17 @@ def bits(typing: Any, mask: Any) -> Any:
     return types.int64(mask), emit
 
 
+@primitive
+def shift_down(typing: Any, vector: Any) -> Any:
+    """Move each lane to the one below it. The last becomes zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        picks = ir.VectorType(I32, vector.lanes)(list(range(1, vector.lanes + 1)))
+        return builder.shuffle_vector(args[0], args[0].type(None), picks)
+
+    return vector(vector), emit
+
+
 def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
     """Define a reduction that folds the upper half of a vector onto the lower until one is left."""
 
@@ -246,12 +257,16 @@ def _llvm(name: str) -> Callable[..., Any]:
 
 
 def _comparison(symbol: str) -> Callable[..., Any]:
-    method = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
-    return lambda builder, a, b: getattr(builder, method)(symbol, a, b)
+    def compare(builder: Any, a: Any, b: Any) -> Any:
+        if isinstance(a.type.element, ir.IntType):
+            return builder.icmp_signed(symbol, a, b)
+        return (builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered)(symbol, a, b)
+
+    return compare
 
 
 def _pick(symbol: str) -> Callable[..., Any]:
-    return lambda builder, a, b: builder.select(builder.fcmp_ordered(symbol, b, a), b, a)
+    return lambda builder, a, b: builder.select(_comparison(symbol)(builder, b, a), b, a)
 
 
 for _name, _emit in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():

@@ -8,7 +8,7 @@ import numpy as np
 from knn_numba.distances.metric import Metric
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import spans
-from knn_numba.search.topk import NO_ROW, Best
+from knn_numba.search.topk import NO_ROW, Found, room_for
 
 # Bounds are widened by this factor, which dwarfs every relative rounding error in a distance.
 MARGIN = 1.0 + 2.0**-20
@@ -27,7 +27,7 @@ class Batch(NamedTuple):
 
     queries: Array
     radii: Array
-    out: Best
+    out: Found
     n_threads: int
 
     @property
@@ -36,14 +36,16 @@ class Batch(NamedTuple):
 
     def take(self, ids: Array) -> Array:
         """Copy some queries into the form that kernels want."""
-        return np.ascontiguousarray(self.queries[ids], np.float64)
+        # `take` is the faster by far on narrow rows, but first copies all of a strided array.
+        chosen = self.queries.take(ids, 0) if self.queries.flags.c_contiguous else self.queries[ids]
+        return np.ascontiguousarray(chosen, np.float64)
 
     def blocks(self, ids: Array, most: float, scratch_bytes: int = 0, unit: int = 1) -> list[Array]:
         """Share ``ids`` evenly among tasks of at most ``most`` queries, in multiples of ``unit``.
 
         Each query needs ``scratch_bytes`` besides its own copy and its heap.
         """
-        scratch_bytes += 16 * (self.queries.shape[1] + self.k)
+        scratch_bytes += 16 * (self.queries.shape[1] + self.k + 16)
         most = max(unit, int(min(most, _SCRATCH_BYTES / self.n_threads / scratch_bytes)))
         n_tasks = -(-len(ids) // most)
         if n_tasks > 1:
@@ -75,12 +77,12 @@ class Index(ABC):
     def _search(self, batch: Batch) -> None:
         """Write each query's k best rows within its radius, padded with (radius, NO_ROW)."""
 
-    def _best(self, queries: Array, radii: Array, k: int, n_threads: int) -> Best:
-        distances, rows = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
+    def _best(self, queries: Array, radii: Array, k: int, n_threads: int) -> Found:
+        distances, rows = room_for(len(queries), k)
         for span in spans(len(queries), _BATCH_QUERIES):
-            out = Best(distances[span], rows[span])
+            out = Found(distances[span], rows[span])
             self._search(Batch(queries[span], radii[span], out, n_threads))
-        return Best(distances, rows)
+        return Found(distances, rows)
 
     def nearest(self, queries: Array, k: int, n_threads: int) -> tuple[Array, Array]:
         """Return the distances and rows of each query's k nearest, ordered by (distance, row)."""

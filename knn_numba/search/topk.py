@@ -2,7 +2,7 @@
 
 While a search runs, a query's ``distances`` and ``rows`` form a max-heap, so position 0 holds the
 entry to beat. They start as k copies of (radius, NO_ROW), which any row within the radius beats.
-A short heap is kept fully sorted, which costs fewer mispredicted branches.
+A heap that fits a vector is kept fully sorted, and takes a row without a branch.
 """
 
 from typing import NamedTuple
@@ -13,11 +13,10 @@ from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.instructions import lowest_bit
 from knn_numba.runtime.jit import helper, kernel, subroutine, unsigned
 from knn_numba.runtime.threads import parallel_map, spans
-from knn_numba.runtime.vector import bits, load_first, zeros
+from knn_numba.runtime.vector import Lanes, bits, load, load_first, select, shift_down, store, zeros
 
 NO_ROW = np.iinfo(np.int64).max
 
-_LONGEST_SORTED = 48
 _LANES = 16
 _TASK_VALUES = 2**18
 
@@ -25,20 +24,33 @@ _TASK_VALUES = 2**18
 class Best(NamedTuple):
     """The best rows so far, one heap for each query of a block."""
 
+    distances: Array  # Short heaps are padded to a whole vector, with entries that nothing beats.
+    rows: Array
+    k: int
+
+
+class Found(NamedTuple):
+    """Each query's neighbours, nearest first."""
+
     distances: Array
     rows: Array
 
 
+def room_for(n_queries: int, k: int) -> Found:
+    return Found(np.empty((n_queries, k)), np.empty((n_queries, k), np.int64))
+
+
 def start(radii: Array, k: int) -> Best:
     """Make empty heaps that admit rows up to each query's radius."""
-    best = Best(np.empty((len(radii), k)), np.empty((len(radii), k), np.int64))
+    best = Best(*room_for(len(radii), max(k, _LANES)), int(k))
     best.distances[:] = radii[:, None]
+    best.distances[:, k:] = -np.inf
     best.rows[:] = NO_ROW
     return best
 
 
 @helper
-def _before(distance: float, row: int, other_distance: float, other_row: int) -> bool:
+def _before(distance: float, row: int, other_distance: Lanes, other_row: Lanes) -> Lanes:
     return (distance < other_distance) | ((distance == other_distance) & (row < other_row))
 
 
@@ -51,7 +63,7 @@ def worst(best: Best, query: int) -> float:
 @helper
 def admits(best: Best, query: int, distance: float, row: int) -> bool:
     """Say whether this row would enter."""
-    return _before(distance, row, best.distances[query, 0], best.rows[query, 0])
+    return _before(distance, row, best.distances[query, 0], best.rows[query, 0])  # type: ignore[no-any-return]
 
 
 @subroutine
@@ -73,30 +85,29 @@ def _sink(distances: Array, rows: Array, size: int, distance: float, row: int) -
 @helper
 def offer(best: Best, query: int, distance: float, row: int) -> None:
     """Keep this row if it beats the worst that is held."""
-    if not admits(best, query, distance, row):
+    if best.k > _LANES:
+        if admits(best, query, distance, row):
+            _sink(best.distances[query], best.rows[query], best.k, distance, row)
         return
-    distances, rows = best.distances[query], best.rows[query]
-    if len(rows) > _LONGEST_SORTED:
-        _sink(distances, rows, len(rows), distance, row)
-        return
-    hole, one, last = unsigned(0), unsigned(1), unsigned(len(rows) - 1)
-    while hole < last and _before(distance, row, distances[hole + one], rows[hole + one]):
-        distances[hole], rows[hole] = distances[hole + one], rows[hole + one]
-        hole += one
-    distances[hole], rows[hole] = distance, row
+    distances = load(best.distances, (query, 0), zeros(np.float64, _LANES))
+    rows = load(best.rows, (query, 0), zeros(np.int64, _LANES))
+    beaten = _before(distance, row, distances, rows)
+    moves = shift_down(beaten)
+    distances = select(moves, shift_down(distances), select(beaten, distance, distances))
+    store(best.distances, (query, 0), distances)
+    store(best.rows, (query, 0), select(moves, shift_down(rows), select(beaten, row, rows)))
 
 
 @kernel
-def finish(best: Best, ids: Array, out: Best) -> None:
+def finish(best: Best, ids: Array, out: Found) -> None:
     """Write the heap of each query, nearest first, to its row ``ids[query]`` of ``out``."""
-    k = best.rows.shape[1]
     for query in range(len(ids)):
         distances, rows = best.distances[query], best.rows[query]
         out_distances, out_rows = out.distances[ids[query]], out.rows[ids[query]]
-        for last in range(k - 1, -1, -1):
-            top = 0 if k > _LONGEST_SORTED else k - 1 - last
+        for last in range(best.k - 1, -1, -1):
+            top = 0 if best.k > _LANES else best.k - 1 - last
             out_distances[last], out_rows[last] = distances[top], rows[top]
-            if k > _LONGEST_SORTED:
+            if best.k > _LANES:
                 _sink(distances, rows, last, distances[last], rows[last])
 
 
@@ -104,7 +115,7 @@ def finish(best: Best, ids: Array, out: Best) -> None:
 def merge(best: Best, other: Best) -> None:
     """Add to each heap the entries of ``other``, which were found among different rows."""
     for query in range(len(best.rows)):
-        for position in range(other.rows.shape[1]):
+        for position in range(other.k):
             offer(best, query, other.distances[query, position], other.rows[query, position])
 
 
@@ -125,12 +136,12 @@ def offer_table(best: Best, table: Array) -> None:
 
 def smallest(values: Array, k: int, n_threads: int) -> tuple[Array, Array]:
     """Return each row's k smallest values, ascending, and their columns; ties go by column."""
-    out = Best(np.empty((len(values), k)), np.empty((len(values), k), np.int64))
+    out = room_for(len(values), k)
 
-    def select(span: slice) -> None:
+    def pick(span: slice) -> None:
         best = start(np.full(span.stop - span.start, np.inf), k)
         offer_table(best, np.require(values[span], np.float64, ["C", "A", "W"]))
         finish(best, np.arange(span.start, span.stop), out)
 
-    parallel_map(select, spans(len(values), max(1, _TASK_VALUES // values.shape[1])), n_threads)
+    parallel_map(pick, spans(len(values), max(1, _TASK_VALUES // values.shape[1])), n_threads)
     return out

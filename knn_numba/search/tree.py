@@ -38,8 +38,8 @@ class TreeIndex(Index):
     def count_visits(self, queries: Array, k: int) -> int:
         """Return the units of work that these queries take."""
         radii = np.full(len(queries), np.inf)
-        best = topk.start(radii, k)
-        return self._visit(Batch(queries, radii, best, 1), np.arange(len(queries)), best)
+        batch = Batch(queries, radii, topk.room_for(len(queries), k), 1)
+        return self._visit(batch, np.arange(len(queries)), topk.start(radii, k))
 
     def _order(self, batch: Batch) -> Array:
         return np.arange(len(batch.queries))

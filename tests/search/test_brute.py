@@ -40,7 +40,7 @@ def test_each_filter_is_exact_even_where_it_would_give_up(name, metric):
     expected = reference.nearest(getattr(reference, metric)(queries, rows), k)
     for codec in codecs_for(index.metric.space, rows.shape[1]):
         layout = pack(index.metric, index.rows, codec, 1)
-        best, out = (topk.start(np.full(len(queries), np.inf), k) for _ in range(2))
+        best, out = topk.start(np.full(len(queries), np.inf), k), topk.room_for(len(queries), k)
         panels = np.arange(len(layout.panels))
         states = scan(index.metric, index.rows, layout, panels, queries, best, budget=len(rows))
         topk.finish(best, np.arange(len(queries)), out)
@@ -119,4 +119,4 @@ def test_rows_so_wide_that_byte_sums_near_the_end_of_int32(n_features):
     best = topk.start(np.full(1, np.inf), 1)
     layout = pack(index.metric, index.rows, codecs[0], 1)
     scan(index.metric, index.rows, layout, np.arange(len(layout.panels)), signs, best, budget=9)
-    assert (best.distances.item(), best.rows.item()) == (0.0, 8)
+    assert (best.distances[0, 0], best.rows[0, 0]) == (0.0, 8)

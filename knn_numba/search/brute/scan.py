@@ -54,7 +54,7 @@ def _begin(
         state = work.pools.states[query]
         state.norm, state.error, state.given_up = norm, error, error == WILD
         state.reach = measured_reach(metric, layout.grid.unit, best, query)
-        state.next_review = best.rows.shape[1]
+        state.next_review = best.k
         _aim(layout, work, query)
 
 
@@ -89,7 +89,7 @@ def _scan(
     work: Work,
     budget: int,
 ) -> None:
-    pools, unit, k = work.pools, layout.grid.unit, best.rows.shape[1]
+    pools, unit, k = work.pools, layout.grid.unit, best.k
     # Room is always left for one more panel, and for the vector that `review` writes.
     capacity = pools.rows.shape[1] - 2 * layout.panels.shape[2] - 16
     n_given_up = 0
@@ -132,7 +132,7 @@ def scan(
     A query is ``given_up``, with its heap incomplete, once more than ``budget`` rows have passed.
     """
     _, depth, n_lanes = layout.panels.shape
-    n_padded, k = len(queries) + -len(queries) % TILE_QUERIES, best.rows.shape[1]
+    n_padded, k = len(queries) + -len(queries) % TILE_QUERIES, best.k
     work = Work(
         Probes(
             np.zeros((n_padded, depth + 1), layout.codec.word),

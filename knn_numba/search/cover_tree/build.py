@@ -19,7 +19,7 @@ import numpy as np
 
 from knn_numba.distances.metric import Metric, distance
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.jit import helper, kernel
+from knn_numba.runtime.jit import copy, helper, kernel
 from knn_numba.runtime.threads import parallel_map
 from knn_numba.search.index import TASK_COST, check_distances
 
@@ -57,12 +57,6 @@ class _Work(NamedTuple):
     children: Array  # A node leaves its children from its own start on.
 
 
-@helper
-def _copy(row: Array, out: Array) -> None:
-    for column in range(len(row)):
-        out[column] = row[column]
-
-
 @kernel
 def _measure_from_first(metric: Metric, rows: Array, centre: Array, gaps: Array) -> None:
     for row in range(len(rows)):
@@ -84,7 +78,7 @@ def _choose_centres(
         chosen, farthest = farthest, start
         work.children[start + n_children].first_child = chosen
         work.owners[chosen], work.nearest[chosen] = n_children, 0.0
-        _copy(rows[work.order[chosen]], centre)
+        copy(rows[work.order[chosen]], centre)
         for position in range(start, stop):
             if abs(work.gaps[position] - work.gaps[chosen]) < work.nearest[position]:
                 gap = distance(metric, centre, rows[work.order[position]])

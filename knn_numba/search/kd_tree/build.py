@@ -5,19 +5,22 @@ follows from the row count alone, duplicates cannot stall it, every leaf but the
 each aligned run of ``FAN ** level`` leaves is a subtree, which needs no pointers.
 """
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from knn_numba.runtime.arrays import Array, aligned_zeros
-from knn_numba.runtime.jit import helper, kernel, signed, subroutine, unsigned
+from knn_numba.runtime.instructions import append_where, count_bits, lowest_bit
+from knn_numba.runtime.jit import copy, helper, kernel, subroutine, unsigned
 from knn_numba.runtime.threads import parallel_map, spans
-from knn_numba.runtime.vector import lane_max, lane_min, load, zeros
+from knn_numba.runtime.vector import bits, fill, lane_max, lane_min, load, load_first, store, zeros
 
 LEAF_ROWS = 32
 FAN = 16
 
+_LANES = 8
 _SPREAD_SAMPLES = 16
 _TASK_LEAVES = 512
 
@@ -45,8 +48,8 @@ class Tree(NamedTuple):
 
 class _Scratch(NamedTuple):
     keys: Array
-    spare_keys: Array  # Two rows, between which selection goes to and fro.
-    spare_order: Array
+    spare_keys: Array
+    groups: Array  # The rows below, at and above the pivot.
 
 
 @helper
@@ -60,64 +63,78 @@ def middle_leaf(first: int, stop: int) -> int:
 
 @helper
 def _widest_column(points: Array, weights: Array, order: Array) -> int:
-    widest, greatest = 0, 0.0
-    step = len(order) // min(len(order), _SPREAD_SAMPLES + len(order) // 256)
-    for column in range(points.shape[1]):
-        mean = spread = 0.0
-        for count, position in enumerate(range(0, len(order), step)):
-            value = points[order[position], column]
-            spread += abs(value * count - mean)
-            mean += value
-        if spread * weights[column] > greatest:
-            widest, greatest = column, spread * weights[column]
+    """Return the column in which a sample of the rows spreads most."""
+    widest, greatest, like = 0, 0.0, zeros(np.float64, _LANES)
+    step = max(1, len(order) // (_SPREAD_SAMPLES + len(order) // 256))
+    for start in range(0, points.shape[1], _LANES):
+        count = min(_LANES, points.shape[1] - start)
+        total = spreads = like
+        for position in range(0, len(order), step):
+            total += load_first(points, (order[position], start), like, count)
+        mean = total / len(range(0, len(order), step))
+        for position in range(0, len(order), step):
+            spreads += abs(load_first(points, (order[position], start), like, count) - mean)
+        spreads *= load_first(weights, start, like, count)
+        if lane_max(spreads) > greatest:
+            greatest = lane_max(spreads)
+            widest = start + lowest_bit(bits(spreads == greatest))
     return widest
 
 
 @helper
-def _select(keys: Array, spare: Array, rank: int) -> tuple[float, int]:
-    """Return the key of this rank and how many are smaller: quickselect, without branches."""
-    source, n_smaller, side, seed = keys, 0, 0, unsigned(len(keys))
+def _pad(keys: Array, size: int) -> None:
+    """End ``keys[:size]`` with NaNs, which no comparison picks."""
+    store(keys, size, fill(zeros(np.float64, _LANES), math.nan))
+
+
+@helper
+def _select(keys: Array, size: int, rank: int, spare: Array) -> float:
+    """Return the key of this rank among the padded ``keys[:size]``: quickselect, on vectors."""
+    source, seed, like = keys, unsigned(size), zeros(np.float64, _LANES)
     while True:
         seed = seed * unsigned(6364136223846793005) + unsigned(1442695040888963407)
-        size = unsigned(len(source))
-        third = size // unsigned(3)
+        third = unsigned(size // 3)
         offset = ((seed >> unsigned(32)) * third) >> unsigned(32)
         a, b, c = source[offset], source[offset + third], source[offset + third + third]
         pivot = max(min(a, b), min(max(a, b), c))
-        target, low, high = spare[side], unsigned(0), size - unsigned(1)
-        for position in range(size):
-            key = source[position]
-            target[low] = target[high] = key
-            low += unsigned(key < pivot)
-            high -= unsigned(key > pivot)
-        n_below, n_not_above = signed(low), signed(high) + 1
-        if rank < n_smaller + n_below:
-            source = target[:n_below]
-        elif rank >= n_smaller + n_not_above:
-            source = target[n_not_above : len(source)]
-            n_smaller += n_not_above
-        else:
-            return pivot, n_smaller + n_below
-        side = 1 - side
+        n_below = n_above = 0
+        for start in range(0, size, _LANES):
+            values = load(source, start, like)
+            n_below += count_bits(bits(values < pivot))
+            n_above += count_bits(bits(values > pivot))
+        if n_below <= rank < size - n_above:
+            return pivot  # type: ignore[no-any-return]
+        sign, n_kept = 1.0 if rank < n_below else -1.0, 0
+        for start in range(0, size, _LANES):
+            values = load(source, start, like)
+            n_kept = append_where(spare, n_kept, values, values * sign < pivot * sign)
+        rank -= 0 if rank < n_below else size - n_above
+        source, size = spare, n_kept
+        _pad(source, size)
 
 
 @subroutine
 def _cut(points: Array, weights: Array, order: Array, n_left: int, scratch: _Scratch) -> Any:
-    """Bring ``n_left`` lowest rows to the front, keeping their order; return (column, value)."""
-    column, keys = _widest_column(points, weights, order), scratch.keys[: len(order)]
-    for position in range(len(order)):
-        keys[position] = points[unsigned(order[position]), column]
-    pivot, n_smaller = _select(keys, scratch.spare_keys, n_left)
-    n_ties_left, left, right = n_left - n_smaller, unsigned(0), unsigned(0)
-    for position in range(len(order)):
-        key, row = keys[position], order[position]
-        n_ties_left -= key == pivot
-        goes_left = unsigned((key < pivot) | ((key == pivot) & (n_ties_left >= 0)))
-        order[left] = scratch.spare_order[right] = row
-        left += goes_left
-        right += unsigned(1) - goes_left
-    for position in range(right):
-        order[left + position] = scratch.spare_order[position]
+    """Bring the ``n_left`` lowest rows to the front and return (column, value).
+
+    Rows with equal keys keep their order, so duplicates end up sorted by row.
+    """
+    column, keys, size = _widest_column(points, weights, order), scratch.keys, len(order)
+    for position in range(size):
+        keys[position] = points[unsigned(order[position]), unsigned(column)]
+    _pad(keys, size)
+    pivot = _select(keys, size, n_left, scratch.spare_keys)
+    below, ties, above = scratch.groups[0], scratch.groups[1], scratch.groups[2]
+    n_below = n_ties = n_above = 0
+    for start in range(0, size, _LANES):
+        values = load(keys, start, zeros(np.float64, _LANES))
+        rows = load_first(order, start, zeros(np.int64, _LANES), size - start)
+        n_below = append_where(below, n_below, rows, values < pivot)
+        n_ties = append_where(ties, n_ties, rows, values == pivot)
+        n_above = append_where(above, n_above, rows, values > pivot)
+    copy(below[:n_below], order)
+    copy(ties[:n_ties], order[n_below:])
+    copy(above[:n_above], order[n_below + n_ties :])
     return column, pivot
 
 
@@ -149,7 +166,8 @@ def _fill_leaves(points: Array, tree: Tree, first: int, stop: int) -> None:
             for column in range(points.shape[1]):
                 tree.leaves[leaf, column, lane] = points[tree.order[leaf, lane], column]
         node, child = leaf // FAN, leaf % FAN
-        tree.first_rows[node, child] = tree.order[leaf, 0]
+        rows = load(tree.order, (leaf, 0), zeros(np.int64, LEAF_ROWS))
+        tree.first_rows[node, child] = lane_min(rows)
         for column in range(points.shape[1]):
             values = load(tree.leaves, (leaf, column, 0), zeros(np.float64, LEAF_ROWS))
             tree.lows[node, column, child] = lane_min(values)
@@ -162,8 +180,8 @@ def _arrange(points: Array, weights: Array, n_leaves: int, n_threads: int) -> tu
     cuts = Cuts(np.zeros(n_leaves, np.int64), np.zeros(n_leaves))
 
     def cut(run: slice, finest: int) -> None:
-        size = (run.stop - run.start) * LEAF_ROWS
-        scratch = _Scratch(np.empty(size), np.empty((2, size)), np.empty(size, np.int64))
+        size = (run.stop - run.start) * LEAF_ROWS + _LANES
+        scratch = _Scratch(np.empty(size), np.empty(size), np.empty((3, size), np.int64))
         _cut_run(
             points, weights, order[: len(points)], (run.start, run.stop), finest, cuts, scratch
         )

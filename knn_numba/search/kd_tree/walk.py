@@ -47,16 +47,16 @@ class Scratch(NamedTuple):
 def find_homes(cuts: Cuts, points: Array, homes: Array) -> None:
     """Write the leaf that each point falls in."""
     n_leaves = len(cuts.columns)
-    top_half = middle_leaf(0, n_leaves)
+    half = middle_leaf(0, n_leaves)
     # Level by level, so that the loads of different points overlap.
     homes[:] = 0
-    while top_half:
+    while half:
         for query in range(len(points)):
-            middle = homes[query] + top_half
+            middle = homes[query] + half
             cut = unsigned(min(middle, n_leaves - 1))
             beyond = points[query, unsigned(cuts.columns[cut])] > cuts.values[cut]
-            homes[query] += top_half * (beyond & (middle < n_leaves))
-        top_half //= 2
+            homes[query] += half * (beyond & (middle < n_leaves))
+        half //= 2
 
 
 @helper
