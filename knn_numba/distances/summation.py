@@ -13,7 +13,16 @@ from numba import types
 from knn_numba.distances.metric import Metric
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import copy, dispatched, helper, implement
-from knn_numba.runtime.vector import Lanes, Vector, keep_first, lane, load, load_first, zeros
+from knn_numba.runtime.vector import (
+    Lanes,
+    Vector,
+    first_lanes,
+    lane,
+    load,
+    load_first,
+    select,
+    zeros,
+)
 
 N_PARTIALS = 8
 
@@ -104,8 +113,8 @@ def fold(metric: Columnwise, query: Array | Framed, row: Array | Framed) -> tupl
         firsts, seconds = combine(metric, firsts, a), combine(metric, seconds, b)
     if n_left:
         a, b = _terms_at(metric, query, row, n_whole, n_left)
-        firsts = combine(metric, firsts, keep_first(a, n_left))
-        seconds = combine(metric, seconds, keep_first(b, n_left))
+        firsts = combine(metric, firsts, select(first_lanes(a, n_left), a, 0.0))
+        seconds = combine(metric, seconds, select(first_lanes(b, n_left), b, 0.0))
     first = second = 0.0
     for partial in range(N_PARTIALS):
         first = combine(metric, first, lane(firsts, partial))

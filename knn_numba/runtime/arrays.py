@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 def read_only(array: Array) -> Array:
@@ -21,5 +21,5 @@ def read_only(array: Array) -> Array:
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Allocate zeros that start on a cache line, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _CACHE_LINE)
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)

@@ -10,19 +10,16 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.arrays import CACHE_LINE, Array
 from knn_numba.runtime.cpu import ISA, REGISTER_BYTES
 from knn_numba.runtime.jit import helper
 from knn_numba.runtime.vector import (
     I32,
-    Vector,
     address,
-    bits,
     broadcast,
     call,
     mangle,
     primitive,
-    store,
 )
 
 HAS_BYTE_PRODUCTS = ISA != "portable"
@@ -30,9 +27,17 @@ HAS_BYTE_PRODUCTS = ISA != "portable"
 # AVX2 adds pairs of products in 16 bits, where 2 * 255 * 63 fits and 2 * 255 * 127 saturates.
 MAX_SIGNED_BYTE = 63 if ISA == "avx2" else 127
 
+_PREFETCH_LINES = 64
+
 
 def _register_of(width: int) -> Any:
     return ir.VectorType(ir.IntType(width), REGISTER_BYTES * 8 // width)
+
+
+def _lanes(builder: Any, low: Any, high: Any, start: int, count: int) -> Any:
+    """Emit ``count`` lanes from ``start`` on, out of two vectors laid end to end."""
+    picks = ir.VectorType(I32, count)(list(range(start, start + count)))
+    return builder.shuffle_vector(low, high, picks)
 
 
 def _accumulator(step: Callable[[Any, Any, Any, Any], Any]) -> Callable[..., Any]:
@@ -40,19 +45,18 @@ def _accumulator(step: Callable[[Any, Any, Any, Any], Any]) -> Callable[..., Any
 
     def accumulate(typing: Any, totals: Any, words: Any, word: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            def lanes(low: Any, high: Any, start: int, count: int) -> Any:
-                picks = ir.VectorType(I32, count)(list(range(start, start + count)))
-                return builder.shuffle_vector(low, high, picks)
-
             operands = [*args[:2], broadcast(context, builder, args[2], word, words)]
             width = REGISTER_BYTES * 8 // words.dtype.bitwidth
             parts = [
-                step(builder, *(lanes(operand, operand, start, width) for operand in operands))
+                step(
+                    builder,
+                    *(_lanes(builder, operand, operand, start, width) for operand in operands),
+                )
                 for start in range(0, words.lanes, width)
             ]
             while len(parts) > 1:
                 pairs = zip(parts[::2], parts[1::2], strict=True)
-                parts = [lanes(low, high, 0, 2 * low.type.count) for low, high in pairs]
+                parts = [_lanes(builder, low, high, 0, 2 * low.type.count) for low, high in pairs]
             return parts[0]
 
         return totals(totals, words, word), emit
@@ -103,28 +107,35 @@ def count_bits(typing: Any, mask: Any) -> Any:
 
 
 @primitive
-def _compress(typing: Any, vector: Any, mask: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = args[0].type
-        name = f"llvm.experimental.vector.compress.{mangle(kind)}"
-        return call(builder, name, kind, *args, kind(ir.Undefined))
+def append_where(typing: Any, array: Any, size: Any, vector: Any, mask: Any) -> Any:
+    """Append the chosen lanes to ``array[:size]``, of the same dtype, and return the new size.
 
-    return vector(vector, mask), emit
-
-
-@helper
-def append_where(array: Array, size: int, vector: Vector, mask: Vector) -> int:
-    """Append the chosen lanes to ``array[:size]`` and return the new size.
-
-    A whole vector is written, so the array needs that much room.
+    Up to a whole vector is written, so the array needs that much room.
     """
-    store(array, size, _compress(vector, mask))
-    return size + count_bits(bits(mask))  # type: ignore[no-any-return]
+    assert array.dtype == vector.dtype
+    # Only AVX-512 can compress a register, and LLVM 22 miscompiles anything wider than one.
+    width = min(vector.lanes, 512 // vector.dtype.bitwidth) if REGISTER_BYTES == 64 else 1
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        end, count = address(context, builder, signature, args), ir.IntType(64)(0)
+        for start in range(0, vector.lanes, width):
+            part, chosen = (_lanes(builder, whole, whole, start, width) for whole in args[2:])
+            if width > 1:
+                name = f"llvm.experimental.vector.compress.{mangle(part.type)}"
+                part = call(builder, name, part.type, part, chosen, part.type(None))
+            builder.store(
+                part, builder.bitcast(builder.gep(end, [count]), part.type.as_pointer()), 1
+            )
+            chosen = builder.zext(builder.bitcast(chosen, ir.IntType(width)), count.type)
+            count = builder.add(count, builder.ctpop(chosen))
+        return builder.add(args[1], count)
+
+    return types.int64(array, types.int64, vector, mask), emit
 
 
 @primitive
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
-    """Start to bring ``array[index]`` into the cache."""
+    """Start to bring ``array[index]`` into the cache. An index out of range does no harm."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = address(context, builder, signature, args)
@@ -134,3 +145,11 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
         call(builder, name, ir.VoidType(), pointer, for_reading, into_every_level, as_data)
 
     return types.void(array, index), emit
+
+
+@helper
+def prefetch_row(rows: Array, row: int) -> None:
+    """Start to bring a row into the cache. The processor follows a long one by itself."""
+    per_line = CACHE_LINE // rows.itemsize
+    for column in range(0, min(rows.shape[1] + per_line - 1, _PREFETCH_LINES * per_line), per_line):
+        prefetch(rows, (row, column))

@@ -5,9 +5,11 @@ layer aborts when two threads call it, and neither lets Ctrl-C through.
 """
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextvars import ContextVar
 from numbers import Integral
 from typing import TypeVar
 
@@ -16,6 +18,7 @@ Result = TypeVar("Result")
 
 _MAX_THREADS = 1024  # The pool starts a thread only when none is idle.
 _pool = ThreadPoolExecutor(_MAX_THREADS, "knn_numba")
+_enclosing_maps: ContextVar[tuple[threading.Event, ...]] = ContextVar("maps", default=())
 
 
 def _renew_pool() -> None:
@@ -52,36 +55,54 @@ def spans(length: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
+def checkpoint() -> None:
+    """Unwind the current task if the map that runs it has failed. A long task calls this often."""
+    if any(failed.is_set() for failed in _enclosing_maps.get()):
+        raise CancelledError
+
+
 def parallel_map(
     function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int
 ) -> list[Result]:
     """Return ``[function(task) for task in tasks]``, computed on up to ``n_threads`` threads.
 
     The caller is one of those threads, so calls may nest. An error or Ctrl-C drops the tasks that
-    have not begun and waits for those that have: keep each to a fraction of a second.
+    have not begun, and waits for the others to end or to reach a `checkpoint`.
     """
     if n_threads == 1 or len(tasks) <= 1:
         return [function(task) for task in tasks]
-    waiting = deque(enumerate(tasks))
+    waiting, failed = deque(enumerate(tasks)), threading.Event()
+    maps = (*_enclosing_maps.get(), failed)
     results: dict[int, Result] = {}
+    errors: list[BaseException] = []
 
     def work() -> None:
+        token = _enclosing_maps.set(maps)
         try:
-            while True:
-                try:
-                    position, task = waiting.popleft()
-                except IndexError:
-                    return
-                results[position] = function(task)
+            while (next_task := _pop(waiting)) is not None:
+                checkpoint()
+                results[next_task[0]] = function(next_task[1])
+        except BaseException as error:
+            errors.append(error)
+            failed.set()
         finally:
-            waiting.clear()
+            _enclosing_maps.reset(token)
 
-    helpers = [_pool.submit(work) for _ in range(min(n_threads, len(tasks)) - 1)]
     try:
+        helpers = [_pool.submit(work) for _ in range(min(n_threads, len(tasks)) - 1)]
         work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
     finally:
-        errors = [helper.exception() for helper in helpers if not helper.cancel()]
-    for error in errors:
-        if error is not None:
-            raise error
+        failed.set()  # In case Ctrl-C came during the wait.
+    if errors:
+        raise errors[0]
     return [results[position] for position in range(len(tasks))]
+
+
+def _pop(waiting: deque[Task]) -> Task | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None

@@ -161,14 +161,13 @@ def load_first(typing: Any, array: Any, index: Any, like: Any, count: Any) -> An
 
 
 @primitive
-def keep_first(typing: Any, vector: Any, count: Any) -> Any:
-    """Zero all lanes but the first ``count``."""
+def first_lanes(typing: Any, like: Any, count: Any) -> Any:
+    """Make a mask that picks the first ``count`` lanes of a vector like ``like``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        wanted = _lanes_below(context, builder, args[1], count, vector.lanes)
-        return builder.select(wanted, args[0], args[0].type(None))
+        return _lanes_below(context, builder, args[1], count, like.lanes)
 
-    return vector(vector, count), emit
+    return VectorType(types.boolean, like.lanes)(like, count), emit
 
 
 @primitive

@@ -39,6 +39,8 @@ def _tree_wins(kind: _Tree, rows: Array, metric: Metric, leaf_size: int) -> bool
         visits.append(tree.count_visits(queries, _SAMPLE_K) / _SAMPLE_QUERIES + 1)
         if visits[-1] * tree.visit_cost > to_beat + _BRUTE_OVERHEAD:
             return False
+    if visits[1] > tree.most_visits:
+        return False  # Nothing was pruned, so there is no trend to go by.
     quadruplings = math.log(len(rows) / _SAMPLE_ROWS[1], 4)
     growth = max(1.0, visits[1] / visits[0]) ** (_FADE * (1 - _FADE**quadruplings) / (1 - _FADE))
     return bool(visits[1] * growth * tree.visit_cost < to_beat + _BRUTE_OVERHEAD)

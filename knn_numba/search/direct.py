@@ -63,7 +63,7 @@ def _measure(metric: Metric, query: int, scratch: Scratch) -> Vector:
 def scan(
     metric: Metric, rows: Array, start: int, stop: int, queries: Array, best: Best, scratch: Scratch
 ) -> None:
-    """Offer ``rows[start:stop]`` to every query's heap, which must hold no later row."""
+    """Offer ``rows[start:stop]`` to every query's shortlist, which must hold no later row."""
     _stage_queries(metric, queries, scratch)
     for first in range(start, stop, PANEL_ROWS):
         count = min(PANEL_ROWS, stop - first)

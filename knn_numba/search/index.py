@@ -1,6 +1,7 @@
 """What every index offers, and the parts of it that they share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from knn_numba.distances.metric import Metric
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import spans
-from knn_numba.search.topk import NO_ROW, Found, room_for
+from knn_numba.search.topk import NO_ROW, Found, room_for, shortlist_bytes
 
 # Bounds are widened by this factor, which dwarfs every relative rounding error in a distance.
 MARGIN = 1.0 + 2.0**-20
@@ -18,8 +19,7 @@ INLINE_COST = 2.0**19  # Less than it takes to wake a thread.
 
 _BATCH_QUERIES = 2**20  # Bounds what a search keeps for each query.
 _SCRATCH_BYTES = 2**25  # For all threads together.
-_FIRST_CAPACITY = 16
-_RADIUS_ENTRIES = 2**21
+_FIRST_SIZE, _LEAST_CAPACITY, _RADIUS_ENTRIES = 96, 16, 2**20
 
 
 class Batch(NamedTuple):
@@ -43,9 +43,9 @@ class Batch(NamedTuple):
     def blocks(self, ids: Array, most: float, scratch_bytes: int = 0, unit: int = 1) -> list[Array]:
         """Share ``ids`` evenly among tasks of at most ``most`` queries, in multiples of ``unit``.
 
-        Each query needs ``scratch_bytes`` besides its own copy and its heap.
+        Each query needs ``scratch_bytes`` besides its own copy and its shortlist.
         """
-        scratch_bytes += 16 * (self.queries.shape[1] + self.k + 16)
+        scratch_bytes += 16 * self.queries.shape[1] + shortlist_bytes(self.k)
         most = max(unit, int(min(most, _SCRATCH_BYTES / self.n_threads / scratch_bytes)))
         n_tasks = -(-len(ids) // most)
         if n_tasks > 1:
@@ -98,35 +98,29 @@ class Index(ABC):
 
         Query ``i`` owns ``offsets[i]:offsets[i + 1]``, ordered by (distance, row).
         """
-        radii = np.broadcast_to(np.asarray(radius, np.float64), len(queries))
-        parts = [(np.zeros(1, np.int64), np.empty(0), np.empty(0, np.int64))]
-        first, size, capacity = 0, 64, _FIRST_CAPACITY
-        while first < len(queries):
-            span = slice(first, first + size)
-            parts.append(self._gather(queries[span], radii[span], capacity, n_threads))
-            # The next queries are probably like these.
-            capacity = _FIRST_CAPACITY + int(1.25 * np.quantile(parts[-1][0], 0.9))
-            first, size = span.stop, min(16 * size, max(1, _RADIUS_ENTRIES // capacity))
-        counts, distances, rows = map(np.concatenate, zip(*parts, strict=True))
-        check_distances(self.metric, distances, distances)
+        blocks = [(np.zeros(1, np.int64), np.empty(0), np.empty(0, np.int64))]
+        blocks += self.blocks_within(queries, radius, n_threads)
+        counts, distances, rows = map(np.concatenate, zip(*blocks, strict=True))
         return np.cumsum(counts), distances, rows
 
-    def _gather(
-        self, queries: Array, radii: Array, capacity: int, n_threads: int
-    ) -> tuple[Array, Array, Array]:
-        """Return (counts, distances, rows), searching again with more room where it ran out."""
-        capacity = min(capacity, len(self.rows))
-        best = self._best(queries, radii, capacity, n_threads)
-        held = best.rows != NO_ROW
-        full = np.flatnonzero(held[:, -1] & (capacity < len(self.rows)))
-        held[full] = False
-        counts, distances, rows = held.sum(axis=1), best.distances[held], best.rows[held]
-        if len(full) == 0:
-            return counts, distances, rows
-        capacity *= 8
-        groups = [full[span] for span in spans(len(full), max(1, _RADIUS_ENTRIES // capacity))]
-        parts = [self._gather(queries[ids], radii[ids], capacity, n_threads) for ids in groups]
-        more_counts, more_distances, more_rows = map(np.concatenate, zip(*parts, strict=True))
-        gaps = np.repeat(np.cumsum(counts)[full], more_counts)
-        counts[full] = more_counts
-        return counts, np.insert(distances, gaps, more_distances), np.insert(rows, gaps, more_rows)
+    def blocks_within(
+        self, queries: Array, radius: float | Array, n_threads: int
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """Yield `within` as (counts, distances, rows) for successive queries, in bounded memory."""
+        radii = np.broadcast_to(np.asarray(radius, np.float64), len(queries))
+        first, size, capacity = 0, _FIRST_SIZE, _LEAST_CAPACITY
+        while first < len(queries):
+            capacity = min(capacity, len(self.rows))
+            size = min(size, max(1, _RADIUS_ENTRIES // capacity))
+            span = slice(first, first + size)
+            found = self._best(queries[span], radii[span], capacity, n_threads)
+            held = found.rows != NO_ROW
+            counts, distances = held.sum(axis=1), found.distances[held]
+            most = int(counts.max())
+            if most == capacity < len(self.rows):
+                capacity *= 8  # There may be more: ask again.
+                continue
+            check_distances(self.metric, distances, distances)
+            yield counts, distances, found.rows[held]
+            first, size = span.stop, 4 * size
+            capacity = max(_LEAST_CAPACITY, 2 * most, capacity // 2)

@@ -1,8 +1,10 @@
 """The collector: keeps each query's k best rows, in the order (distance, row).
 
-While a search runs, a query's ``distances`` and ``rows`` form a max-heap, so position 0 holds the
-entry to beat. They start as k copies of (radius, NO_ROW), which any row within the radius beats.
-A heap that fits a vector is kept fully sorted, and takes a row without a branch.
+Each query has a *shortlist*, whose position 0 holds the entry to beat: at first (radius, NO_ROW).
+
+- If k fits a vector, the shortlist is kept sorted, worst first, and takes a row without a branch.
+- Otherwise it is a reservoir from position 1 on. Rows are appended, and each time it fills it is
+  cut back to k. In between, position 0 may be worse than the true k-th entry.
 """
 
 from typing import NamedTuple
@@ -11,9 +13,10 @@ import numpy as np
 
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.instructions import lowest_bit
-from knn_numba.runtime.jit import helper, kernel, subroutine, unsigned
+from knn_numba.runtime.jit import helper, kernel, subroutine
 from knn_numba.runtime.threads import parallel_map, spans
-from knn_numba.runtime.vector import Lanes, bits, load, load_first, select, shift_down, store, zeros
+from knn_numba.runtime.vector import bits, load, load_first, select, shift_down, store, zeros
+from knn_numba.search.sorting import PADDING, Spare, before, bring_forward, sort_into, spare_for
 
 NO_ROW = np.iinfo(np.int64).max
 
@@ -22,11 +25,13 @@ _TASK_VALUES = 2**18
 
 
 class Best(NamedTuple):
-    """The best rows so far, one heap for each query of a block."""
+    """The shortlists of a block of queries."""
 
-    distances: Array  # Short heaps are padded to a whole vector, with entries that nothing beats.
+    distances: Array
     rows: Array
+    sizes: Array
     k: int
+    spare: Spare
 
 
 class Found(NamedTuple):
@@ -40,18 +45,22 @@ def room_for(n_queries: int, k: int) -> Found:
     return Found(np.empty((n_queries, k)), np.empty((n_queries, k), np.int64))
 
 
-def start(radii: Array, k: int) -> Best:
-    """Make empty heaps that admit rows up to each query's radius."""
-    best = Best(*room_for(len(radii), max(k, _LANES)), int(k))
-    best.distances[:] = radii[:, None]
-    best.distances[:, k:] = -np.inf
-    best.rows[:] = NO_ROW
-    return best
-
-
 @helper
-def _before(distance: float, row: int, other_distance: Lanes, other_row: Lanes) -> Lanes:
-    return (distance < other_distance) | ((distance == other_distance) & (row < other_row))
+def _capacity(k: int) -> int:
+    return k + k // 2
+
+
+def shortlist_bytes(k: int) -> int:
+    return 16 * (1 + _capacity(k) + PADDING)
+
+
+def start(radii: Array, k: int) -> Best:
+    """Make empty shortlists that admit rows up to each query's radius."""
+    width = _LANES if k <= _LANES else 1 + _capacity(k) + PADDING
+    distances, rows = room_for(len(radii), width)
+    distances[:, :_LANES], rows[:, :_LANES] = radii[:, None], NO_ROW
+    distances[:, k:_LANES] = -np.inf  # Nothing beats the lanes beyond k.
+    return Best(distances, rows, np.zeros(len(radii), np.int64), int(k), spare_for(width))
 
 
 @helper
@@ -63,23 +72,16 @@ def worst(best: Best, query: int) -> float:
 @helper
 def admits(best: Best, query: int, distance: float, row: int) -> bool:
     """Say whether this row would enter."""
-    return _before(distance, row, best.distances[query, 0], best.rows[query, 0])  # type: ignore[no-any-return]
+    return before(distance, row, best.distances[query, 0], best.rows[query, 0])  # type: ignore[no-any-return]
 
 
 @subroutine
-def _sink(distances: Array, rows: Array, size: int, distance: float, row: int) -> None:
-    """Put an entry in place of the root of the heap ``[:size]``."""
-    hole = unsigned(0)
-    one, end = unsigned(1), unsigned(size)
-    while hole + hole + one < end:
-        left = hole + hole + one
-        right = min(left + one, end - one)
-        child = left + unsigned(_before(distances[left], rows[left], distances[right], rows[right]))
-        if not _before(distance, row, distances[child], rows[child]):
-            break
-        distances[hole], rows[hole] = distances[child], rows[child]
-        hole = child
-    distances[hole], rows[hole] = distance, row
+def settle(best: Best, query: int) -> None:
+    """Cut a reservoir back to k entries, so that `worst` is the true k-th distance."""
+    distances, rows, size = best.distances[query], best.rows[query], best.sizes[query]
+    if size >= best.k:
+        bring_forward(distances[1:], rows[1:], size, best.k, best.spare)
+        distances[0], rows[0], best.sizes[query] = distances[best.k], rows[best.k], best.k
 
 
 @helper
@@ -87,11 +89,14 @@ def offer(best: Best, query: int, distance: float, row: int) -> None:
     """Keep this row if it beats the worst that is held."""
     if best.k > _LANES:
         if admits(best, query, distance, row):
-            _sink(best.distances[query], best.rows[query], best.k, distance, row)
+            size = best.sizes[query] = best.sizes[query] + 1
+            best.distances[query, size], best.rows[query, size] = distance, row
+            if size == best.k or size == _capacity(best.k):
+                settle(best, query)
         return
     distances = load(best.distances, (query, 0), zeros(np.float64, _LANES))
     rows = load(best.rows, (query, 0), zeros(np.int64, _LANES))
-    beaten = _before(distance, row, distances, rows)
+    beaten = before(distance, row, distances, rows)
     moves = shift_down(beaten)
     distances = select(moves, shift_down(distances), select(beaten, distance, distances))
     store(best.distances, (query, 0), distances)
@@ -99,23 +104,35 @@ def offer(best: Best, query: int, distance: float, row: int) -> None:
 
 
 @kernel
-def finish(best: Best, ids: Array, out: Found) -> None:
-    """Write the heap of each query, nearest first, to its row ``ids[query]`` of ``out``."""
+def _write_sorted(best: Best, ids: Array, out: Found) -> None:
     for query in range(len(ids)):
-        distances, rows = best.distances[query], best.rows[query]
+        for place in range(best.k):
+            out.distances[ids[query], place] = best.distances[query, best.k - 1 - place]
+            out.rows[ids[query], place] = best.rows[query, best.k - 1 - place]
+
+
+@kernel
+def _write_reservoirs(best: Best, ids: Array, out: Found) -> None:
+    for query in range(len(ids)):
+        settle(best, query)
+        distances, rows, size = best.distances[query], best.rows[query], best.sizes[query]
         out_distances, out_rows = out.distances[ids[query]], out.rows[ids[query]]
-        for last in range(best.k - 1, -1, -1):
-            top = 0 if best.k > _LANES else best.k - 1 - last
-            out_distances[last], out_rows[last] = distances[top], rows[top]
-            if best.k > _LANES:
-                _sink(distances, rows, last, distances[last], rows[last])
+        sort_into(distances[1:], rows[1:], size, out_distances, out_rows, best.spare)
+        for place in range(size, best.k):
+            out_distances[place], out_rows[place] = distances[0], NO_ROW
+
+
+def finish(best: Best, ids: Array, out: Found) -> None:
+    """Write each query's shortlist, nearest first, to row ``ids[query]`` of ``out``."""
+    (_write_sorted if best.k <= _LANES else _write_reservoirs)(best, ids, out)
 
 
 @kernel
 def merge(best: Best, other: Best) -> None:
-    """Add to each heap the entries of ``other``, which were found among different rows."""
+    """Add to each shortlist the entries of ``other``, which were found among different rows."""
     for query in range(len(best.rows)):
-        for position in range(other.k):
+        first, count = (0, best.k) if best.k <= _LANES else (1, other.sizes[query])
+        for position in range(first, first + count):
             offer(best, query, other.distances[query, position], other.rows[query, position])
 
 

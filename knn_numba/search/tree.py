@@ -33,7 +33,7 @@ class TreeIndex(Index):
 
     @abstractmethod
     def _visit(self, batch: Batch, ids: Array, best: topk.Best) -> int:
-        """Fill the heaps of these queries and return the units of work that it took."""
+        """Fill the shortlists of these queries and return the units of work that it took."""
 
     def count_visits(self, queries: Array, k: int) -> int:
         """Return the units of work that these queries take."""
@@ -51,6 +51,6 @@ class TreeIndex(Index):
             topk.finish(best, ids, batch.out)
 
         # Even if nothing prunes, a task must end in time for Ctrl-C.
-        most = min(_BLOCK_QUERIES, max(1, 8 * TASK_COST / (self.most_visits * self.visit_cost)))
+        most = min(_BLOCK_QUERIES, max(1, 4 * TASK_COST / (self.most_visits * self.visit_cost)))
         blocks = batch.blocks(self._order(batch), most)
         parallel_map(search_block, blocks, batch.n_threads)

@@ -10,7 +10,8 @@ from knn_numba.runtime.instructions import HAS_BYTE_PRODUCTS
 from knn_numba.search import topk
 from knn_numba.search.brute.codes import codecs_for
 from knn_numba.search.brute.pack import WILD, pack
-from knn_numba.search.brute.scan import scan
+from knn_numba.search.brute.pool import EXACT, GIVEN_UP, MISSED
+from knn_numba.search.brute.scan import Plan, scan
 from tests import reference
 from tests.reference import assert_same, index_of
 
@@ -32,22 +33,44 @@ def test_hard_inputs(name, metric):
     assert_same(index_of(rows, metric=metric).nearest(queries, k, 2), expected)
 
 
+def scan_with(codec, index, queries, k, bold=False):
+    """Run one filter with no budget. Return the states and what was found."""
+    layout = pack(index.metric, index.rows, codec, 1)
+    best, found = topk.start(np.full(len(queries), np.inf), k), topk.room_for(len(queries), k)
+    plan = Plan(np.arange(len(layout.panels)), len(index.rows), bold)
+    states = scan(index.metric, index.rows, layout, plan, queries.astype(np.float64), best)
+    topk.finish(best, np.arange(len(queries)), found)
+    return states, found
+
+
 @pytest.mark.parametrize("name", HARD_INPUTS)
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
 def test_each_filter_is_exact_even_where_it_would_give_up(name, metric):
     rows, queries, k = hard_input(name)
-    index, queries = index_of(rows, metric=metric), queries.astype(np.float64)
+    index = index_of(rows, metric=metric)
     expected = reference.nearest(getattr(reference, metric)(queries, rows), k)
     for codec in codecs_for(index.metric.space, rows.shape[1]):
-        layout = pack(index.metric, index.rows, codec, 1)
-        best, out = topk.start(np.full(len(queries), np.inf), k), topk.room_for(len(queries), k)
-        panels = np.arange(len(layout.panels))
-        states = scan(index.metric, index.rows, layout, panels, queries, best, budget=len(rows))
-        topk.finish(best, np.arange(len(queries)), out)
+        states, found = scan_with(codec, index, queries, k)
         kept = states["error"] < WILD  # Others lie too far out for float32.
         assert kept.any()
-        np.testing.assert_array_equal(states["given_up"], ~kept)
-        assert_same([part[kept] for part in out], [part[kept] for part in expected])
+        np.testing.assert_array_equal(states["outcome"], np.where(kept, EXACT, GIVEN_UP))
+        assert_same([part[kept] for part in found], [part[kept] for part in expected])
+
+
+def test_a_guess_that_misses_is_noticed_and_made_good():
+    rows, queries = np.split(np.random.default_rng(0).standard_normal((6464, 16)), [6400])
+    index = index_of(rows)
+    codec = codecs_for(index.metric.space, 16)[0]
+    # All but two of the neighbours lie in the first panel.
+    first_panel = np.arange(len(rows)) % len(pack(index.metric, index.rows, codec, 1).panels) == 0
+    rows[first_panel] *= 0.01
+    index, queries = index_of(rows), queries * 0.01
+    k = first_panel.sum() + 2
+    assert (scan_with(codec, index, queries, k, bold=True)[0]["outcome"] == MISSED).all()
+    for _ in range(2):  # The second time, the index has stopped guessing boldly.
+        assert_same(
+            index.nearest(queries, k, 1), reference.nearest(reference.euclidean(queries, rows), k)
+        )
 
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
@@ -55,7 +78,7 @@ def test_each_filter_is_exact_even_where_it_would_give_up(name, metric):
     n_rows=around(1, 32, 512, 520, 528, 576, 1024),
     n_features=around(1, 4, 8, 16, 32, 64),
     n_queries=around(1, 4, 6, 12, 17),
-    k=around(1, 16, 48, 64),
+    k=around(1, 16, 32, 64),
     levels=st.sampled_from([2, 5, 10**6]),
     scale=st.sampled_from([1.0, 1e-30, 1e30]),
     offset=st.sampled_from([0.0, 1e7]),
@@ -116,7 +139,4 @@ def test_rows_so_wide_that_byte_sums_near_the_end_of_int32(n_features):
     index = index_of(rows)
     codecs = codecs_for(index.metric.space, n_features)
     assert len(codecs) == 1 + (HAS_BYTE_PRODUCTS and n_features < 133_145)
-    best = topk.start(np.full(1, np.inf), 1)
-    layout = pack(index.metric, index.rows, codecs[0], 1)
-    scan(index.metric, index.rows, layout, np.arange(len(layout.panels)), signs, best, budget=9)
-    assert (best.distances[0, 0], best.rows[0, 0]) == (0.0, 8)
+    assert_same(scan_with(codecs[0], index, signs, 1)[1], [np.array([[0.0]]), np.array([[8]])])

@@ -54,11 +54,12 @@ class Rounded(NamedTuple):
     start: Any  # What a total starts from, if the point is a query.
 
 
-class _Slack(NamedTuple):
+class _Allowances(NamedTuple):
     slack: float  # Eta: the relative allowance for the filter's own float32 arithmetic.
+    likely: float = 1.0  # The share of a pair's error bound that its true error seldom exceeds.
 
 
-class Codec(_Slack):
+class Codec(_Allowances):
     word: ClassVar[type]  # The unit that a lane reads.
     part: ClassVar[type]  # The unit that `encode` writes.
     columns_per_word: ClassVar[int]
@@ -224,7 +225,8 @@ def codecs_for(space: Space | None, width: int) -> list[Codec]:
     slack = 16 * _EPSILON
     sound: list[tuple[bool, Codec]] = []
     if space is Space.EUCLIDEAN:
-        sound.append((HAS_BYTE_PRODUCTS and 127 * 127 * width < 2**31, Int8(slack)))
+        likely = min(1.0, 3 / math.sqrt(width))  # Errors mostly point across the gap, not along it.
+        sound.append((HAS_BYTE_PRODUCTS and 127 * 127 * width < 2**31, Int8(slack, likely)))
         sound.append((True, Float32(slack + 1.125 * width * _EPSILON)))
     elif space is Space.MANHATTAN:
         sound.append((HAS_BYTE_PRODUCTS, Bytes(slack)))

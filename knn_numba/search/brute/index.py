@@ -8,25 +8,26 @@ import numpy as np
 
 from knn_numba.distances.metric import Metric, Space
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.threads import parallel_map
+from knn_numba.runtime.threads import checkpoint, parallel_map
 from knn_numba.search import direct, topk
 from knn_numba.search.brute.codes import TILE_QUERIES, Codec, codecs_for
 from knn_numba.search.brute.pack import Layout, pack
-from knn_numba.search.brute.pool import capacity_for
-from knn_numba.search.brute.scan import scan
+from knn_numba.search.brute.pool import EXACT, MISSED, pool_bytes
+from knn_numba.search.brute.scan import Plan, scan
 from knn_numba.search.embedding import sample_rows
 from knn_numba.search.index import INLINE_COST, TASK_COST, Batch, Index
 
 _FEWEST_ROWS = 512  # Below this, or at fewer than this many rows for each neighbour...
 _ROWS_PER_NEIGHBOUR = 8  # ...no filter repays its overhead.
 _SCANS_PER_PACK = 16  # Packing takes about as long as this many direct scans.
+_MOST_MISSED = 1 / 8  # Past this share of the queries, bold guesses cost more than they save.
 _BLOCK_QUERIES = 384
 _BLOCK_BYTES = 2**19  # Of the queries' codes or values: they stay in the second-level cache.
 _PAIR_COST = 4  # What a pair costs the direct scan besides its columns.
 _TEST_COLUMNS = 24  # And a filter, counted in columns.
 
-# (queries, heaps, part, number of parts) -> a mask of the queries given up, or None.
-_PartScan = Callable[[Array, topk.Best, int, int], Array | None]
+# (queries, shortlists, part, number of parts) -> each query's outcome.
+_PartScan = Callable[[Array, topk.Best, int, int], Array | int]
 
 
 @functools.lru_cache(maxsize=8)
@@ -39,7 +40,7 @@ def _scrambled(n_panels: int) -> Array:
 
 
 def _run(batch: Batch, blocks: list[Array], query_cost: float, scan_part: _PartScan) -> Array:
-    """Search the blocks and return the queries given up.
+    """Search the blocks and return each query's outcome.
 
     The training rows are cut into parts too, if the blocks are too few for the threads or too
     slow for Ctrl-C.
@@ -51,24 +52,24 @@ def _run(batch: Batch, blocks: list[Array], query_cost: float, scan_part: _PartS
 
     def search_block(ids: Array) -> Array:
         queries, radii = batch.take(ids), batch.radii[ids]
-        given_up, best = np.zeros(len(ids), np.bool_), None
+        outcomes, best = np.full(len(ids), EXACT), None
 
-        def search_part(part: int) -> topk.Best:
+        def search_part(part: int) -> tuple[topk.Best, Array | int]:
+            checkpoint()
             found = topk.start(radii, batch.k)
-            if (mask := scan_part(queries, found, part, n_parts)) is not None:
-                given_up[mask] = True
-            return found
+            return found, scan_part(queries, found, part, n_parts)
 
         for first in range(0, n_parts, inner_threads):
             parts = range(first, min(first + inner_threads, n_parts))
-            for found in parallel_map(search_part, parts, inner_threads):
+            for found, outcome in parallel_map(search_part, parts, inner_threads):
+                np.maximum(outcomes, outcome, out=outcomes)
                 if best is None:
                     best = found
                 else:
                     topk.merge(best, found)
         assert best is not None
         topk.finish(best, ids, batch.out)
-        return ids[given_up]
+        return outcomes
 
     return np.concatenate(parallel_map(search_block, blocks, batch.n_threads))
 
@@ -104,7 +105,7 @@ class BruteForce(Index):
         super().__init__(rows, metric)
         self._codecs = _filters_for(rows, metric)
         self._layouts = [pack(metric, rows, codec, n_threads) for codec in self._codecs[:1]]
-        self._n_scanned_directly = 0
+        self._n_scanned_directly = self._n_guessed = self._n_missed = 0
         self.n_refined = 0  # Rows measured in float64 so far: a gauge for benchmarks.
 
     def _search(self, batch: Batch) -> None:
@@ -124,6 +125,18 @@ class BruteForce(Index):
         self._scan_directly(batch, ids)
 
     def _filter(self, batch: Batch, ids: Array, layout: Layout) -> Array:
+        """Search with one filter and return the queries that it could not settle."""
+        bold = self._n_missed <= _MOST_MISSED * self._n_guessed + 8
+        outcomes = self._scan(batch, ids, layout, bold)
+        missed = outcomes == MISSED
+        if bold:
+            self._n_guessed += len(ids)
+            if missed.any():
+                self._n_missed += int(missed.sum())
+                outcomes[missed] = self._scan(batch, ids[missed], layout, bold=False)
+        return ids[outcomes != EXACT]  # type: ignore[no-any-return]
+
+    def _scan(self, batch: Batch, ids: Array, layout: Layout, bold: bool) -> Array:
         panels = _scrambled(len(layout.panels))
 
         def scan_part(queries: Array, best: topk.Best, part: int, n_parts: int) -> Array:
@@ -131,9 +144,11 @@ class BruteForce(Index):
             # Even a perfect filter passes about k * log(n / k) rows on the way to its limit.
             n_rows, k = len(self.rows) / n_parts, batch.k
             budget = layout.codec.most_passed * n_rows + 3 * (k + 16) * math.log(2 + n_rows / k)
-            states = scan(self.metric, self.rows, layout, share, queries, best, int(budget))
+            states = scan(
+                self.metric, self.rows, layout, Plan(share, int(budget), bold), queries, best
+            )
             self.n_refined += int(states["n_refined"].sum())
-            return states["given_up"] != 0  # type: ignore[no-any-return]
+            return states["outcome"]
 
         # Refinement is charged as if a query used a tenth of its budget.
         pair_cost = _row_cost(self.metric, self.rows.shape[1], layout.codec)
@@ -143,17 +158,18 @@ class BruteForce(Index):
         most = min(
             _BLOCK_QUERIES, _BLOCK_BYTES / code_bytes, max(8 * TILE_QUERIES, TASK_COST / cost)
         )
-        blocks = batch.blocks(ids, most, 16 * capacity_for(batch.k) + code_bytes, TILE_QUERIES)
+        blocks = batch.blocks(ids, most, pool_bytes(batch.k) + code_bytes, TILE_QUERIES)
         return _run(batch, blocks, cost * max(1, TILE_QUERIES // len(ids)), scan_part)
 
     def _scan_directly(self, batch: Batch, ids: Array) -> None:
         n_rows, n_features = self.rows.shape
 
-        def scan_part(queries: Array, best: topk.Best, part: int, n_parts: int) -> None:
+        def scan_part(queries: Array, best: topk.Best, part: int, n_parts: int) -> int:
             start, stop = n_rows * part // n_parts, n_rows * (part + 1) // n_parts
             direct.scan(
                 self.metric, self.rows, start, stop, queries, best, direct.scratch_for(queries)
             )
+            return EXACT
 
         cost = n_rows * _row_cost(self.metric, n_features, None)
         most = min(_BLOCK_BYTES / (8 * n_features + 16 * batch.k), max(32, TASK_COST / 4 / cost))

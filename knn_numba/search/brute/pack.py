@@ -7,6 +7,7 @@ import numpy as np
 
 from knn_numba.distances.metric import Metric, Space, embed
 from knn_numba.runtime.arrays import Array, aligned_zeros
+from knn_numba.runtime.instructions import prefetch_row
 from knn_numba.runtime.jit import helper, kernel
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import lane_sum, load, store, zeros
@@ -43,7 +44,7 @@ class Layout(NamedTuple):
 
     codec: Codec
     grid: Grid
-    panels: Array  # [panel, word, lane]; row = panel * n_lanes + lane.
+    panels: Array  # [panel, word, lane]
     terms: Array  # [panel, term, lane], float32. A lane past the last row has a NaN base.
 
 
@@ -51,6 +52,12 @@ class Scratch(NamedTuple):
     point: Array
     parts: Array  # The code, as `encode` writes it...
     words: Array  # ...and as the tile reads it.
+
+
+@helper
+def row_at(layout: Layout, panel: int, lane: int) -> int:
+    """Return the row in a lane. Adjacent rows, which are often alike, go to different panels."""
+    return lane * len(layout.panels) + panel
 
 
 def scratch_for(layout: Layout) -> Scratch:
@@ -85,7 +92,8 @@ def _pack(
     for panel in range(start, stop):
         words, terms = layout.panels[panel], layout.terms[panel]
         for lane in range(n_lanes):
-            row = panel * n_lanes + lane
+            row = row_at(layout, panel, lane)
+            prefetch_row(rows, min(row_at(layout, panel, lane + 4), len(rows) - 1))
             if row >= len(rows):
                 terms[BASE, lane] = math.nan
                 continue

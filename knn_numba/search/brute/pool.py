@@ -1,8 +1,9 @@
-"""The rows that passed the filter, each held with bounds on its distance.
+"""The rows that passed the filter, each with a lower bound on its distance and an estimate of it.
 
 Measuring a row in float64 costs a trip to memory, and most rows that pass early are outdone
-later. So they wait here. The k-th smallest upper bound tightens the query's *reach* just as a
-measured distance would, and only rows still within reach at the end are measured.
+later. So they wait here, and their estimates give a *guess* at the final k-th distance. Only rows
+within that reach at the end are measured. If the k-th of those is within the guess too, no row was
+wrongly dropped; if not, the query has *missed* and must be searched again.
 """
 
 import math
@@ -12,26 +13,30 @@ import numpy as np
 
 from knn_numba.distances.metric import Metric, distance, reach
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.instructions import count_bits, prefetch
-from knn_numba.runtime.jit import helper, subroutine, unsigned
-from knn_numba.runtime.vector import bits, fill, lane_max, lane_min, load, store, zeros
+from knn_numba.runtime.instructions import append_where, count_bits, prefetch_row
+from knn_numba.runtime.jit import helper, subroutine
+from knn_numba.runtime.vector import bits, fill, first_lanes, lane_max, lane_min, load, store, zeros
 from knn_numba.search.index import MARGIN
-from knn_numba.search.topk import Best, offer, worst
+from knn_numba.search.topk import Best, offer, settle, worst
+
+EXACT, MISSED, GIVEN_UP = range(3)  # A query's outcome.
 
 _LANES = 16
+_ROOM = 64 + _LANES  # Beyond the capacity: for one more panel, and for a whole vector's store.
 _BISECTIONS = 12
-_PREFETCH_ROWS, _PREFETCH_BYTES = 4, 1024
+_PREFETCH_ROWS = 4
 
 _STATE = np.dtype(
     [
-        ("reach", np.float64),  # In the grid's units. No farther row can be a neighbour.
+        ("reach", np.float32),  # In the grid's units. Farther rows are dropped.
+        ("guess", np.float32),  # The least reach that no measured distance backs.
         ("norm", np.float64),
         ("error", np.float64),
         ("size", np.int64),
         ("next_review", np.int64),
         ("n_passed", np.int64),
         ("n_refined", np.int64),
-        ("given_up", np.int64),
+        ("outcome", np.int64),
     ]
 )
 
@@ -41,84 +46,98 @@ class Pools(NamedTuple):
 
     states: Array
     lowers: Array
-    uppers: Array
+    estimates: Array
     rows: Array
+    queue: Array  # The entries about to be measured.
+    capacity: int
 
 
-def capacity_for(k: int) -> int:
-    return (4 * k + 256) // _LANES * _LANES
+def _capacity(k: int) -> int:
+    return 3 * k + 256
+
+
+def pool_bytes(k: int) -> int:
+    return 16 * (_capacity(k) + _ROOM)
 
 
 def empty_pools(n_queries: int, k: int) -> Pools:
-    shape = n_queries, capacity_for(k) + _LANES  # `_kth_upper` writes a vector past the end.
-    bounds = np.empty((2, *shape), np.float32)
-    return Pools(np.zeros(n_queries, _STATE), bounds[0], bounds[1], np.empty(shape, np.int64))
+    shape = n_queries, _capacity(k) + _ROOM
+    lowers, estimates = np.empty((2, *shape), np.float32)
+    rows, queue = np.empty(shape, np.int64), np.empty(shape[1], np.int64)
+    return Pools(np.zeros(n_queries, _STATE), lowers, estimates, rows, queue, _capacity(k))
 
 
 @helper
 def measured_reach(metric: Metric, unit: float, best: Best, query: int) -> float:
-    """Return the reach that the query's heap allows."""
+    """Return the reach that the query's shortlist proves."""
     return reach(metric, worst(best, query)) * unit * MARGIN
 
 
 @helper
-def _kth_upper(uppers: Array, size: int, k: int) -> float:
-    """Return a value that at least k of ``uppers[:size]`` do not exceed, and not many more."""
+def _value_of_rank(values: Array, size: int, rank: int) -> float:
+    """Return a value that at least ``rank`` of ``values[:size]`` do not exceed, and few more."""
     like = zeros(np.float32, _LANES)
-    lows = highs = fill(like, uppers[0])
-    store(uppers, size, fill(like, math.nan))  # Which `min`, `max` and `<=` all pass over.
+    lows = highs = fill(like, values[0])
+    store(values, size, fill(like, math.nan))  # Which `min`, `max` and `<=` all pass over.
     for start in range(0, size, _LANES):
-        values = load(uppers, start, like)
-        lows, highs = min(lows, values), max(highs, values)
+        some = load(values, start, like)
+        lows, highs = min(lows, some), max(highs, some)
     low, high = lane_min(lows), lane_max(highs)
     for _ in range(_BISECTIONS):
         middle, count = np.float32(0.5) * (low + high), 0
         for start in range(0, size, _LANES):
-            count += count_bits(bits(load(uppers, start, like) <= middle))
-        low, high = (middle, high) if count < k else (low, middle)
-        if k <= count <= k + k // 32:
+            count += count_bits(bits(load(values, start, like) <= middle))
+        low, high = (middle, high) if count < rank else (low, middle)
+        if rank <= count <= rank + rank // 64:
             break
     return high  # type: ignore[no-any-return]
 
 
 @subroutine
-def review(pools: Pools, query: int, k: int) -> None:
-    """Tighten the query's reach from the upper bounds, and drop the rows beyond it."""
-    state = pools.states[query]
-    lowers, uppers, rows = pools.lowers[query], pools.uppers[query], pools.rows[query]
-    if state.size >= k:
-        state.reach = min(state.reach, _kth_upper(uppers, state.size, k) * MARGIN)
-    kept, limit = unsigned(0), state.reach
-    for entry in range(state.size):
-        lower = lowers[entry]
-        lowers[kept], uppers[kept], rows[kept] = lower, uppers[entry], rows[entry]
-        kept += unsigned(lower <= limit)
-    state.size = kept
+def review(pools: Pools, query: int, rank: int) -> None:
+    """Guess that the k-th distance is within the estimate of this rank, and drop what is beyond."""
+    state, like = pools.states[query], zeros(np.float32, _LANES)
+    lowers, estimates, rows = pools.lowers[query], pools.estimates[query], pools.rows[query]
+    size = state.size
+    if size >= rank:
+        guess = _value_of_rank(estimates, size, rank) * MARGIN * MARGIN
+        state.guess, state.reach = min(state.guess, guess), min(state.reach, guess)
+    n_kept, limit = 0, state.reach
+    for start in range(0, size, _LANES):
+        some = load(lowers, start, like)
+        keep = (some <= limit) & first_lanes(some, size - start)
+        append_where(estimates, n_kept, load(estimates, start, like), keep)
+        append_where(rows, n_kept, load(rows, start, zeros(np.int64, _LANES)), keep)
+        n_kept = append_where(lowers, n_kept, some, keep)
+    state.size = n_kept
 
 
 @subroutine
 def refine(
     metric: Metric, rows: Array, unit: float, queries: Array, query: int, pools: Pools, best: Best
 ) -> None:
-    """Empty the pool into the query's heap, measuring each row that is still within reach."""
-    state = pools.states[query]
-    lowers, uppers, held = pools.lowers[query], pools.uppers[query], pools.rows[query]
-    # The surest rows go first: their distances rule out many of the others.
-    n_sure = 0
-    for entry in range(state.size):
-        lower, row = lowers[entry], held[entry]
-        swap = n_sure if uppers[entry] <= state.reach else entry
-        lowers[entry], held[entry] = lowers[swap], held[swap]
-        lowers[swap], held[swap] = lower, row
-        n_sure += uppers[entry] <= state.reach
-    n_columns = min(rows.shape[1], _PREFETCH_BYTES // rows.itemsize)
-    for entry in range(-_PREFETCH_ROWS, state.size):
-        ahead = entry + _PREFETCH_ROWS
-        if ahead < state.size and lowers[ahead] <= state.reach:
-            for column in range(0, n_columns, 64 // rows.itemsize):
-                prefetch(rows, (held[ahead], column))
-        if entry >= 0 and lowers[entry] <= state.reach:
-            offer(best, query, distance(metric, queries[query], rows[held[entry]]), held[entry])
-            state.reach = min(state.reach, measured_reach(metric, unit, best, query))
-            state.n_refined += 1
+    """Empty the pool into the query's shortlist, measuring each row that is still within reach."""
+    state, like = pools.states[query], zeros(np.float32, _LANES)
+    lowers, estimates, held = pools.lowers[query], pools.estimates[query], pools.rows[query]
+    # The likely rows go first: their distances rule out many of the others.
+    above, up_to = np.float32(-math.inf), state.reach
+    for _ in range(2):
+        size = 0
+        for start in range(0, state.size, _LANES):
+            likely = load(estimates, start, like)
+            chosen = (likely > above) & (likely <= up_to) & first_lanes(like, state.size - start)
+            chosen = chosen & (load(lowers, start, like) <= state.reach)
+            size = append_where(
+                pools.queue, size, load(held, start, zeros(np.int64, _LANES)), chosen
+            )
+        for entry in range(-_PREFETCH_ROWS, size):
+            if entry + _PREFETCH_ROWS < size:
+                prefetch_row(rows, pools.queue[entry + _PREFETCH_ROWS])
+            if entry >= 0:
+                row = pools.queue[entry]
+                offer(best, query, distance(metric, queries[query], rows[row]), row)
+        settle(best, query)
+        state.reach = min(state.reach, measured_reach(metric, unit, best, query))
+        state.n_refined += size
+        above, up_to = up_to, np.float32(math.inf)
     state.size = 0

@@ -16,55 +16,56 @@ assert TILE_QUERIES == 6, "`tile` names one total for each query"
 
 
 class Probes(NamedTuple):
-    """A block of queries as the tile reads them, padded to whole tiles."""
+    """A block of queries as the tile reads them, in groups of six, and what the last tile found."""
 
-    words: Array  # [query, word]. The last word is what a total starts from.
-    terms: Array  # [query, term], float32. A NaN limit passes no row.
-
-
-class Hits(NamedTuple):
-    """The queries for which some row of the current panel passed."""
-
-    queries: Array
-    masks: Array  # Which lanes passed.
-    products: Array  # [hit, lane]: total * row.scale.
+    words: Array  # [group, word, member]. The last word is what a total starts from.
+    terms: Array  # [group, member, term], float32. A NaN limit passes no row.
+    totals: Array  # [member, lane]
+    masks: Array  # [member]: a bit for each lane that passed.
 
 
 @helper
-def _test(totals: Vector, terms: Array, probes: Probes, query: int, hits: Hits, n_hits: int) -> int:
-    """Note the lanes that pass. There is no branch: a miss is written too, then overwritten."""
-    products = cast(totals, np.float32)
-    products *= load(terms, (SCALE, 0), products)
-    bases, errors = load(terms, (BASE, 0), products), load(terms, (ERROR, 0), products)
-    own = probes.terms[unsigned(query)]
-    scores = multiply_add(products, own[GAIN], multiply_add(errors, own[PULL], bases))
-    mask = bits(scores <= own[LIMIT])
-    slot = unsigned(n_hits)
-    hits.queries[slot], hits.masks[slot] = query, mask
-    store(hits.products, (slot, 0), products)
-    return n_hits + (mask != 0)  # type: ignore[no-any-return]
+def _test(
+    totals: Vector, row: tuple[Vector, ...], terms: Array, probes: Probes, member: int
+) -> int:
+    store(probes.totals, (member, 0), totals)  # At once, which frees the registers.
+    base, scale, error = row
+    lowered = multiply_add(error, terms[member, PULL], base)
+    scores = multiply_add(cast(totals, np.float32) * scale, terms[member, GAIN], lowered)
+    return bits(scores <= terms[member, LIMIT])  # type: ignore[no-any-return]
 
 
 @helper
-def tile(layout: Layout, panel: int, probes: Probes, first: int, hits: Hits, n_hits: int) -> int:
-    """Test a panel against queries ``first:first + 6``; add to ``hits`` and return their number."""
-    codec, like, depth = layout.codec, lanes(layout.codec), layout.panels.shape[1]
-    rows, q = layout.panels[unsigned(panel)], probes.words[unsigned(first) :]
-    end = unsigned(depth)
-    t0, t1, t2 = fill(like, q[0, end]), fill(like, q[1, end]), fill(like, q[2, end])
-    t3, t4, t5 = fill(like, q[3, end]), fill(like, q[4, end]), fill(like, q[5, end])
+def tile(layout: Layout, panel: int, probes: Probes, group: int) -> int:
+    """Test a panel against a group of queries. Return a bit for each member whose mask is set."""
+    codec, like, end = layout.codec, lanes(layout.codec), unsigned(layout.panels.shape[1])
+    rows, q = layout.panels[unsigned(panel)], probes.words[unsigned(group)]
+    t0, t1, t2 = fill(like, q[end, 0]), fill(like, q[end, 1]), fill(like, q[end, 2])
+    t3, t4, t5 = fill(like, q[end, 3]), fill(like, q[end, 4]), fill(like, q[end, 5])
     for word in range(end):
         words = load(rows, (word, 0), like)
-        t0 = accumulate(codec, t0, words, q[0, word])
-        t1 = accumulate(codec, t1, words, q[1, word])
-        t2 = accumulate(codec, t2, words, q[2, word])
-        t3 = accumulate(codec, t3, words, q[3, word])
-        t4 = accumulate(codec, t4, words, q[4, word])
-        t5 = accumulate(codec, t5, words, q[5, word])
-    terms = layout.terms[unsigned(panel)]
-    n_hits = _test(t0, terms, probes, first, hits, n_hits)
-    n_hits = _test(t1, terms, probes, first + 1, hits, n_hits)
-    n_hits = _test(t2, terms, probes, first + 2, hits, n_hits)
-    n_hits = _test(t3, terms, probes, first + 3, hits, n_hits)
-    n_hits = _test(t4, terms, probes, first + 4, hits, n_hits)
-    return _test(t5, terms, probes, first + 5, hits, n_hits)
+        t0 = accumulate(codec, t0, words, q[word, 0])
+        t1 = accumulate(codec, t1, words, q[word, 1])
+        t2 = accumulate(codec, t2, words, q[word, 2])
+        t3 = accumulate(codec, t3, words, q[word, 3])
+        t4 = accumulate(codec, t4, words, q[word, 4])
+        t5 = accumulate(codec, t5, words, q[word, 5])
+
+    floats, terms = cast(like, np.float32), layout.terms[unsigned(panel)]
+    row = (
+        load(terms, (BASE, 0), floats),
+        load(terms, (SCALE, 0), floats),
+        load(terms, (ERROR, 0), floats),
+    )
+    own = probes.terms[unsigned(group)]
+    m0, m1 = _test(t0, row, own, probes, 0), _test(t1, row, own, probes, 1)
+    m2, m3 = _test(t2, row, own, probes, 2), _test(t3, row, own, probes, 3)
+    m4, m5 = _test(t4, row, own, probes, 4), _test(t5, row, own, probes, 5)
+    if not m0 | m1 | m2 | m3 | m4 | m5:
+        return 0
+    masks = probes.masks
+    masks[0], masks[1], masks[2], masks[3], masks[4], masks[5] = m0, m1, m2, m3, m4, m5
+    members = 0
+    for member in range(TILE_QUERIES):
+        members |= (masks[member] != 0) << member
+    return members

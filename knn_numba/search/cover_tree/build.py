@@ -13,18 +13,20 @@ become a child, which takes quadratic time and prunes nothing.
 """
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from knn_numba.distances.metric import Metric, distance
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import copy, helper, kernel
-from knn_numba.runtime.threads import parallel_map
-from knn_numba.search.index import TASK_COST, check_distances
+from knn_numba.runtime.threads import checkpoint, parallel_map
+from knn_numba.search.index import check_distances
 
 BASE = 1.3  # The authors' own choice: it keeps children few.
 MAX_CHILDREN = 64
+
+_TASK_ROWS = 4096
 
 NODE = np.dtype(
     [
@@ -54,6 +56,7 @@ class _Work(NamedTuple):
     owners: Array
     nearest: Array
     spare_order: Array
+    spare_gaps: Array
     children: Array  # A node leaves its children from its own start on.
 
 
@@ -64,47 +67,52 @@ def _measure_from_first(metric: Metric, rows: Array, centre: Array, gaps: Array)
 
 
 @helper
-def _choose_centres(
-    metric: Metric, rows: Array, start: int, stop: int, cover: float, work: _Work, centre: Array
-) -> int:
-    """Make the farthest row a centre until all are covered. Give each row its nearest centre."""
-    farthest = start
-    for position in range(start, stop):
-        work.owners[position], work.nearest[position] = 0, work.gaps[position]
-        farthest = position if work.gaps[position] > work.gaps[farthest] else farthest
-    work.children[start].first_child = start  # For now, where each child's centre is.
-    n_children = 1
-    while work.nearest[farthest] > cover and n_children < MAX_CHILDREN:
-        chosen, farthest = farthest, start
-        work.children[start + n_children].first_child = chosen
-        work.owners[chosen], work.nearest[chosen] = n_children, 0.0
-        copy(rows[work.order[chosen]], centre)
-        for position in range(start, stop):
-            if abs(work.gaps[position] - work.gaps[chosen]) < work.nearest[position]:
-                gap = distance(metric, centre, rows[work.order[position]])
-                if 0.0 <= gap < work.nearest[position]:
-                    work.owners[position], work.nearest[position] = n_children, gap
-            farthest = position if work.nearest[position] > work.nearest[farthest] else farthest
-        n_children += 1
-    return n_children
+def _add_centre(
+    metric: Metric, rows: Array, node: Any, chosen: int, work: _Work, centre: Array
+) -> None:
+    """Make a row the centre of a new child, which takes the rows that are nearest to it."""
+    child = node.n_children
+    node.n_children += 1
+    work.children[node.start + child].first_child = chosen  # For now, where its centre is.
+    work.owners[chosen], work.nearest[chosen] = child, 0.0
+    copy(rows[work.order[chosen]], centre)
+    for position in range(node.start, node.stop):
+        if abs(work.gaps[position] - work.gaps[chosen]) < work.nearest[position]:
+            gap = distance(metric, centre, rows[work.order[position]])
+            if 0.0 <= gap < work.nearest[position]:
+                work.owners[position], work.nearest[position] = child, gap
 
 
 @kernel
-def _split(
-    metric: Metric,
-    rows: Array,
-    nodes: Array,
-    covers: Array,
-    work: _Work,
-    spare_gaps: Array,
-    centre: Array,
-) -> None:
-    """Give children to each node whose cover is below its radius, and group its rows by child."""
+def _add_centres(
+    metric: Metric, rows: Array, nodes: Array, covers: Array, work: _Work, centre: Array
+) -> bool:
+    """Give one more child, its farthest row, to each node with rows uncovered. Say if any had."""
+    added = False
     for number in range(len(nodes)):
         node, cover = nodes[number], covers[number]
-        if not cover < node.radius:
+        if not cover < node.radius or node.n_children == MAX_CHILDREN:
             continue
-        node.n_children = _choose_centres(metric, rows, node.start, node.stop, cover, work, centre)
+        if node.n_children == 0:
+            node.n_children, work.children[node.start].first_child = 1, node.start
+            for position in range(node.start, node.stop):
+                work.owners[position], work.nearest[position] = 0, work.gaps[position]
+        farthest = node.start
+        for position in range(node.start, node.stop):
+            farthest = position if work.nearest[position] > work.nearest[farthest] else farthest
+        if work.nearest[farthest] > cover:
+            _add_centre(metric, rows, node, farthest, work, centre)
+            added = True
+    return added
+
+
+@kernel
+def _group(nodes: Array, covers: Array, work: _Work) -> None:
+    """Order each node's rows by child, with loose rows last, and describe the children."""
+    for number in range(len(nodes)):
+        node, cover = nodes[number], covers[number]
+        if node.n_children == 0:
+            continue
         children = work.children[node.start : node.start + node.n_children]
         for child in children:
             child.stop, child.radius = 0, 0.0
@@ -130,11 +138,11 @@ def _split(
             else:
                 place, gap = next_loose, work.gaps[position]
                 next_loose += 1
-            work.spare_order[place], spare_gaps[place] = work.order[position], gap
+            work.spare_order[place], work.spare_gaps[place] = work.order[position], gap
         for position in range(node.start, node.stop):
             work.order[position], work.gaps[position] = (
                 work.spare_order[position],
-                spare_gaps[position],
+                work.spare_gaps[position],
             )
 
 
@@ -148,25 +156,30 @@ def cover_of(radii: Array) -> Array:
 def build(rows: Array, metric: Metric, leaf_size: int, n_threads: int) -> Tree:
     """Build the tree. A node of at most ``leaf_size`` rows is not split."""
     n_rows, n_features = rows.shape
-    integers, floats = np.empty((2, n_rows), np.int64), np.empty((3, n_rows))
+    (owners, spare_order), (nearest, spare_gaps) = (
+        np.empty((2, n_rows), np.int64),
+        np.empty((2, n_rows)),
+    )
+    children = np.zeros(n_rows, NODE)
     work = _Work(
-        np.arange(n_rows), floats[0], integers[0], floats[1], integers[1], np.zeros(n_rows, NODE)
+        np.arange(n_rows), np.empty(n_rows), owners, nearest, spare_order, spare_gaps, children
     )
     _measure_from_first(metric, rows, rows[0].astype(np.float64), work.gaps)
     check_distances(metric, work.gaps, work.gaps[:0])
     work.gaps[0] = 0.0
     generation = np.array([(0, 1, n_rows, 0, 0, work.gaps.max(), 0.0)], NODE)
-    task_rows = TASK_COST / MAX_CHILDREN / (metric.cost(n_features) + 200)
 
     def split(nodes: Array) -> None:
         covers = np.where(
             nodes["stop"] - nodes["start"] > leaf_size, cover_of(nodes["radius"]), np.inf
         )
-        _split(metric, rows, nodes, covers, work, floats[2], np.empty(n_features))
+        while _add_centres(metric, rows, nodes, covers, work, np.empty(n_features)):
+            checkpoint()
+        _group(nodes, covers, work)
 
     generations, n_nodes = [], 0
     while len(generation):
-        tasks = np.cumsum(generation["stop"] - generation["start"]) // min(task_rows, 8192)
+        tasks = np.cumsum(generation["stop"] - generation["start"]) // _TASK_ROWS
         bounds = [0, *(np.flatnonzero(np.diff(tasks)) + 1), len(generation)]
         parallel_map(split, [generation[a:b] for a, b in itertools.pairwise(bounds)], n_threads)
         counts = generation["n_children"]
@@ -177,4 +190,4 @@ def build(rows: Array, metric: Metric, leaf_size: int, n_threads: int) -> Tree:
         generation = work.children[
             np.repeat(generation["start"] - firsts, counts) + np.arange(counts.sum())
         ]
-    return Tree(np.concatenate(generations), work.order, work.gaps.copy(), len(generations))
+    return Tree(np.concatenate(generations), work.order, work.gaps, len(generations))

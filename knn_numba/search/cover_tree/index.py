@@ -1,5 +1,7 @@
 """Searching the cover tree, depth first and nearest child first."""
 
+import math
+
 import numpy as np
 
 from knn_numba.distances.metric import UNDERFLOW_ERROR, Metric, Space, distance
@@ -17,15 +19,18 @@ _PENDING = np.dtype([("node", np.int64), ("distance", np.float64)])
 
 @helper
 def _rules_out(first: float, second: float, allowed: float) -> bool:
-    """Say whether two distances to one centre differ by more than ``allowed``, rounding aside."""
-    return max(first, second) > (min(first, second) + allowed) * MARGIN
+    """Say whether two distances to one centre differ by more than ``allowed``, rounding aside.
+
+    An infinite distance may be an overflow, and proves nothing.
+    """
+    return (min(first, second) + allowed) * MARGIN < max(first, second) < math.inf
 
 
 @kernel
 def _walk(
     metric: Metric, rows: Array, tree: Tree, queries: Array, errors: Array, best: Best, stack: Array
 ) -> int:
-    """Fill each query's heap from ``rows``, which are in tree order. Count the distances taken."""
+    """Fill each query's shortlist from ``rows``, in tree order. Count the distances taken."""
     n_measured = 0
     for query in range(len(queries)):
         point, error = queries[query], errors[query]
@@ -35,7 +40,7 @@ def _walk(
         while size:
             size -= 1
             node, to_centre = tree.nodes[stack[size].node], stack[size].distance
-            if to_centre > (node.radius + worst(best, query) + error) * MARGIN:
+            if _rules_out(to_centre, 0.0, node.radius + worst(best, query) + error):
                 continue
             for position in range(node.loose, node.stop):
                 row = tree.order[position]
@@ -54,7 +59,7 @@ def _walk(
                     to_child = distance(metric, point, rows[child.start])
                     offer(best, query, to_child, tree.order[child.start])
                     n_measured += 1
-                if to_child > allowed * MARGIN:
+                if _rules_out(to_child, 0.0, allowed):
                     continue
                 place = size
                 while place > bottom and stack[place - 1].distance < to_child:

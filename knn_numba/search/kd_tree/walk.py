@@ -1,7 +1,7 @@
 """Searching the KD-tree, nearest box first.
 
 Boxes and rows are compared by their *total*, the sum that a norm takes the root of. The *ceiling*
-is a total above which nothing can enter the heap.
+is a total above which nothing can enter the shortlist.
 """
 
 import math
@@ -15,7 +15,7 @@ from knn_numba.distances.summation import Boxes, finish, fold_panel, terms
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.instructions import lowest_bit
 from knn_numba.runtime.jit import helper, kernel, unsigned
-from knn_numba.runtime.vector import Vector, bits, lane_min, load, select, store, zeros
+from knn_numba.runtime.vector import Vector, bits, first_lanes, lane_min, load, select, store, zeros
 from knn_numba.search.index import MARGIN
 from knn_numba.search.kd_tree.build import FAN, LEAF_ROWS, Cuts, Tree, middle_leaf
 from knn_numba.search.topk import Best, admits, offer, worst
@@ -69,7 +69,7 @@ def _ceiling(metric: Metric, norm: Norm, limit: float, error: float) -> float:
 def _measure_boxes(norm: Norm, tree: Tree, level: int, node: int, point: Array) -> Vector:
     like, slot = zeros(np.float64, FAN), unsigned(tree.level_starts[level] + node)
     totals = fold_panel(norm, point, Boxes(tree.lows[slot], tree.highs[slot]), like)[0]
-    exists = load(_CHILDREN, 0, like) < tree.level_children[level] - node * FAN
+    exists = first_lanes(like, tree.level_children[level] - node * FAN)
     return select(exists, min(totals, _LARGEST_TOTAL), math.inf)
 
 
@@ -83,7 +83,7 @@ def walk(
     best: Best,
     scratch: Scratch,
 ) -> int:
-    """Fill each query's heap. Return how many leaves and nodes were measured."""
+    """Fill each query's shortlist. Return how many leaves and nodes were measured."""
     norm, top, n_visits = geometry.norm, len(tree.level_starts) - 1, 0
     for query in range(len(queries.rows)):
         point, error = queries.points[query], queries.errors[query]
@@ -103,10 +103,12 @@ def walk(
                 continue
             child = lowest_bit(bits(boxes == nearest))
             boxes = select(load(_CHILDREN, 0, boxes) == child, math.inf, boxes)
-            if geometry.bounds_exactly and ceiling <= 1.001 * nearest + SMALLEST_SAFE_TOTAL:
+            tied = geometry.bounds_exactly and ceiling <= 1.001 * nearest + SMALLEST_SAFE_TOTAL
+            if tied or worst(best, query) == 0.0:
                 # A tie at best, as among duplicates: only a lower row could still win.
                 first_row = tree.first_rows[tree.level_starts[level] + node, child]
-                if not admits(best, query, finish(norm, nearest, nearest), first_row):
+                least = finish(norm, nearest, nearest) if tied else 0.0
+                if not admits(best, query, least, first_row):
                     continue
             if level > 0:
                 store(scratch.boxes, (level, 0), boxes)
