@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.distances.metric import UNDERFLOW_ERROR, Metric, Space
+from knn_numba.distances.summation import add
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.jit import helper, kernel
+from knn_numba.runtime.jit import helper, kernel, vectorised_as
 from knn_numba.runtime.threads import spans
 from knn_numba.runtime.vector import Vector, lane, load, zeros
 
@@ -32,6 +33,46 @@ def _add_column(total: Vector, value: float, factor: Array, column: int, start: 
     return total + value * load(factor, (column, start), total)
 
 
+def _squared_length_in_strips(factor: Array, query: Array, row: Array) -> float:
+    total = 0.0
+    for start in range(0, factor.shape[1], _STRIP):
+        strip = zeros(np.float64, _STRIP)
+        for column in range(len(query)):
+            strip = _add_column(strip, query[column] - row[column], factor, column, start)
+        for position in range(min(_STRIP, len(row) - start)):
+            total += lane(strip, position) * lane(strip, position)
+    return total
+
+
+@vectorised_as(_squared_length_in_strips)
+def _squared_length(factor: Array, query: Array, row: Array) -> float:
+    total = 0.0
+    for axis in range(len(row)):
+        along = 0.0
+        for column in range(len(row)):
+            along = add(along, (query[column] - row[column]) * factor[column, axis])
+        total = add(total, along * along)
+    return total
+
+
+def _project_in_strips(factor: Array, row: Array, out: Array) -> None:
+    for start in range(0, factor.shape[1], _STRIP):
+        strip = zeros(np.float64, _STRIP)
+        for column in range(len(row)):
+            strip = _add_column(strip, row[column], factor, column, start)
+        for position in range(min(_STRIP, len(row) - start)):
+            out[start + position] = lane(strip, position)
+
+
+@vectorised_as(_project_in_strips)
+def _project(factor: Array, row: Array, out: Array) -> None:
+    for axis in range(len(row)):
+        along = 0.0
+        for column in range(len(row)):
+            along = add(along, row[column] * factor[column, axis])
+        out[axis] = along
+
+
 class Mahalanobis(_Factor, Metric):
     """The length of ``(q - x) @ W``, with both of its sums taken from first term to last."""
 
@@ -46,22 +87,11 @@ class Mahalanobis(_Factor, Metric):
         return float(self.factor.size)
 
     def distance(self, query: Array, row: Array) -> float:
-        total = 0.0
-        for start in range(0, self.factor.shape[1], _STRIP):
-            strip = zeros(np.float64, _STRIP)
-            for column in range(len(query)):
-                strip = _add_column(strip, query[column] - row[column], self.factor, column, start)
-            for position in range(min(_STRIP, len(row) - start)):
-                total += lane(strip, position) * lane(strip, position)
+        total = _squared_length(self.factor, query, row)
         return math.sqrt(total) if total == total else math.inf
 
     def embed(self, row: Array, out: Array) -> float:
-        for start in range(0, self.factor.shape[1], _STRIP):
-            strip = zeros(np.float64, _STRIP)
-            for column in range(len(row)):
-                strip = _add_column(strip, row[column], self.factor, column, start)
-            for position in range(min(_STRIP, len(row) - start)):
-                out[start + position] = lane(strip, position)
+        _project(self.factor, row, out)
         size = 0.0
         for column in range(len(row)):
             size += abs(np.float64(row[column])) * self.sizes[column]

@@ -3,7 +3,7 @@
 import math
 
 from knn_numba.distances.metric import UNDERFLOW_ERROR, Space
-from knn_numba.distances.summation import Columnwise, finish, summed, terms
+from knn_numba.distances.summation import Columnwise, add, finish, summed, terms
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import helper, subroutine
 from knn_numba.runtime.power import power
@@ -30,7 +30,7 @@ def rescaled(metric: Columnwise, query: Array, row: Array) -> float:
     total = 0.0
     for column in range(len(query)):
         gap = (query[column] - row[column]) * metric.weights[column]
-        total += terms(metric, gap / widest, 0.0, 1.0)[0]
+        total = add(total, terms(metric, gap / widest, 0.0, 1.0)[0])
     return widest * finish(metric, total, total)  # type: ignore[no-any-return]
 
 

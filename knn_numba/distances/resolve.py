@@ -12,6 +12,7 @@ from knn_numba.distances.callback import from_function
 from knn_numba.distances.metric import Metric
 from knn_numba.distances.summation import Columnwise
 from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.gpu_arrays import to_host
 
 MetricSpec = str | Callable[..., Any]
 Parameters = Mapping[str, Any]
@@ -92,7 +93,10 @@ def _minkowski(p: float, given: Parameters, n_features: int) -> Metric:
 
 
 def _standardised(given: Parameters, rows: Array) -> Metric:
-    variances = _numbers(given, "V", rows.shape[1:]) if "V" in given else mahalanobis.variance(rows)
+    if "V" in given:
+        variances = _numbers(given, "V", rows.shape[1:])
+    else:
+        variances = mahalanobis.variance(to_host(rows))
     usable = np.isfinite(variances) & (variances > 0)
     if not usable.all():
         column = int(np.argmin(usable))
@@ -109,7 +113,7 @@ def _mahalanobis(given: Parameters, rows: Array) -> Metric:
     for key in given:
         matrix = _numbers(given, key, (rows.shape[1], rows.shape[1]))
         return mahalanobis.from_matrix(matrix, key, inverted=key == "VI")
-    covariance = mahalanobis.covariance(rows)
+    covariance = mahalanobis.covariance(to_host(rows))
     return mahalanobis.from_matrix(covariance, "the covariance of X", inverted=False)
 
 

@@ -1,8 +1,8 @@
 """Metrics that add up one term for each column, and the one order in which they do it.
 
 Column ``j`` goes to partial sum ``j % N_PARTIALS``, in rising ``j``; the partial sums are then
-added from first to last. No product is fused with a sum. `fold` vectorises that order along a
-row and `fold_panel` across rows, so the two give the same bits.
+added from first to last. No product is fused with a sum. `fold` states that order, and a GPU
+runs it as written. The CPU vectorises it along a row, and in `fold_panel` across rows.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from numba import types
 
 from knn_numba.distances.metric import Metric
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.jit import copy, dispatched, helper, implement
+from knn_numba.runtime.jit import copy, dispatched, helper, implement, vectorised_as
 from knn_numba.runtime.vector import (
     Lanes,
     Vector,
@@ -25,6 +25,12 @@ from knn_numba.runtime.vector import (
 )
 
 N_PARTIALS = 8
+
+
+@helper
+def add(total: Lanes, term: Lanes) -> Lanes:
+    """Add a term that may be a product. On a GPU a plain ``+`` would be fused with it."""
+    return total + term
 
 
 class _Parameters(NamedTuple):
@@ -40,7 +46,7 @@ class Columnwise(_Parameters, Metric):
         raise NotImplementedError
 
     def combine(self, total: Lanes, term: Lanes) -> Lanes:
-        return total + term
+        return add(total, term)
 
     def finish(self, first: Lanes, second: Lanes) -> Lanes:
         """Turn the two totals into the distance."""
@@ -102,9 +108,7 @@ def _terms_at(metric: Columnwise, query: Any, row: Any, start: int, count: int) 
     return terms(metric, q, x, _read(metric.weights, start, like, count))
 
 
-@helper
-def fold(metric: Columnwise, query: Array | Framed, row: Array | Framed) -> tuple[float, float]:
-    """Return the metric's two totals over a pair of rows."""
+def _fold_lanes(metric: Columnwise, query: Any, row: Any) -> tuple[float, float]:
     n_left = len(metric.weights) & (N_PARTIALS - 1)
     n_whole = len(metric.weights) - n_left
     firsts = seconds = zeros(np.float64, N_PARTIALS)
@@ -119,6 +123,40 @@ def fold(metric: Columnwise, query: Array | Framed, row: Array | Framed) -> tupl
     for partial in range(N_PARTIALS):
         first = combine(metric, first, lane(firsts, partial))
         second = combine(metric, second, lane(seconds, partial))
+    return first, second
+
+
+def _value_of_array(row: Array, column: int) -> Any:
+    return np.float64(row[column])
+
+
+def _value_of_framed(row: Framed, column: int) -> Any:
+    return (np.float64(row.values[column]) - row.shift) / row.scale
+
+
+def _value(row: Array | Framed, column: int) -> Any:
+    """Read one column as float64."""
+    if isinstance(row, Framed):
+        return _value_of_framed(row, column)
+    return _value_of_array(row, column)
+
+
+implement(
+    _value,
+    lambda *kinds: _value_of_array if isinstance(kinds[0], types.Array) else _value_of_framed,
+)
+
+
+@vectorised_as(_fold_lanes)
+def fold(metric: Columnwise, query: Array | Framed, row: Array | Framed) -> tuple[float, float]:
+    """Return the metric's two totals over a pair of rows."""
+    first = second = 0.0
+    for partial in range(N_PARTIALS):
+        firsts = seconds = 0.0
+        for column in range(partial, len(metric.weights), N_PARTIALS):
+            a, b = terms(metric, _value(query, column), _value(row, column), metric.weights[column])
+            firsts, seconds = combine(metric, firsts, a), combine(metric, seconds, b)
+        first, second = combine(metric, first, firsts), combine(metric, second, seconds)
     return first, second
 
 

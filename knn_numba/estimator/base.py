@@ -95,11 +95,13 @@ class Estimator(ABC):
         else:
             self.feature_names_in_ = names
 
-    def _matching_matrix(self, X: Any, domain: Domain, n_threads: int) -> Array:
+    def _matching_matrix(
+        self, X: Any, domain: Domain, n_threads: int, *, keep_on_gpu: bool = False
+    ) -> Array:
         """View ``X`` as a matrix with the training columns and values in ``domain``."""
         name = type(self).__name__
         check_feature_names(getattr(self, "feature_names_in_", None), feature_names(X), name)
-        matrix = as_matrix(X)
+        matrix = as_matrix(X, keep_on_gpu=keep_on_gpu)
         check_values(matrix, domain, n_threads)
         if matrix.shape[1] != self.n_features_in_:
             raise ValueError(
@@ -134,12 +136,17 @@ class Estimator(ABC):
         return Record(ours.__name__, header, arrays)
 
     @classmethod
+    def _from_params(cls, params: dict[str, Any]) -> Self:
+        """Make the unfitted estimator that a model file describes."""
+        return cls(**params)
+
+    @classmethod
     def _from_record(cls, record: Record) -> Self:
         params, state = (
             {name: decode(value, record.arrays) for name, value in record.header[part].items()}
             for part in ("params", "state")
         )
-        model = cls(**params)
+        model = cls._from_params(params)
         model._restore(state)
         names = state["feature_names"]
         if names is not None and names.shape != (model.n_features_in_,):

@@ -10,6 +10,7 @@ import numpy as np
 
 from knn_numba.estimator.validation import FINITE, as_real_array, check_values, has_masked_cells
 from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.gpu_arrays import to_host
 
 
 class Labels(NamedTuple):
@@ -63,7 +64,7 @@ def as_label_array(y: Any) -> Array:
     """Convert labels to an array without letting NumPy turn numbers, or NaN, into text."""
     if hasattr(type(y), "tocsr"):
         raise TypeError("Sparse data was passed for y, but dense data is required.")
-    labels = np.asarray(y)
+    labels = np.asarray(to_host(y))
     if has_masked_cells(y):
         return np.where(y.mask, np.array(None), labels)
     if labels.dtype.kind == "U" and isinstance(y, list | tuple):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from knn_numba.runtime.arrays import Array, read_only
+from knn_numba.runtime.gpu_arrays import as_cupy, holding, is_on_gpu, to_host
 from knn_numba.runtime.threads import parallel_map, spans
 
 MAX_MAGNITUDE = 1e300
@@ -48,9 +49,14 @@ def as_real_array(values: Any, name: str) -> Array:
         raise ValueError(f"{name} must hold numbers: {error}.") from None
 
 
-def as_matrix(X: Any, name: str = "X") -> Array:
-    """View ``X`` as a real matrix with at least one row and column. Values are not checked."""
-    matrix = as_real_array(X, name)
+def as_matrix(X: Any, name: str = "X", *, keep_on_gpu: bool = False) -> Array:
+    """View ``X`` as a real matrix with at least one row and column. Values are not checked.
+
+    A GPU array is copied to the host or, with ``keep_on_gpu``, viewed as CuPy's.
+    """
+    matrix: Array | None = as_cupy(X) if keep_on_gpu and is_on_gpu(X) else None
+    if matrix is None or matrix.dtype.kind not in "biuf":
+        matrix = as_real_array(X, name)
     if matrix.ndim != 2:
         raise ValueError(
             f"Expected 2D array for {name}, got {matrix.ndim}D with shape {matrix.shape}. Reshape "
@@ -66,6 +72,11 @@ def as_matrix(X: Any, name: str = "X") -> Array:
 
 def check_values(matrix: Array, domain: Domain, n_threads: int, name: str = "X") -> None:
     """Refuse the first value outside ``domain``, by row and column."""
+    if is_on_gpu(matrix):
+        with holding(matrix):  # Both reductions pass a NaN on.
+            if domain.low <= float(matrix.min()) and float(matrix.max()) <= domain.high:
+                return
+        matrix = to_host(matrix)
     if matrix.size <= _BLOCK_VALUES:
         valid = [_is_within(matrix, domain)]
         blocks = [slice(0, len(matrix))]
@@ -82,9 +93,14 @@ def training_rows(
     """Check ``matrix`` and return it as read-only, C-contiguous rows in a dtype that kernels take.
 
     The rows are a copy, unless the layout already suits and either ``copy`` is false or ``matrix``
-    is a read-only memory map.
+    is a read-only memory map. A CuPy matrix stays on its GPU, where nothing can be read-only.
     """
     dtype = _stored_dtype(matrix.dtype)
+    if is_on_gpu(matrix):
+        with holding(matrix):
+            converted = matrix.astype(dtype, order="C", copy=copy)
+        check_values(converted, domain, n_threads, name)
+        return converted
     if matrix.flags.c_contiguous and matrix.flags.aligned and matrix.dtype.isnative:
         suits = matrix.dtype == dtype
         if (suits and not copy) or ((suits or matrix.dtype.kind in "iu") and _is_mapped(matrix)):
@@ -133,7 +149,7 @@ def _as_array(values: Any, name: str) -> Array:
     elif has_masked_cells(values):
         return np.where(values.mask, np.nan, np.asarray(values))
     try:
-        return np.asarray(values)
+        return np.asarray(to_host(values))
     except ValueError as error:
         raise ValueError(f"{name} must have rows of equal length: {error}") from None
 

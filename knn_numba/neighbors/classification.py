@@ -15,6 +15,7 @@ from knn_numba.neighbors.nearest import KNeighborsMixin
 from knn_numba.neighbors.vote import Ballots, Weights, check_weights, class_shares, elect
 from knn_numba.neighbors.within import RadiusNeighborsMixin
 from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.gpu_arrays import beside
 
 
 class NeighborsClassifier(NeighborsBase, Classifier):
@@ -31,7 +32,7 @@ class NeighborsClassifier(NeighborsBase, Classifier):
             Copied, unless it is a read-only memory map.
         y : array-like of shape (n_rows,) or (n_rows, n_outputs)
         """
-        matrix = as_matrix(X)
+        matrix = as_matrix(X, keep_on_gpu=True)
         self._fit_labelled(matrix, feature_names(X), encode_labels(y, len(matrix)), copy_rows=True)
         return self
 
@@ -45,7 +46,7 @@ class NeighborsClassifier(NeighborsBase, Classifier):
         for span, ballots in self._ballots(queries, self.weights):
             predicted[span] = elect(ballots, self._labels, queries.n_threads)
             self._label_outliers(ballots, span, predicted)
-        return predicted if self.outputs_2d_ else predicted.ravel()
+        return beside(X, predicted if self.outputs_2d_ else predicted.ravel())
 
     def predict_proba(self, X: Any) -> Any:
         """Return each class's share of the vote, in the order of ``classes_``.
@@ -58,6 +59,7 @@ class NeighborsClassifier(NeighborsBase, Classifier):
         for span, ballots in self._ballots(queries, self.weights):
             class_shares(ballots, self._labels, queries.n_threads, [part[span] for part in shares])
             self._share_outliers(ballots, span, shares)
+        shares = [beside(X, part) for part in shares]
         return shares if self.outputs_2d_ else shares[0]
 
     def _fit_labelled(
@@ -101,7 +103,7 @@ class KNeighborsClassifier(KNeighborsMixin, NeighborsClassifier):
     weights : {"uniform", "distance"} or callable, default="uniform"
         With "distance" a neighbour counts ``1 / distance``, and those at distance 0 share the
         whole vote. A callable maps a matrix of distances, one row per query, to their weights.
-    algorithm, leaf_size, p, metric, metric_params, n_jobs
+    algorithm, leaf_size, p, metric, metric_params, n_jobs, device
         As in `NearestNeighbors`.
 
     Attributes
@@ -121,6 +123,7 @@ class KNeighborsClassifier(KNeighborsMixin, NeighborsClassifier):
         metric: MetricLike = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self.n_neighbors = n_neighbors
         self.weights = weights
@@ -130,6 +133,7 @@ class KNeighborsClassifier(KNeighborsMixin, NeighborsClassifier):
         self.metric = metric
         self.metric_params = metric_params
         self.n_jobs = n_jobs
+        self.device = device
 
 
 class RadiusNeighborsClassifier(RadiusNeighborsMixin, NeighborsClassifier):

@@ -17,7 +17,9 @@ from knn_numba.estimator.validation import (
 from knn_numba.neighbors.base import MetricLike, check_square, metric_domain
 from knn_numba.neighbors.unsupervised import NearestNeighbors
 from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.gpu_arrays import beside, holding
 from knn_numba.runtime.threads import thread_count
+from knn_numba.search.choose import choose_gpu
 from knn_numba.search.pairwise import all_distances
 from knn_numba.search.topk import smallest
 
@@ -28,6 +30,7 @@ def pairwise_distances(
     metric: MetricLike = "euclidean",
     *,
     n_jobs: int | None = None,
+    device: str = "cpu",
     **metric_params: Any,
 ) -> Array:
     """Return the distance from every row of ``X`` to every row of ``Y``.
@@ -39,7 +42,7 @@ def pairwise_distances(
     X : array-like of shape (n_x, n_features)
     Y : array-like of shape (n_y, n_features), optional
         By default ``X``.
-    metric, n_jobs
+    metric, n_jobs, device
         As in `NearestNeighbors`.
     **metric_params
         The metric's parameters, such as ``p``, ``w``, ``V`` or ``VI``.
@@ -49,23 +52,25 @@ def pairwise_distances(
     distances : float64 array of shape (n_x, n_y)
     """
     n_threads, domain = thread_count(n_jobs), metric_domain(metric)
-    queries = as_matrix(X)
-    others = queries if Y is None else as_matrix(Y, "Y")
+    gpu = choose_gpu(device, metric)
+    queries = as_matrix(X, keep_on_gpu=gpu is not None)
+    others = queries if Y is None else as_matrix(Y, "Y", keep_on_gpu=gpu is not None)
     check_values(queries, domain, n_threads)
     if metric == "precomputed":
         if Y is None:
             check_square(queries)
         elif queries.shape[1] != len(others):
             raise ValueError(f"A precomputed X needs {len(others)} columns, one per row of Y.")
-        return queries.astype(np.float64)
+        return beside(X, queries.astype(np.float64))
     if queries.shape[1] != others.shape[1]:
         raise ValueError(f"X has {queries.shape[1]} features, but Y has {others.shape[1]}.")
     rows = training_rows(others, domain, n_threads, "Y", copy=False)
     resolved = resolve_metric(metric, 2, metric_params, rows)  # A p among them overrides the 2.
-    distances = all_distances(queries, rows, resolved, n_threads)
+    distances = all_distances(queries, rows, resolved, n_threads, gpu)
     if Y is None and not callable(metric) and not domain.admits_nan:
-        np.fill_diagonal(distances, 0.0)  # Even a row of zeros under cosine, as in scikit-learn.
-    return distances
+        with holding(distances):  # Even a row of zeros under cosine, as in scikit-learn.
+            distances.reshape(-1)[:: len(distances) + 1] = 0.0
+    return beside(X, distances)
 
 
 def top_k(values: Any, k: int, *, n_jobs: int | None = None) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from knn_numba.neighbors.base import BLOCK_NEIGHBORS, BLOCK_QUERIES, NeighborsBa
 from knn_numba.neighbors.graph import as_graph, check_mode
 from knn_numba.neighbors.vote import Ballots, Weights, cast_ballots
 from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.gpu_arrays import beside, is_on_gpu, to_host
 from knn_numba.runtime.threads import spans
 
 
@@ -49,15 +50,17 @@ class KNeighborsMixin(NeighborsBase):
         """
         queries = self._queries(X)
         k = self._neighbor_count(n_neighbors, queries)
-        if return_distance and not queries.leave_out:
-            return self._index.nearest(queries.matrix, k, queries.n_threads)
+        if not queries.leave_out and (return_distance or is_on_gpu(queries.matrix)):
+            found = self._index.nearest(queries.matrix, k, queries.n_threads)
+            rows = beside(X, found[1])
+            return (beside(X, found[0]), rows) if return_distance else rows
         rows = np.empty((len(queries.matrix), k), np.int64)
         distances = np.empty(rows.shape) if return_distance else None
         for span, block_distances, block_rows in self._nearest_blocks(queries, k):
             rows[span] = block_rows
             if distances is not None:
                 distances[span] = block_distances
-        return rows if distances is None else (distances, rows)
+        return beside(X, rows) if distances is None else (distances, rows)
 
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
@@ -67,7 +70,7 @@ class KNeighborsMixin(NeighborsBase):
         Its entries are ones, or distances if ``mode`` is ``"distance"``.
         """
         check_mode(mode)
-        distances, rows = self.kneighbors(X, n_neighbors)
+        distances, rows = map(to_host, self.kneighbors(X, n_neighbors))
         offsets = np.arange(0, rows.size + 1, rows.shape[1])
         return as_graph(offsets, distances.ravel(), rows.ravel(), self.n_samples_fit_, mode)
 
@@ -90,7 +93,9 @@ class KNeighborsMixin(NeighborsBase):
     def _nearest_blocks(self, queries: Queries, k: int) -> Iterator[tuple[slice, Array, Array]]:
         matrix, leave_out, n_threads = queries
         for span in spans(len(matrix), min(BLOCK_QUERIES, max(1, BLOCK_NEIGHBORS // k))):
-            distances, rows = self._index.nearest(matrix[span], k + leave_out, n_threads)
+            distances, rows = map(
+                to_host, self._index.nearest(matrix[span], k + leave_out, n_threads)
+            )
             if leave_out:
                 others = rows != np.arange(span.start, span.stop)[:, None]
                 # A row that earlier duplicates have crowded out gives up its last neighbour.

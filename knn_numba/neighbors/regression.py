@@ -15,6 +15,7 @@ from knn_numba.neighbors.nearest import KNeighborsMixin
 from knn_numba.neighbors.vote import Weights, check_weights, weighted_means
 from knn_numba.neighbors.within import RadiusNeighborsMixin
 from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.gpu_arrays import beside, to_host
 
 
 class NeighborsRegressor(NeighborsBase, Regressor):
@@ -31,7 +32,7 @@ class NeighborsRegressor(NeighborsBase, Regressor):
             Copied, unless it is a read-only memory map.
         y : array-like of shape (n_rows,) or (n_rows, n_outputs)
         """
-        matrix = as_matrix(X)
+        matrix = as_matrix(X, keep_on_gpu=True)
         targets = real_targets(y, len(matrix))
         self._fit_index(matrix, feature_names(X))
         self._targets = targets
@@ -46,7 +47,7 @@ class NeighborsRegressor(NeighborsBase, Regressor):
         predicted = np.empty((len(queries.matrix), *self._targets.shape[1:]))
         for span, ballots in self._ballots(queries, self.weights):
             weighted_means(ballots, self._targets, queries.n_threads, predicted[span])
-        return predicted
+        return beside(X, predicted)
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -70,7 +71,7 @@ class KNeighborsRegressor(KNeighborsMixin, NeighborsRegressor):
 
     Parameters
     ----------
-    n_neighbors, weights, algorithm, leaf_size, p, metric, metric_params, n_jobs
+    n_neighbors, weights, algorithm, leaf_size, p, metric, metric_params, n_jobs, device
         As in `KNeighborsClassifier`.
     """
 
@@ -85,6 +86,7 @@ class KNeighborsRegressor(KNeighborsMixin, NeighborsRegressor):
         metric: MetricLike = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self.n_neighbors = n_neighbors
         self.weights = weights
@@ -94,6 +96,7 @@ class KNeighborsRegressor(KNeighborsMixin, NeighborsRegressor):
         self.metric = metric
         self.metric_params = metric_params
         self.n_jobs = n_jobs
+        self.device = device
 
 
 class RadiusNeighborsRegressor(RadiusNeighborsMixin, NeighborsRegressor):
@@ -133,7 +136,7 @@ class RadiusNeighborsRegressor(RadiusNeighborsMixin, NeighborsRegressor):
         With ``X=None``, each training row is predicted from the others.
         """
         predicted = super().predict(X)
-        if np.isnan(predicted.min()):
+        if np.isnan(to_host(predicted).min()):
             warnings.warn(
                 "One or more samples have no neighbors within specified radius; predicting NaN.",
                 stacklevel=2,

@@ -26,7 +26,7 @@ class UnsupervisedNeighbors(NeighborsBase):
             Copied, unless it is a read-only memory map.
         y : ignored
         """
-        self._fit_index(as_matrix(X), feature_names(X))
+        self._fit_index(as_matrix(X, keep_on_gpu=True), feature_names(X))
         return self
 
 
@@ -51,11 +51,16 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UnsupervisedNeighb
         The metric's other parameters, such as ``w``, ``V`` or ``VI``.
     n_jobs : int, optional
         Threads. None and -1 use every core that the process may use.
+    device : {"cpu", "cuda", "cuda:N", "auto"}, default="cpu"
+        Where to search; the result is the same. "auto" takes the first GPU if there is one and it
+        has a kernel for the request. A change takes effect at the next query.
 
     Attributes
     ----------
     algorithm_ : str
         The algorithm in use.
+    device_ : str
+        The device in use: "cpu" or "cuda:N".
     effective_metric_ : str or callable
         The metric in use: "euclidean" for "minkowski" with ``p=2``, for example.
     effective_metric_params_ : dict
@@ -75,6 +80,7 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UnsupervisedNeighb
         p: float = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self.n_neighbors = n_neighbors
         self.radius = radius
@@ -84,6 +90,7 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UnsupervisedNeighb
         self.p = p
         self.metric_params = metric_params
         self.n_jobs = n_jobs
+        self.device = device
 
 
 class KNeighborsTransformer(KNeighborsMixin, UnsupervisedNeighbors):
@@ -93,7 +100,7 @@ class KNeighborsTransformer(KNeighborsMixin, UnsupervisedNeighbors):
     ----------
     mode : {"distance", "connectivity"}, default="distance"
         With "distance" a row gets one neighbour more, since a training row is its own nearest.
-    n_neighbors, algorithm, leaf_size, metric, p, metric_params, n_jobs
+    n_neighbors, algorithm, leaf_size, metric, p, metric_params, n_jobs, device
         As in `NearestNeighbors`.
     """
 
@@ -108,6 +115,7 @@ class KNeighborsTransformer(KNeighborsMixin, UnsupervisedNeighbors):
         p: float = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self.mode = mode
         self.n_neighbors = n_neighbors
@@ -117,6 +125,7 @@ class KNeighborsTransformer(KNeighborsMixin, UnsupervisedNeighbors):
         self.p = p
         self.metric_params = metric_params
         self.n_jobs = n_jobs
+        self.device = device
 
     def transform(self, X: Any) -> Any:
         """Return the graph as a CSR matrix of shape (n_queries, n_samples_fit_)."""

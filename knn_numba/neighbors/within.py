@@ -12,6 +12,7 @@ from knn_numba.neighbors.base import BLOCK_NEIGHBORS, NeighborsBase, Queries
 from knn_numba.neighbors.graph import as_graph, check_mode
 from knn_numba.neighbors.vote import Ballots, Weights, cast_ballots
 from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.gpu_arrays import to_host
 
 _MAX_BLOCK_QUERIES = 1 << 14
 
@@ -95,7 +96,8 @@ class RadiusNeighborsMixin(NeighborsBase):
         """Search for ``queries``, which start at ``first_row`` if they are training rows."""
         matrix, leave_out, n_threads = queries
         reach = _checked_radius(self.radius if radius is None else radius, len(matrix))
-        offsets, distances, rows = self._index.within(matrix, reach, n_threads)
+        index = self._index_on_cpu() if self.device == "auto" else self._index
+        offsets, distances, rows = index.within(to_host(matrix), reach, n_threads)
         if not leave_out:
             return offsets, distances, rows
         others = rows != np.repeat(first_row + np.arange(len(matrix)), np.diff(offsets))

@@ -1,4 +1,4 @@
-"""The three decorators through which all CPU code is compiled.
+"""The decorators through which all CPU code is compiled.
 
 Compiled code never allocates, so it is built without reference counts, and passing or slicing an
 array costs nothing. It takes no fastmath flag: each operation rounds as written.
@@ -24,6 +24,9 @@ signed: Callable[[int], int] = cast(Any, np.int64)
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True}
 
+# Each function that kernels may call, and how ``search.cuda`` is to compile it, should it need to.
+GPU_FORMS: dict[Callable[..., Any], Callable[..., Any]] = {}
+
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
@@ -36,7 +39,8 @@ def kernel(function: Function) -> Function:
 def implement(function: Function, choose: Callable[..., Any], *, inline: bool = True) -> Function:
     """Let kernels call ``function``; ``choose`` maps argument types to the code to compile."""
     options = {**_HELPER_OPTIONS, "forceinline": inline}
-    overload(function, jit_options=options, strict=False)(choose)
+    overload(function, jit_options=options, strict=False, target="cpu")(choose)
+    GPU_FORMS[function] = choose
     return function
 
 
@@ -48,6 +52,17 @@ def helper(function: Function) -> Function:
 def subroutine(function: Function) -> Function:
     """As `helper`, for code that is large or seldom run: LLVM is not made to inline it."""
     return implement(function, lambda *types: function, inline=False)
+
+
+def vectorised_as(twin: Callable[..., Any]) -> Callable[[Function], Function]:
+    """As `helper`, but the CPU compiles ``twin``, which gives the same bits by means of vectors."""
+
+    def register(function: Function) -> Function:
+        implement(function, lambda *types: twin)
+        GPU_FORMS[function] = lambda *types: function
+        return function
+
+    return register
 
 
 def dispatched(function: Function) -> Function:

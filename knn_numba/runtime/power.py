@@ -50,12 +50,18 @@ def _polynomial(coefficients: tuple[float, ...], x: Vector) -> Vector:
     return value
 
 
+@helper
+def _whole_power(base: Lanes, p: float) -> Lanes:
+    """Multiply out. That is exact on small integers, so ties stay ties."""
+    product = base
+    for _ in range(int(p) - 1):
+        product = product * base
+    return product
+
+
 def _power_of_lanes(base: Vector, p: float) -> Vector:
-    if p <= _MAX_WHOLE_EXPONENT and p == int(p):  # Exact on small integers, so ties stay ties.
-        product = base
-        for _ in range(int(p) - 1):
-            product = product * base
-        return product
+    if p <= _MAX_WHOLE_EXPONENT and p == int(p):
+        return _whole_power(base, p)
     shift = select(base < 1.0, 64.0, -64.0)  # Moves subnormal and huge values into safe range.
     moved = base * _two_to(shift)
     exponent = _exponent(moved * math.sqrt(2.0))
@@ -74,7 +80,7 @@ def power(base: Lanes, p: float) -> Lanes:
     On vectors the relative error is a few times 2**-53 * (1 + p + |log2(result)|), and subnormal
     results become 0.
     """
-    return base**p
+    return _whole_power(base, p) if p <= _MAX_WHOLE_EXPONENT and p == int(p) else base**p
 
 
 implement(power, lambda *kinds: _power_of_lanes if isinstance(kinds[0], VectorType) else power)

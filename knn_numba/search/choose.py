@@ -1,4 +1,4 @@
-"""Which index serves a request."""
+"""Which device and which index serve a request."""
 
 import math
 
@@ -9,6 +9,7 @@ from knn_numba.distances.metric import Metric, Tabulated
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.search.brute.index import BruteForce, query_cost
 from knn_numba.search.cover_tree.index import CoverTree
+from knn_numba.search.cuda.devices import find_gpu
 from knn_numba.search.embedding import sample_rows
 from knn_numba.search.index import Index
 from knn_numba.search.kd_tree.index import KDTree
@@ -57,12 +58,42 @@ def _fastest_tree(rows: Array, metric: Metric, leaf_size: int) -> _Tree | None:
     return None
 
 
+def choose_gpu(device: object, metric: object, algorithm: str = "brute") -> int | None:
+    """Return the GPU that is to search, or None for the CPU. ``metric`` is a name or a function."""
+    if callable(metric):
+        lacking = "A metric function"
+    elif metric in ("haversine", "precomputed"):
+        lacking = f"metric={metric!r}"
+    elif algorithm in tuple(_TREES):
+        lacking = f"algorithm={algorithm!r}"
+    else:
+        return find_gpu(device)
+    if device != "auto" and find_gpu(device) is not None:
+        raise ValueError(
+            f"{lacking} has no GPU kernel. Use device='cpu', or device='auto', which runs it on "
+            "the CPU."
+        )
+    return None
+
+
 def build_index(
-    rows: Array, metric: Metric, algorithm: str, leaf_size: int, n_threads: int
+    rows: Array,
+    metric: Metric,
+    algorithm: str,
+    leaf_size: int,
+    n_threads: int,
+    gpu: int | None = None,
 ) -> Index:
-    """Index read-only, C-contiguous rows. Every algorithm gives the same answers."""
+    """Index read-only, C-contiguous rows. Every algorithm and device gives the same answers.
+
+    ``gpu`` comes from `choose_gpu`. With one, the rows may be CuPy's.
+    """
     if algorithm not in ALGORITHMS:
         raise ValueError(f"algorithm must be one of {', '.join(ALGORITHMS)}; got {algorithm!r}.")
+    if gpu is not None:
+        from knn_numba.search.cuda.index import CudaIndex
+
+        return CudaIndex(rows, metric, gpu)
     tree = _TREES.get(algorithm)
     if tree is not None and not tree.serves(metric):
         usable = [name for name in ALGORITHMS if name not in _TREES or _TREES[name].serves(metric)]

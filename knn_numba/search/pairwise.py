@@ -13,8 +13,14 @@ _BLOCK_QUERIES = 128
 _TILE_ROWS = 4096
 
 
-def all_distances(queries: Array, rows: Array, metric: Metric, n_threads: int) -> Array:
+def all_distances(
+    queries: Array, rows: Array, metric: Metric, n_threads: int, gpu: int | None = None
+) -> Array:
     """Return the float64 distance from every query to every row, with a search's very bits."""
+    if gpu is not None:
+        from knn_numba.search.cuda import index
+
+        return index.all_distances(queries, rows, metric, gpu)
     if isinstance(metric, Tabulated):
         table = metric.tabulate(queries.astype(np.float64), rows)
         check_distances(metric, table, table)

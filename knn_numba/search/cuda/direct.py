@@ -1,0 +1,162 @@
+"""The direct search: every distance in float64.
+
+A tile of rows and the block of queries are staged as panels, ``[column, position]``, so that a
+warp reads consecutive addresses. A thread sets one row against a strip of queries in registers,
+and a block's threads share both through the cache. As on the CPU, a 0 from a panel means that the
+metric's `distance` must be asked; a metric that is not `Columnwise` is asked about every pair.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from knn_numba.distances.metric import Metric, distance, stage
+from knn_numba.distances.summation import N_PARTIALS, Columnwise, combine, finish, terms
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.threads import spans
+from knn_numba.search.cuda import collect
+from knn_numba.search.cuda.collect import Best, Lists, before
+from knn_numba.search.cuda.shards import Shard, growing_tiles, round_up, row_at
+from knn_numba.search.cuda.toolchain import cuda, device_function, gpu_kernel, xp
+
+_STRIP = 8
+
+
+class _Tile(NamedTuple):
+    """Staged queries, padded to whole strips, and ``count`` staged rows from position ``start``."""
+
+    queries: Array
+    rows: Array
+    start: int
+    count: int
+
+
+@gpu_kernel(128, 1)
+def _stage(metric: Columnwise, shard: Shard, start: int, count: int, panel: Array) -> None:
+    position = cuda.grid(1)
+    if position < count:
+        stage(metric, shard.rows[row_at(shard, start + position)], panel[:, position])
+
+
+@device_function
+def _fold_strip(
+    metric: Columnwise, tile: _Tile, position: int, first: int, partials: Array, totals: Array
+) -> None:
+    """Do `fold` for one row and the queries from ``first``, into ``totals[lane, :]``."""
+    for lane in range(_STRIP):
+        totals[lane, 0] = totals[lane, 1] = 0.0
+    for partial in range(N_PARTIALS):
+        for lane in range(_STRIP):
+            partials[lane, 0] = partials[lane, 1] = 0.0
+        for column in range(partial, len(metric.weights), N_PARTIALS):
+            x, weight = tile.rows[column, position], metric.weights[column]
+            queries = tile.queries[column, first:]
+            for lane in range(_STRIP):
+                a, b = terms(metric, queries[lane], x, weight)
+                partials[lane, 0] = combine(metric, partials[lane, 0], a)
+                partials[lane, 1] = combine(metric, partials[lane, 1], b)
+        for lane in range(_STRIP):
+            totals[lane, 0] = combine(metric, totals[lane, 0], partials[lane, 0])
+            totals[lane, 1] = combine(metric, totals[lane, 1], partials[lane, 1])
+
+
+@gpu_kernel(64, 4)
+def _scan(metric: Columnwise, tile: _Tile, shard: Shard, best: Best, lists: Lists) -> None:
+    """List the rows that beat a query's k-th best. A list must have room for the whole tile."""
+    position, strip = cuda.grid(2)
+    first = strip * _STRIP
+    if position >= tile.count or first >= len(best.rows):
+        return
+    partials = cuda.local.array((_STRIP, 2), np.float64)
+    totals = cuda.local.array((_STRIP, 2), np.float64)
+    _fold_strip(metric, tile, position, first, partials, totals)
+    row = row_at(shard, tile.start + position)
+    for lane in range(_STRIP):
+        query, value = first + lane, finish(metric, totals[lane, 0], totals[lane, 1])
+        if query < len(best.rows) and before(
+            value, shard.first + row, best.distances[query, 0], best.rows[query, 0]
+        ):
+            slot = cuda.atomic.add(lists.counts, query, 1)
+            lists.rows[query, slot], lists.distances[query, slot] = row, value
+
+
+@gpu_kernel(64, 4)
+def _list_all(shard: Shard, start: int, count: int, lists: Lists) -> None:
+    """List a whole tile for every query, unmeasured."""
+    slot, query = cuda.grid(2)
+    if slot < count and query < len(lists.counts):
+        lists.rows[query, slot], lists.distances[query, slot] = row_at(shard, start + slot), 0.0
+        if slot == 0:
+            lists.counts[query] = count
+
+
+@gpu_kernel(64, 4)
+def _tabulate(metric: Columnwise, tile: _Tile, out: Array) -> None:
+    """Write the panels' distances in ``out[:, start : start + count]``."""
+    position, strip = cuda.grid(2)
+    first = strip * _STRIP
+    if position >= tile.count or first >= len(out):
+        return
+    partials = cuda.local.array((_STRIP, 2), np.float64)
+    totals = cuda.local.array((_STRIP, 2), np.float64)
+    _fold_strip(metric, tile, position, first, partials, totals)
+    for lane in range(_STRIP):
+        value = finish(metric, totals[lane, 0], totals[lane, 1])
+        if first + lane < len(out):
+            out[first + lane, tile.start + position] = value
+
+
+@gpu_kernel(64, 4)
+def _measure_zeros(metric: Metric, queries: Array, rows: Array, out: Array) -> None:
+    row, query = cuda.grid(2)
+    if row < len(rows) and query < len(queries) and out[query, row] == 0.0:
+        out[query, row] = distance(metric, queries[query], rows[row])
+
+
+class _Panels:
+    """A block of queries, staged once, and room to stage ``widest`` rows."""
+
+    def __init__(self, metric: Columnwise, queries: Array, widest: int) -> None:
+        n_queries, n_features = queries.shape
+        self.metric, self.n_strips = metric, round_up(n_queries, _STRIP) // _STRIP
+        self._queries = xp.zeros((n_features, self.n_strips * _STRIP))
+        self._rows = xp.empty((n_features, widest))
+        _stage[n_queries, 1](metric, Shard(queries), 0, n_queries, self._queries)
+
+    def load(self, shard: Shard, start: int, count: int) -> _Tile:
+        _stage[count, 1](self.metric, shard, start, count, self._rows)
+        return _Tile(self._queries, self._rows, start, count)
+
+
+def search(
+    metric: Metric, queries: Array, shards: Iterable[Shard], k: int, most_rows: int, n_bytes: int
+) -> Best:
+    """Return each query's k nearest, with tiles of ``n_bytes``. No shard is over ``most_rows``."""
+    n_queries, n_features = queries.shape
+    widest = min(most_rows, max(1, n_bytes // (collect.ENTRY_BYTES * n_queries + 8 * n_features)))
+    best, lists = collect.empty_heaps(n_queries, k), collect.empty_lists(n_queries, widest)
+    panels = _Panels(metric, queries, widest) if isinstance(metric, Columnwise) else None
+    for shard in shards:
+        for start, count in growing_tiles(len(shard.rows), k, widest):
+            if panels is None:
+                _list_all[count, n_queries](shard, start, count, lists)
+            else:
+                tile = panels.load(shard, start, count)
+                _scan[count, panels.n_strips](panels.metric, tile, shard, best, lists)
+            collect.settle(metric, queries, shard, lists, best)
+    collect.sort_heaps[n_queries, 1](best)
+    return best
+
+
+def table(metric: Metric, queries: Array, rows: Array, n_bytes: int) -> Array:
+    """Return the distance from every query to every row, with panels of ``n_bytes``."""
+    out: Array = xp.zeros((len(queries), len(rows)))
+    if isinstance(metric, Columnwise):
+        widest = min(len(rows), max(1, n_bytes // (8 * rows.shape[1])))
+        panels = _Panels(metric, queries, widest)
+        for span in spans(len(rows), widest):
+            tile = panels.load(Shard(rows), span.start, span.stop - span.start)
+            _tabulate[tile.count, panels.n_strips](metric, tile, out)
+    _measure_zeros[len(rows), len(queries)](metric, queries, rows, out)
+    return out

@@ -1,0 +1,131 @@
+"""The GPU's index and its table of distances: what stays on the device, and what streams."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from knn_numba.distances.metric import Metric, Space
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.gpu_arrays import is_on_gpu
+from knn_numba.runtime.threads import spans
+from knn_numba.search.cuda import collect, direct, half, shards
+from knn_numba.search.cuda.shards import Shard
+from knn_numba.search.cuda.toolchain import download, upload, upload_fields, working_on, xp
+from knn_numba.search.index import Batch, Index, check_distances
+
+FEWEST_FILTERED_ROWS = 4096
+ROWS_PER_NEIGHBOUR = 16  # With fewer, the filter would list most of them.
+
+
+class _Output:
+    """Gathers the parts of a result where the queries were: on the host or on the GPU."""
+
+    def __init__(self, queries: Array, n_columns: int, dtype: Any) -> None:
+        self._on_gpu = is_on_gpu(queries)
+        self.array: Array = (xp if self._on_gpu else np).empty((len(queries), n_columns), dtype)
+
+    def __setitem__(self, place: Any, part: Array) -> None:
+        self.array[place] = part if self._on_gpu else download(part)
+
+
+def _query_blocks(queries: Array, query_bytes: int, n_bytes: int) -> Iterator[tuple[slice, Array]]:
+    """Yield blocks as float64 on the GPU. A query needs ``query_bytes`` besides its copies."""
+    size = n_bytes // (query_bytes + 32 * queries.shape[1])
+    for span in spans(len(queries), min(shards.MOST_QUERIES, max(1, size))):
+        yield span, upload(queries[span]).astype(np.float64, copy=False)
+
+
+def _check(metric: Metric, distances: Array) -> None:
+    farthest = np.array([float(distances.max())])
+    check_distances(metric, farthest, farthest)
+
+
+class CudaIndex(Index):
+    """Tests every row on one GPU. The rows, and any queries, may be NumPy's or CuPy's."""
+
+    name = "brute"
+
+    def __init__(self, rows: Array, metric: Metric, gpu: int) -> None:
+        super().__init__(rows, metric)
+        self.gpu = gpu
+        self.n_stepped_down = 0  # Queries that overflowed the filter so far: a gauge for tests.
+        n_rows, n_features = rows.shape
+        with working_on(gpu):
+            self._budget, self._metric = shards.memory_budget(), upload_fields(metric)
+            filtered = (
+                metric.space is Space.EUCLIDEAN
+                and n_rows >= FEWEST_FILTERED_ROWS
+                and n_features <= half.WIDEST
+                and half.bound_holds(gpu, n_features)
+            )
+            self._frame = half.choose_frame(metric, rows) if filtered else None
+            row_bytes = rows.itemsize * n_features + filtered * half.code_bytes(n_features)
+            fitting = max(1, self._budget.shard // row_bytes)
+            self._shard_rows = min(n_rows, fitting, shards.MOST_SHARD_ROWS)
+            self._spans = spans(n_rows, self._shard_rows)
+            self._kept = [self._load(span) for span in self._spans[: shards.RESIDENT_SHARDS]]
+            self._kept_codes = [self._encode(shard) for shard in self._kept if filtered]
+
+    def nearest(self, queries: Array, k: int, n_threads: int) -> tuple[Array, Array]:
+        distances: Array
+        with working_on(self.gpu):
+            out = _Output(queries, k, np.float64), _Output(queries, k, np.int64)
+            # Half the work space is for what each query needs, and half for the tiles.
+            query_bytes = 32 * k + collect.ENTRY_BYTES * half.list_capacity(k)
+            for span, block in _query_blocks(queries, query_bytes, self._budget.work // 2):
+                distances, rows = self._search_block(block, k, self._budget.work // 2)
+                _check(self.metric, distances)
+                out[0][span], out[1][span] = distances, rows
+        return out[0].array, out[1].array
+
+    def _search(self, batch: Batch) -> None:
+        raise ValueError(
+            "Radius queries have no GPU kernel. Use device='cpu', or device='auto', which runs "
+            "them on the CPU."
+        )
+
+    def _search_block(self, queries: Array, k: int, n_bytes: int) -> collect.Best:
+        sizes = k, self._shard_rows, n_bytes
+        if self._frame is None or k * ROWS_PER_NEIGHBOUR > len(self.rows):
+            return direct.search(self._metric, queries, self._shards(), *sizes)
+        best, void = half.search(self._metric, self._frame, queries, self._coded_shards(), *sizes)
+        if len(void):
+            self.n_stepped_down += len(void)
+            ids = upload(void)
+            again = direct.search(self._metric, queries[ids], self._shards(), *sizes)
+            best.distances[ids], best.rows[ids] = again
+        return best
+
+    def _load(self, span: slice) -> Shard:
+        return shards.scrambled(upload(self.rows[span]), span.start)
+
+    def _encode(self, shard: Shard) -> half.Codes:
+        assert self._frame is not None
+        return half.encode(self._metric, self._frame, shard, self._budget.work // 8)
+
+    def _shards(self) -> Iterator[Shard]:
+        yield from self._kept
+        yield from map(self._load, self._spans[len(self._kept) :])
+
+    def _coded_shards(self) -> Iterator[tuple[Shard, half.Codes]]:
+        for number, shard in enumerate(self._shards()):
+            yield (
+                shard,
+                self._kept_codes[number] if number < len(self._kept) else self._encode(shard),
+            )
+
+
+def all_distances(queries: Array, rows: Array, metric: Metric, gpu: int) -> Array:
+    """Return the distance from every query to every row, where the queries are."""
+    with working_on(gpu):
+        budget, on_gpu = shards.memory_budget(), upload_fields(metric)
+        out = _Output(queries, len(rows), np.float64)
+        fitting = min(budget.shard // rows[0].nbytes, budget.work // 16, shards.MOST_SHARD_ROWS)
+        for columns in spans(len(rows), max(1, fitting)):
+            part = upload(rows[columns])
+            for span, block in _query_blocks(queries, 8 * len(part), budget.work // 2):
+                table = direct.table(on_gpu, block, part, budget.work // 2)
+                _check(metric, table)
+                out[span, columns] = table
+    return out.array

@@ -1,0 +1,70 @@
+"""How rows are cut to fit a GPU, and the order in which a search visits them."""
+
+import math
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from knn_numba.runtime.arrays import Array
+from knn_numba.search.cuda.toolchain import device_function, free_bytes
+
+# The budget is spent in eighths: five on shards that stay, two on shards that pass through (one
+# in use and one arriving), and one on a search's own arrays.
+RESIDENT_SHARDS = 5
+MOST_SHARD_ROWS = 2**30  # Lists number a shard's rows in int32.
+MOST_QUERIES = 2**14  # In a block.
+FIRST_TILE = 64
+GROWTH = 3  # A tile this many times the rows seen so far lists about as many times k.
+
+_SHARE_OF_FREE = 0.8
+_MOST_WORK_BYTES = 2**32  # A tile then takes a millisecond or more, which hides its launches.
+
+
+class Budget(NamedTuple):
+    """Bytes for one shard, and for the arrays of one search."""
+
+    shard: int
+    work: int
+
+
+def memory_budget() -> Budget:
+    """Divide ``KNN_NUMBA_GPU_MEMORY`` bytes, or else most of what the current GPU has free."""
+    setting = os.environ.get("KNN_NUMBA_GPU_MEMORY", "").strip()
+    if setting and not (setting.isdecimal() and int(setting) > 0):
+        raise ValueError(f"KNN_NUMBA_GPU_MEMORY must be a number of bytes, got {setting!r}.")
+    eighth = int(setting or _SHARE_OF_FREE * free_bytes()) // 8
+    return Budget(eighth, min(eighth, _MOST_WORK_BYTES))
+
+
+class Shard(NamedTuple):
+    """Consecutive rows on the GPU. Position ``i`` of a visit is row ``i * stride % len(rows)``."""
+
+    rows: Array
+    first: int = 0  # The number of ``rows[0]`` among all the rows.
+    stride: int = 1
+
+
+def scrambled(rows: Array, first: int) -> Shard:
+    """Order a shard so that any stretch is spread over it all, even if the rows are sorted."""
+    stride = int(len(rows) * (math.sqrt(5) - 1) / 2) + 1
+    while math.gcd(stride, len(rows)) > 1:
+        stride += 1
+    return Shard(rows, first, stride)
+
+
+@device_function
+def row_at(shard: Shard, position: int) -> int:
+    return position * shard.stride % len(shard.rows)
+
+
+def growing_tiles(n_rows: int, k: int, widest: int) -> Iterator[tuple[int, int]]:
+    """Yield (start, count). Tiles begin small, while a query's k-th best still rules out little."""
+    start = 0
+    while start < n_rows:
+        count = min(max(GROWTH * start, FIRST_TILE, k), widest, n_rows - start)
+        yield start, count
+        start += count
+
+
+def round_up(count: int, unit: int) -> int:
+    return count + -count % unit

@@ -1,0 +1,200 @@
+"""All that the GPU search uses of numba-cuda, CuPy and cuBLAS.
+
+Under ``NUMBA_ENABLE_CUDASIM=1`` kernels run as Python, and NumPy stands in for the other two.
+"""
+
+import contextlib
+import importlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, ParamSpec
+
+import numba
+import numpy as np
+from numba import cuda, types
+
+import knn_numba.distances.resolve  # noqa: F401  Puts every metric's functions in GPU_FORMS.
+from knn_numba.distances.summation import add
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.gpu_arrays import to_host
+from knn_numba.runtime.jit import GPU_FORMS, Function
+
+__all__ = ["cuda"]
+
+Arguments = ParamSpec("Arguments")
+
+SIMULATED = bool(numba.config.ENABLE_CUDASIM)
+xp: Any = np if SIMULATED else importlib.import_module("cupy")  # Makes the device's arrays.
+
+_FEWEST_BLOCKS = 128  # numba-cuda warns of a smaller grid.
+_SIMULATED_MEMORY = 2**28
+_turns: dict[int, Any] = {}
+
+
+def _compile_as(function: Callable[..., Any], choose: Callable[..., Any]) -> None:
+    if not SIMULATED:
+        from numba.cuda.extending import overload
+
+        overload(function, jit_options={"forceinline": True}, strict=False, target="cuda")(choose)
+
+
+def device_function(function: Function) -> Function:
+    """Compile a function into the GPU kernels that call it. To Python it stays as written."""
+    _compile_as(function, lambda *kinds: function)
+    return function
+
+
+def to_half(value: float) -> tuple[int, float]:
+    """Round to float16, and return its bits and its value."""
+    half = np.float16(value)
+    return int(half.view(np.uint16)), float(half)
+
+
+def _prepare_compiler() -> None:
+    from llvmlite import ir
+    from numba.cuda.extending import intrinsic
+
+    if "row_stack" not in vars(np):  # NumPy 2.5 dropped a name that numba-cuda reads as it loads.
+        vars(np)["row_stack"] = np.vstack
+        try:
+            importlib.import_module("numba.cuda.np.arrayobj")
+        finally:
+            del vars(np)["row_stack"]
+
+    @intrinsic  # type: ignore[untyped-decorator]
+    def convert(typing: Any, value: Any) -> Any:
+        """Do `to_half` in PTX. numba-cuda's float16 would link a C++ library for it."""
+        result = types.Tuple((types.uint16, types.float64))
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            short, double = ir.IntType(16), ir.DoubleType()
+            narrow, widen = ir.FunctionType(short, [double]), ir.FunctionType(double, [short])
+            bits = builder.asm(narrow, "cvt.rn.f16.f64 $0, $1;", "=h,d", args, False)
+            rounded = builder.asm(widen, "cvt.f64.f16 $0, $1;", "=d,h", [bits], False)
+            return context.make_tuple(builder, result, [bits, rounded])
+
+        return result(types.float64), emit
+
+    own_forms = {
+        to_half: lambda *kinds: lambda value: convert(value),
+        add: lambda *kinds: lambda total, term: cuda.libdevice.dadd_rn(total, term),
+    }
+    for function, choose in (GPU_FORMS | own_forms).items():
+        _compile_as(function, choose)
+
+
+if not SIMULATED:
+    _prepare_compiler()
+
+
+def _argument(value: Any) -> Any:
+    """Describe arrays as numba-cuda would, but once, and with no handshake between streams."""
+    if isinstance(value, tuple):
+        return type(value)._make(map(_argument, value))  # type: ignore[attr-defined]
+    if isinstance(value, xp.ndarray):
+        from cuda.core.utils import StridedMemoryView
+
+        return StridedMemoryView.from_dlpack(value, stream_ptr=-1)
+    return value
+
+
+class Kernel(Generic[Arguments]):
+    """A GPU kernel. ``kernel[nx, ny](...)`` queues at least that many threads, and returns.
+
+    Its arguments are numbers, contiguous device arrays, and named tuples of those.
+    """
+
+    def __init__(self, function: Callable[Arguments, None], block: tuple[int, int]) -> None:
+        # Without link-time optimisation, the PTX that the tests inspect is the PTX that runs.
+        self.dispatcher = cuda.jit(function) if SIMULATED else cuda.jit(function, lto=False)
+        self.block = block
+
+    def __getitem__(self, extent: tuple[int, int]) -> Callable[Arguments, None]:
+        block = self.block
+        if SIMULATED:  # Each thread is one of Python's. One too many tests the kernel's guards.
+            block = min(block[0], extent[0] + 1), min(block[1], extent[1] + 1)
+        across, down = -(-extent[0] // block[0]), -(-extent[1] // block[1])
+        if SIMULATED:
+            return self.dispatcher[(across, down), block]  # type: ignore[no-any-return]
+        launch = self.dispatcher[(max(across, -(-_FEWEST_BLOCKS // down)), down), block]
+        return lambda *args, **_: launch(*map(_argument, args))
+
+
+def gpu_kernel(*block: int) -> Callable[[Callable[Arguments, None]], Kernel[Arguments]]:
+    """Make a `Kernel` with blocks of (x, y) threads."""
+    return lambda function: Kernel(function, (block[0], block[1]))
+
+
+def count_gpus() -> int:
+    """Count the GPUs, or raise what CUDA has to say."""
+    count = int(xp.cuda.runtime.getDeviceCount())
+    if count and not cuda.is_available():
+        raise RuntimeError("numba-cuda finds no driver or no NVVM library")
+    return count
+
+
+@contextlib.contextmanager
+def working_on(gpu: int) -> Iterator[None]:
+    """Give one thread at a time the GPU, and wait at the end for its work to be done.
+
+    Numba, CuPy and cuBLAS all queue that work on the default stream, which keeps it in order.
+    """
+    with _turns.setdefault(gpu, threading.Lock()):
+        if SIMULATED:
+            yield
+            return
+        with xp.cuda.Device(gpu), cuda.gpus[gpu], xp.cuda.Stream.null:
+            yield
+            xp.cuda.Stream.null.synchronize()
+
+
+def free_bytes() -> int:
+    """Return what the current GPU can still give, with what CuPy's pool holds unused."""
+    if SIMULATED:
+        return _SIMULATED_MEMORY
+    return int(xp.cuda.runtime.memGetInfo()[0] + xp.get_default_memory_pool().free_bytes())
+
+
+def upload(array: Array) -> Array:
+    """Return a C-contiguous array on the current GPU, which is ``array`` if that is one."""
+    if SIMULATED:
+        return np.array(to_host(array), order="C")
+    return xp.ascontiguousarray(xp.asarray(array, blocking=True))  # type: ignore[no-any-return]
+
+
+def upload_fields(fields: Any) -> Any:
+    """Copy a named tuple, such as a metric, with its arrays on the current GPU."""
+    return fields._make(upload(f) if isinstance(f, np.ndarray) else f for f in fields)
+
+
+def download(array: Array) -> Array:
+    """Wait for an array of the current GPU, and return it as NumPy's."""
+    return array if SIMULATED else xp.asnumpy(array)
+
+
+def multiply(queries: Array, rows: Array, out: Array) -> None:
+    """Write ``queries @ rows.T`` to the first columns of ``out``, summing in float32.
+
+    The factors are uint16 arrays of float16 bits. CuPy's ``matmul`` would round to float16.
+    """
+    if SIMULATED:
+        left, right = (codes.view(np.float16).astype(np.float32) for codes in (queries, rows))
+        out[:, : len(rows)] = left @ right.T
+        return
+    from cupy_backends.cuda.libs import cublas
+
+    half, single = xp.cuda.runtime.CUDA_R_16F, xp.cuda.runtime.CUDA_R_32F
+    one, zero, width = np.ones(1, np.float32), np.zeros(1, np.float32), rows.shape[1]
+    # cuBLAS reads by column, so it sees every matrix transposed and computes out.T.
+    cublas.gemmEx(
+        xp.cuda.get_cublas_handle(),
+        *(cublas.CUBLAS_OP_T, cublas.CUBLAS_OP_N),
+        *(len(rows), len(queries), width),
+        one.ctypes.data,
+        *(rows.data.ptr, half, width),  # type: ignore[attr-defined]
+        *(queries.data.ptr, half, width),  # type: ignore[attr-defined]
+        zero.ctypes.data,
+        *(out.data.ptr, single, out.shape[1]),  # type: ignore[attr-defined]
+        cublas.CUBLAS_COMPUTE_32F,
+        cublas.CUBLAS_GEMM_DEFAULT,
+    )

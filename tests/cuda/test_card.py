@@ -1,0 +1,92 @@
+"""What only a real GPU can check: full sizes, cuBLAS, streams and threads."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from asv_benchmarks.hard_inputs import HARD_INPUTS
+from asv_benchmarks.workloads import gaussian
+from knn_numba import NearestNeighbors, pairwise_distances
+from tests.cuda.test_kernels import FILTERED, UNFILTERED, check
+from tests.reference import assert_same
+
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("card")]
+
+
+@pytest.mark.parametrize("n_features", [1, 8, 100, 128, 784, 4096])
+def test_tensor_cores_keep_within_the_bound(n_features):
+    from knn_numba.search.cuda import half, toolchain
+
+    with toolchain.working_on(0):
+        assert half.bound_holds(0, n_features)
+
+
+def test_the_headline_workload_stays_in_the_filter():
+    rows, queries, k = gaussian(1_000_000, 128, 10_000)
+    index = check(rows, queries, k)
+    assert index._frame is not None
+    assert index.n_stepped_down == 0
+
+
+@pytest.mark.parametrize("name", HARD_INPUTS)
+def test_hard_inputs(name):
+    check(*HARD_INPUTS[name](0, 20_000))
+
+
+@pytest.mark.parametrize("metric", FILTERED + UNFILTERED)
+def test_metrics(metric):
+    rows, queries = (part.round(1) for part in gaussian(30_001, 37, 301)[:2])
+    check(rows, queries, 10, metric=metric)
+    tables = (pairwise_distances(queries, rows, metric, device=d) for d in ("cuda", "cpu"))
+    assert_same(*([table] for table in tables))
+
+
+@pytest.mark.parametrize(("n_queries", "k"), [(1, 1), (40_000, 3), (50, 1_000), (5, 20_000)])
+def test_any_k_and_any_batch(n_queries, k):
+    check(*gaussian(20_000, 24, n_queries)[:2], k)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_rows_beyond_the_budget(monkeypatch, metric):
+    import cupy
+
+    class Peak(cupy.cuda.MemoryHook):
+        most = 0
+
+        def malloc_postprocess(self, **_):
+            self.most = max(self.most, pool.used_bytes())
+
+    budget, pool = 2**26, cupy.get_default_memory_pool()
+    monkeypatch.setenv("KNN_NUMBA_GPU_MEMORY", str(budget))
+    before = pool.used_bytes()
+    with Peak() as peak:
+        check(*gaussian(400_000, 64, 500), metric=metric)
+    assert 0 < peak.most - before <= budget
+
+
+def test_threads_with_streams_of_their_own():
+    import cupy
+
+    rows, queries, k = gaussian(100_000, 32, 4_000)
+    model = NearestNeighbors(n_neighbors=k, device="cuda").fit(cupy.asarray(rows))
+
+    def search(part):
+        with cupy.cuda.Stream(non_blocking=True):
+            return model.kneighbors(cupy.asarray(2 * part) / 2)[1].get()
+
+    with ThreadPoolExecutor(4) as threads:
+        found = np.concatenate(list(threads.map(search, np.split(queries, 8))))
+    assert_same([found], [NearestNeighbors(n_neighbors=k).fit(rows).kneighbors(queries)[1]])
+
+
+def test_arrays_on_another_gpu():
+    import cupy
+
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    rows, queries, k = gaussian(10_000, 16, 100)
+    model = NearestNeighbors(n_neighbors=k, device="cuda:1").fit(cupy.asarray(rows))
+    found = model.kneighbors(cupy.asarray(queries))[1]
+    assert found.device.id == 0
+    assert_same([found.get()], [NearestNeighbors(n_neighbors=k).fit(rows).kneighbors(queries)[1]])
