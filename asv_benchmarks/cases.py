@@ -59,6 +59,8 @@ class Case:
     dtype: str | None = None
     k: int | None = None
     n_queries: int | None = None
+    device: str = "cpu"  # On a GPU, the data is put there before the clock starts.
+    most_seconds: float | None = None  # A second target, for our own time.
     environment: Mapping[str, str] = field(default_factory=dict)
 
     def load(self) -> Workload:
@@ -115,4 +117,6 @@ CASES = [
     *(_metric_case(metric) for metric in OTHER_METRICS),
     _case("cover_tree", "flights", ("sklearn-ball_tree",), 2, algorithm="cover_tree"),
     *(_case("auto", name, _FORCED, 1 / 1.3) for name in _AUTO_WORKLOADS),
+    _case("gpu", "gauss-million", ("torch",), 3, device="cuda", most_seconds=0.06),
+    Case("gpu", "gpu-manhattan", WORKLOADS["gauss-128"], ("torch",), 1, "manhattan", device="cuda"),
 ]

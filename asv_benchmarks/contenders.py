@@ -27,6 +27,12 @@ def _estimator(module: str, case: Case, work: Workload, **settings: Any) -> Job:
 
 
 def _ours(case: Case, work: Workload, algorithm: str | None = None) -> Job:
+    if case.device != "cpu":
+        import cupy
+
+        on_gpu = Workload(cupy.asarray(work.rows), cupy.asarray(work.queries), work.k)
+        search = _estimator(US, case, on_gpu, device=case.device)
+        return lambda: search().get()
     return _estimator(US, case, work, algorithm=algorithm or case.algorithm)
 
 
@@ -65,6 +71,25 @@ def _faiss(case: Case, work: Workload) -> Job:
     return job
 
 
+def _torch(case: Case, work: Workload) -> Job:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise ValueError("PyTorch finds no GPU")
+    rows, queries = (torch.as_tensor(array, device=case.device) for array in work[:2])
+    p = {"euclidean": 2.0, "manhattan": 1.0}[case.metric]
+    chunk = max(1, 2**29 // len(rows))  # 2 GiB of distances at a time, as in our own tiles.
+
+    def job() -> np.ndarray:
+        found = [
+            torch.cdist(part, rows, p).topk(work.k, largest=False).indices
+            for part in queries.split(chunk)
+        ]
+        return torch.cat(found).cpu().numpy()
+
+    return job
+
+
 def _ckdtree(case: Case, work: Workload) -> Job:
     from scipy.spatial import cKDTree
 
@@ -89,6 +114,7 @@ CONTENDERS: dict[str, Callable[[Case, Workload], Job]] = {
     "sklearn-ball_tree": partial(_sklearn, algorithm="ball_tree"),
     "intelex": _intelex,
     "faiss": _faiss,
+    "torch": _torch,
     "ckdtree": _ckdtree,
     "pykdtree": _pykdtree,
 }

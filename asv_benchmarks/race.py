@@ -9,6 +9,7 @@ from asv_benchmarks.answers import share_wrong
 from asv_benchmarks.cases import Case
 from asv_benchmarks.contenders import CONTENDERS, US, library
 from asv_benchmarks.workloads import Workload
+from knn_numba.search.cuda.devices import GpuUnavailableError, find_gpu
 
 _SETTLE_SECONDS = 0.2  # OpenMP and BLAS threads spin after a job, and would slow the next one.
 
@@ -31,6 +32,10 @@ def shrink(work: Workload, metric: str, n_rows: int) -> Workload:
 
 def race(case: Case, peers: Sequence[str], repeats: int, n_rows: int | None) -> dict[str, Entry]:
     """Run ``case``, leaving out after the first round any peer over twice the best peer's time."""
+    try:
+        find_gpu(case.device)
+    except GpuUnavailableError as error:
+        return {US: Entry(failure=f"skipped: {error}")}
     work = case.load() if n_rows is None else shrink(case.load(), case.metric, n_rows)
     entries = {name: Entry() for name in (US, *peers)}
     jobs, answers = {}, {}

@@ -26,11 +26,14 @@ def race_record(case: Case, entries: dict[str, Entry]) -> Record:
     best = {name: min(entry.runs) for name, entry in entries.items() if entry.runs}
     ours = best.pop(US, None)
     ratio = min(best.values()) / ours if best and ours else None
+    in_time = not (ours and case.most_seconds and ours > case.most_seconds)
+    sound = in_time and not entries[US].share_wrong
     return {
         "name": case.name,
         "ratio": ratio,
         "target": case.target,
-        "met": None if ratio is None else ratio >= case.target and not entries[US].share_wrong,
+        "most_seconds": case.most_seconds,
+        "met": None if ratio is None else ratio >= case.target and sound,
         "contenders": {name: asdict(entry) for name, entry in entries.items()},
     }
 
@@ -65,7 +68,10 @@ def race_row(record: Record, repeats: int) -> str:
     ours = timings.pop(US)
     peers = ", ".join(f"{name} {timing}" for name, timing in timings.items())
     ratio = "-" if record["ratio"] is None else f"{record['ratio']:.2f}"
-    return _row(record["name"], ours, peers, ratio, f"{record['target']:.2g}", met=record["met"])
+    limit = f", within {record['most_seconds']} s" if record["most_seconds"] else ""
+    return _row(
+        record["name"], ours, peers, ratio, f"{record['target']:.2g}{limit}", met=record["met"]
+    )
 
 
 def probe_row(record: Record) -> str:

@@ -66,6 +66,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "fashion": fashion,
     "tokens": partial(_hold_out, datasets.tokens, 5_000),
     "gauss-128": partial(gaussian, 100_000, 128, 10_000),
+    "gauss-million": partial(gaussian, 1_000_000, 128, 10_000),
     "gauss-32": partial(gaussian, 1_000_000, 32, 5_000),
     "cities": partial(_hold_out, datasets.cities, 20_000),
     "flights": partial(_hold_out, datasets.flights, 30_000),

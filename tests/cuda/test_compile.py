@@ -29,6 +29,7 @@ pytestmark = [
 
 ARCHITECTURES = {"sm_80": (8, 0, ""), "sm_90a": (9, 0, "a")}  # As numba-cuda targets those cards.
 METRICS = sorted(set(METRIC_NAMES) - {"haversine", "precomputed", "seuclidean"})
+PAIRWISE = {"euclidean", "mahalanobis", "minkowski"}  # Its kernels share the rest of their code.
 MEASURING = {"_stage", "_scan", "_tabulate", "_refine", "_measure_zeros"}
 
 
@@ -101,10 +102,10 @@ def assemble(ptx, architecture, folder):
 
 @pytest.mark.parametrize(
     ("name", "dtype"),
-    [*((name, "float32") for name in METRICS), ("euclidean", "float64"), ("cosine", "uint8")],
+    [*((name, "float32") for name in METRICS), ("euclidean", "float64"), ("hamming", "uint8")],
 )
 def test_kernels_assemble_without_spills_or_fusing(backend, name, dtype, tmp_path):
-    compiled = compile_search(backend, name, dtype, pairwise=dtype == "float32")
+    compiled = compile_search(backend, name, dtype, pairwise=name in PAIRWISE)
     for (kernel, architecture), ptx in compiled.items():
         if ptx in backend.assembled:
             continue

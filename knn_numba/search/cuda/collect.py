@@ -90,7 +90,7 @@ def _absorb(lists: Lists, first_row: int, best: Best) -> None:
         return
     distances, rows = best.distances[query], best.rows[query]
     for slot in range(lists.counts[query]):
-        value, row = lists.distances[query, slot], first_row + np.int64(lists.rows[query, slot])
+        value, row = lists.distances[query, slot], first_row + int(lists.rows[query, slot])
         if before(value, row, distances[0], rows[0]):
             _sink(distances, rows, len(rows), value, row)
     lists.counts[query] = 0

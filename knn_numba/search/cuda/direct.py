@@ -24,12 +24,12 @@ _STRIP = 8
 
 
 class _Tile(NamedTuple):
-    """Staged queries, padded to whole strips, and ``count`` staged rows from position ``start``."""
+    """Staged queries, padded to whole strips, and staged rows from position ``start`` on."""
 
     queries: Array
     rows: Array
     start: int
-    count: int
+    n_rows: int
 
 
 @gpu_kernel(128, 1)
@@ -66,7 +66,7 @@ def _scan(metric: Columnwise, tile: _Tile, shard: Shard, best: Best, lists: List
     """List the rows that beat a query's k-th best. A list must have room for the whole tile."""
     position, strip = cuda.grid(2)
     first = strip * _STRIP
-    if position >= tile.count or first >= len(best.rows):
+    if position >= tile.n_rows or first >= len(best.rows):
         return
     partials = cuda.local.array((_STRIP, 2), np.float64)
     totals = cuda.local.array((_STRIP, 2), np.float64)
@@ -93,10 +93,10 @@ def _list_all(shard: Shard, start: int, count: int, lists: Lists) -> None:
 
 @gpu_kernel(64, 4)
 def _tabulate(metric: Columnwise, tile: _Tile, out: Array) -> None:
-    """Write the panels' distances in ``out[:, start : start + count]``."""
+    """Write the panels' distances in ``out[:, start : start + n_rows]``."""
     position, strip = cuda.grid(2)
     first = strip * _STRIP
-    if position >= tile.count or first >= len(out):
+    if position >= tile.n_rows or first >= len(out):
         return
     partials = cuda.local.array((_STRIP, 2), np.float64)
     totals = cuda.local.array((_STRIP, 2), np.float64)
@@ -157,6 +157,6 @@ def table(metric: Metric, queries: Array, rows: Array, n_bytes: int) -> Array:
         panels = _Panels(metric, queries, widest)
         for span in spans(len(rows), widest):
             tile = panels.load(Shard(rows), span.start, span.stop - span.start)
-            _tabulate[tile.count, panels.n_strips](metric, tile, out)
+            _tabulate[tile.n_rows, panels.n_strips](metric, tile, out)
     _measure_zeros[len(rows), len(queries)](metric, queries, rows, out)
     return out

@@ -176,8 +176,8 @@ def _set_limits(
 
 
 @device_function
-def _skips(product: float, radius: float, floor: float, reach: float, limit: float) -> bool:
-    return product + reach * radius - floor < limit
+def _skips(product: float, radius: float, floor: float, query_radius: float, limit: float) -> bool:
+    return product + query_radius * radius - floor < limit
 
 
 @gpu_kernel(256, 1)
@@ -190,9 +190,12 @@ def _sift(
     if column >= count or first >= len(products):
         return
     radius, floor = codes.radii[start + column], codes.floors[start + column]
-    own, radii, floors = products[first:, column], limits.radii[first:], limits.floors[first:]
+    block, radii, floors = products[first:], limits.radii[first:], limits.floors[first:]
+    own = cuda.local.array(_STRIP, np.float32)
+    for lane in range(_STRIP):  # Issued together, these loads hide each other's latency.
+        own[lane] = block[lane, column]
     passed = 0
-    for lane in range(_STRIP):  # No branch, so that all the loads are issued together.
+    for lane in range(_STRIP):
         passed |= int(not _skips(own[lane], radius, floor, radii[lane], floors[lane])) << lane
     if passed == 0:
         return

@@ -68,12 +68,11 @@ class CudaIndex(Index):
             self._kept_codes = [self._encode(shard) for shard in self._kept if filtered]
 
     def nearest(self, queries: Array, k: int, n_threads: int) -> tuple[Array, Array]:
-        distances: Array
         with working_on(self.gpu):
             out = _Output(queries, k, np.float64), _Output(queries, k, np.int64)
-            # Half the work space is for what each query needs, and half for the tiles.
+            # Of the work space, tiles take a half, queries a quarter and `_encode` an eighth.
             query_bytes = 32 * k + collect.ENTRY_BYTES * half.list_capacity(k)
-            for span, block in _query_blocks(queries, query_bytes, self._budget.work // 2):
+            for span, block in _query_blocks(queries, query_bytes, self._budget.work // 4):
                 distances, rows = self._search_block(block, k, self._budget.work // 2)
                 _check(self.metric, distances)
                 out[0][span], out[1][span] = distances, rows

@@ -4,6 +4,7 @@ Under ``NUMBA_ENABLE_CUDASIM=1`` kernels run as Python, and NumPy stands in for 
 """
 
 import contextlib
+import functools
 import importlib
 import threading
 from collections.abc import Callable, Iterator
@@ -75,7 +76,7 @@ def _prepare_compiler() -> None:
 
         return result(types.float64), emit
 
-    own_forms = {
+    own_forms: dict[Callable[..., Any], Callable[..., Any]] = {
         to_half: lambda *kinds: lambda value: convert(value),
         add: lambda *kinds: lambda total, term: cuda.libdevice.dadd_rn(total, term),
     }
@@ -84,16 +85,19 @@ def _prepare_compiler() -> None:
 
 
 if not SIMULATED:
+    from cuda.core.utils import StridedMemoryView
+
     _prepare_compiler()
 
 
-def _argument(value: Any) -> Any:
-    """Describe arrays as numba-cuda would, but once, and with no handshake between streams."""
+def _argument(value: Any, kinds: list[object]) -> Any:
+    """Prepare a value for a launch, and add to ``kinds`` whatever decides its Numba type."""
+    kinds.append(type(value))
     if isinstance(value, tuple):
-        return type(value)._make(map(_argument, value))  # type: ignore[attr-defined]
+        return value._make([_argument(field, kinds) for field in value])  # type: ignore[attr-defined]
     if isinstance(value, xp.ndarray):
-        from cuda.core.utils import StridedMemoryView
-
+        kinds += value.dtype, value.ndim, value.flags.c_contiguous
+        # The view that numba-cuda would make, less a handshake between streams: we use only one.
         return StridedMemoryView.from_dlpack(value, stream_ptr=-1)
     return value
 
@@ -106,18 +110,26 @@ class Kernel(Generic[Arguments]):
 
     def __init__(self, function: Callable[Arguments, None], block: tuple[int, int]) -> None:
         # Without link-time optimisation, the PTX that the tests inspect is the PTX that runs.
-        self.dispatcher = cuda.jit(function) if SIMULATED else cuda.jit(function, lto=False)
-        self.block = block
+        self._dispatcher = cuda.jit(function) if SIMULATED else cuda.jit(function, lto=False)
+        self._block = block
+        self._specialised: dict[tuple[object, ...], Any] = {}
 
     def __getitem__(self, extent: tuple[int, int]) -> Callable[Arguments, None]:
-        block = self.block
+        block = self._block
         if SIMULATED:  # Each thread is one of Python's. One too many tests the kernel's guards.
             block = min(block[0], extent[0] + 1), min(block[1], extent[1] + 1)
         across, down = -(-extent[0] // block[0]), -(-extent[1] // block[1])
         if SIMULATED:
-            return self.dispatcher[(across, down), block]  # type: ignore[no-any-return]
-        launch = self.dispatcher[(max(across, -(-_FEWEST_BLOCKS // down)), down), block]
-        return lambda *args, **_: launch(*map(_argument, args))
+            return self._dispatcher[(across, down), block]  # type: ignore[no-any-return]
+        return functools.partial(self._launch, (max(across, -(-_FEWEST_BLOCKS // down)), down))
+
+    def _launch(self, grid: tuple[int, int], *values: Any) -> None:
+        # Left to the dispatcher, typing the arguments would be most of a launch's time.
+        kinds: list[object] = []
+        arguments = [_argument(value, kinds) for value in values]
+        if (key := tuple(kinds)) not in self._specialised:
+            self._specialised[key] = self._dispatcher.specialize(*arguments)
+        self._specialised[key][grid, self._block](*arguments)
 
 
 def gpu_kernel(*block: int) -> Callable[[Callable[Arguments, None]], Kernel[Arguments]]:
