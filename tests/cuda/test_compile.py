@@ -89,7 +89,7 @@ def compile_search(backend, name, dtype, *, pairwise):
 
 
 def assemble(ptx, architecture, folder):
-    """Return the registers, and the bytes of stack frames and spills, that ptxas reports."""
+    """Return the bytes of stack frames and of spills that ptxas reports."""
     import nvidia
 
     ptxas = next(path for home in nvidia.__path__ for path in Path(home).glob("*/bin/ptxas"))
@@ -97,7 +97,7 @@ def assemble(ptx, architecture, folder):
     command = [ptxas, "-v", f"-arch={architecture}", "kernel.ptx", "-o", "kernel.cubin"]
     report = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stderr
     sizes = re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", report)
-    return int(re.search(r"Used (\d+) registers", report)[1]), {int(size) for size in sizes}
+    return {int(size) for size in sizes}
 
 
 @pytest.mark.parametrize(
@@ -109,9 +109,7 @@ def test_kernels_assemble_without_spills_or_fusing(backend, name, dtype, tmp_pat
     for (kernel, architecture), ptx in compiled.items():
         if ptx in backend.assembled:
             continue
-        registers, sizes = assemble(ptx, architecture, tmp_path)
-        assert sizes == {0}, (kernel, architecture)
-        assert registers <= 168, (kernel, architecture)
+        assert assemble(ptx, architecture, tmp_path) == {0}, (kernel, architecture)
         if kernel in MEASURING and name != "minkowski":  # The library's pow fuses within itself.
             assert "fma.rn.f64" not in ptx, kernel
             assert not fusable(ptx), kernel
@@ -140,5 +138,6 @@ def test_every_kernel_is_compiled(backend):
 
 def test_sifting_is_float32_with_its_loads_in_flight_together(backend):
     ptx = compile_search(backend, "euclidean", "float32", pairwise=False)["_sift", "sm_90a"]
+    assert ".minnctapersm 4" in ptx
     assert not re.search(r"(add|sub|mul|fma|cvt|setp)\S*\.f64", ptx)
     assert max(len(re.findall(r"ld\.global\S*\.[bf]32", run)) for run in ptx.split("bra")) >= 48

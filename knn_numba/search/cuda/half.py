@@ -180,7 +180,7 @@ def _skips(product: float, radius: float, floor: float, query_radius: float, lim
     return product + query_radius * radius - floor < limit
 
 
-@gpu_kernel(256, 1)
+@gpu_kernel(256, 1, blocks_per_processor=4)  # 64 registers: room for all of a strip's loads.
 def _sift(
     products: Array, codes: Codes, start: int, count: int, limits: _Limits, shard: Shard, out: Lists
 ) -> None:
@@ -191,12 +191,10 @@ def _sift(
         return
     radius, floor = codes.radii[start + column], codes.floors[start + column]
     block, radii, floors = products[first:], limits.radii[first:], limits.floors[first:]
-    own = cuda.local.array(_STRIP, np.float32)
-    for lane in range(_STRIP):  # Issued together, these loads hide each other's latency.
-        own[lane] = block[lane, column]
     passed = 0
-    for lane in range(_STRIP):
-        passed |= int(not _skips(own[lane], radius, floor, radii[lane], floors[lane])) << lane
+    for lane in range(_STRIP):  # No branch, so the loads are issued together and wait only once.
+        product = block[lane, column]
+        passed |= int(not _skips(product, radius, floor, radii[lane], floors[lane])) << lane
     if passed == 0:
         return
     row = row_at(shard, start + column)

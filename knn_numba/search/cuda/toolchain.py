@@ -108,9 +108,12 @@ class Kernel(Generic[Arguments]):
     Its arguments are numbers, contiguous device arrays, and named tuples of those.
     """
 
-    def __init__(self, function: Callable[Arguments, None], block: tuple[int, int]) -> None:
+    def __init__(
+        self, function: Callable[Arguments, None], block: tuple[int, int], bounds: Any
+    ) -> None:
         # Without link-time optimisation, the PTX that the tests inspect is the PTX that runs.
-        self._dispatcher = cuda.jit(function) if SIMULATED else cuda.jit(function, lto=False)
+        options = {} if SIMULATED else {"lto": False, "launch_bounds": bounds}
+        self._dispatcher = cuda.jit(function, **options)
         self._block = block
         self._specialised: dict[tuple[object, ...], Any] = {}
 
@@ -132,9 +135,15 @@ class Kernel(Generic[Arguments]):
         self._specialised[key][grid, self._block](*arguments)
 
 
-def gpu_kernel(*block: int) -> Callable[[Callable[Arguments, None]], Kernel[Arguments]]:
-    """Make a `Kernel` with blocks of (x, y) threads."""
-    return lambda function: Kernel(function, (block[0], block[1]))
+def gpu_kernel(
+    x: int, y: int, *, blocks_per_processor: int | None = None
+) -> Callable[[Callable[Arguments, None]], Kernel[Arguments]]:
+    """Make a `Kernel` with blocks of (x, y) threads.
+
+    With ``blocks_per_processor``, the assembler spends all the registers that so many leave it.
+    """
+    bounds = blocks_per_processor and (x * y, blocks_per_processor)
+    return lambda function: Kernel(function, (x, y), bounds)
 
 
 def count_gpus() -> int:
