@@ -1,14 +1,15 @@
 """Compile and assemble every kernel, which needs numba-cuda and ptxas but no GPU.
 
 The real host code runs with NumPy for CuPy, and each launch goes through numba-cuda's own
-dispatcher as far as the driver. So the signatures are those of a real search.
+dispatcher as far as the driver. So the signatures are those of a real search. That swap lasts
+for the process, which is why these tests keep out of an environment that could search on a GPU.
 """
 
 import contextlib
-import importlib.util
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -22,8 +23,8 @@ from knn_numba.distances.resolve import METRIC_NAMES, resolve_metric
 pytestmark = [
     pytest.mark.cuda_compile,
     pytest.mark.skipif(
-        numba.config.ENABLE_CUDASIM or not importlib.util.find_spec("numba_cuda"),
-        reason="needs numba-cuda and ptxas; see docs/gpu.md",
+        numba.config.ENABLE_CUDASIM or not find_spec("numba_cuda") or find_spec("cupy") is not None,
+        reason="needs an environment with numba-cuda and ptxas, and without CuPy; see docs/gpu.md",
     ),
 ]
 
