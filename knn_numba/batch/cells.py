@@ -1,60 +1,162 @@
-"""A column's cells as text or as numbers, or an error that names the first cell at fault."""
+"""Parsing cells as numbers, booleans, dates, vectors or categories.
+
+A cell's value depends on that cell and the reading options alone, never on its neighbours, so
+chunking cannot change it. Where Arrow can convert a whole column it does; otherwise a plain
+function from ``spelling`` reads each distinct text once.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from knn_numba.batch.reading import Column
+from knn_numba.batch import spelling
+from knn_numba.batch.table import Column, Faults, ReadOptions
 from knn_numba.runtime.arrays import Array
 
-_NUMERIC_TYPES = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
-_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-_COMMA_NUMBER = r"^[+-]?[\d.]*\d,[\d.,]+$"
+_NUMERIC = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
+_LISTS = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
 
 
-def looks_numeric(text: pa.Array) -> Array:
-    """Mark the cells that spell a number."""
-    return np.asarray(pc.match_substring_regex(text, _NUMBER))
+class Parsed(NamedTuple):
+    """Float64 values with NaN for a missing cell, or categories with "" for one."""
+
+    values: Any
+    faults: Faults
 
 
-def has_number_comma(text: pa.Array) -> Array:
-    """Mark the cells such as 1,500, in which the comma could mean decimals or thousands."""
-    return np.asarray(pc.match_substring_regex(text, _COMMA_NUMBER))
+def is_numeric(kind: pa.DataType) -> bool:
+    return any(test(kind) for test in _NUMERIC)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return any(test(kind) for test in _LISTS)
+
+
+def is_date(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
 
 def as_text(column: Column) -> pa.Array:
-    """Return the cells as text, without surrounding spaces. None may be empty."""
-    try:
-        text = pc.utf8_trim_whitespace(column.cells.cast(pa.string()))
-    except pa.ArrowException as error:
-        problem = f"expected a number or text, got {column.cells.type}"
-        raise column.error(0, problem) from error
-    empty = pc.or_kleene(column.cells.is_null(nan_is_null=True), pc.equal(text, ""))
-    _refuse_first(column, np.asarray(empty), "the cell is empty")
-    return text
-
-
-def as_numbers(column: Column) -> Array:
-    """Return the cells as finite float64 values."""
+    """Return the cells as text without surrounding spaces, and "" for a null or NaN."""
     cells = column.cells
-    if not any(test(cells.type) for test in _NUMERIC_TYPES):
-        cells = as_text(column)
+    if pa.types.is_floating(cells.type):
+        cells = pa.array(cells.to_numpy(zero_copy_only=False), from_pandas=True)
     try:
-        values = np.asarray(cells.cast(pa.float64(), safe=False))  # A null becomes NaN.
-    except pa.ArrowInvalid as error:
-        raise _not_a_number(column, cells) from error
-    _refuse_first(column, ~np.isfinite(values), "the cell is empty, NaN or infinite")
-    return values
+        return pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
+    except pa.ArrowException as error:
+        raise ValueError(
+            f"Column {column.name!r} holds {cells.type}, where a number or text was expected."
+        ) from error
 
 
-def _not_a_number(column: Column, text: pa.Array) -> ValueError:
-    position = int(np.argmin(looks_numeric(text)))
-    problem = f"{text[position].as_py()[:60]!r} is not a number"
-    if has_number_comma(text)[position]:
-        problem += " (write decimals with a point, and no thousands separator)"
-    return column.error(position, problem)
+def present_text(column: Column) -> pa.Array:
+    """Return the cells as text, with a null for each spelling of a missing one."""
+    text = as_text(column)
+    missing = pa.array(spelling.missing_words(column.options), pa.string())
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), missing), None, text)
 
 
-def _refuse_first(column: Column, at_fault: Array, problem: str) -> None:
-    if at_fault.any():
-        raise column.error(int(at_fault.argmax()), problem)
+def numbers(column: Column) -> Parsed:
+    """Read finite numbers."""
+    values, faults = _numbers(column)
+    if (infinite := np.isinf(values)).any():
+        positions = np.flatnonzero(infinite).tolist()
+        faults |= {position: column.fault(position, "is not finite") for position in positions}
+    return Parsed(values, faults)
+
+
+def _numbers(column: Column) -> Parsed:
+    cells, options = column.cells, column.options
+    if is_numeric(cells.type):
+        values = _as_float64(cells)
+        if codes := spelling.missing_numbers(options):
+            values = np.where(np.isin(values, codes), np.nan, values)
+        return Parsed(values, {})
+    if pa.types.is_decimal(cells.type):  # By way of text, which rounds correctly.
+        return _numbers(column._replace(cells=_as_floats(cells.cast(pa.string()))))
+    if options.decimal != "," and cells.type == pa.string():
+        with suppress(pa.ArrowInvalid):
+            return _numbers(column._replace(cells=_as_floats(cells)))
+    text = present_text(column)
+    if options.decimal != ",":
+        with suppress(pa.ArrowInvalid):
+            return _numbers(column._replace(cells=_as_floats(text)))
+    values, faults = _each_distinct(column, text, spelling.number)
+    return Parsed(_numbers(column._replace(cells=pa.array(values))).values, faults)
+
+
+def booleans(column: Column) -> Parsed:
+    """Read true and false as 1 and 0."""
+    return _each_distinct(column, present_text(column), spelling.boolean)
+
+
+def dates(column: Column) -> Parsed:
+    """Read dates and times as seconds since 1970, to the microsecond. No time zone means UTC."""
+    if is_date(column.cells.type):
+        return Parsed(_as_seconds(column.cells.cast(pa.timestamp("us"), safe=False)), {})
+    text = present_text(column)
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            return Parsed(_as_seconds(text.cast(pa.timestamp("us", zone))), {})
+    return _each_distinct(column, text, spelling.date)
+
+
+def vectors(column: Column, width: int | None = None) -> Parsed:
+    """Read lists of ``width`` numbers, by default the commonest length, into a matrix."""
+    lists = column.cells
+    if not is_list(lists.type):
+        bare = pc.utf8_trim(present_text(column), "[] \t\r\n")
+        lists = pc.split_pattern_regex(bare, r"\s*,\s*|\s+")
+    lengths = np.asarray(pc.list_value_length(lists).fill_null(-1))
+    if width is None:
+        width = int(np.bincount(lengths[lengths > 0], minlength=2)[1:].argmax()) + 1
+    fits = lengths == width
+    items = (lists if fits.all() else lists.filter(fits)).flatten()
+    values = np.full((len(lists), width), np.nan)
+    values[fits] = _numbers(Column(items, column.name, ReadOptions())).values.reshape(-1, width)
+    bad = np.flatnonzero((lengths >= 0) & ~np.isfinite(values).all(axis=1)).tolist()
+    problem = f"is not a list of {width:,} finite numbers"
+    return Parsed(values, {position: column.fault(position, problem) for position in bad})
+
+
+def categories(column: Column) -> Parsed:
+    """Read categories, as a dictionary array of their plain spellings."""
+    encoded = as_text(column).dictionary_encode()
+    missing = spelling.missing_words(column.options) - spelling.PLAUSIBLE_LEVELS
+    levels = [spelling.level(text) for text in encoded.dictionary.to_pylist()]
+    plain = pa.array(["" if level in missing else level for level in levels], pa.string())
+    merged = plain.dictionary_encode()
+    return Parsed(merged.take(encoded.indices), {})
+
+
+def _as_floats(text: pa.Array) -> pa.Array:
+    text[:64].cast(pa.float64())  # Arrow is slow to fail on a whole column.
+    return text.cast(pa.float64())
+
+
+def _as_float64(cells: pa.Array) -> Array:
+    return np.asarray(cells.cast(pa.float64(), safe=False))  # A null becomes NaN.
+
+
+def _as_seconds(microseconds: pa.Array) -> Array:
+    return _as_float64(microseconds.cast(pa.int64())) / 1e6
+
+
+def _each_distinct(
+    column: Column, text: pa.Array, parse: Callable[[str, ReadOptions], float]
+) -> Parsed:
+    encoded = text.dictionary_encode(null_encoding="encode")
+    values = np.full(len(encoded.dictionary), np.nan)
+    problems = {}
+    for code, cell in enumerate(encoded.dictionary.to_pylist()):
+        try:
+            values[code] = np.nan if cell is None else parse(cell, column.options)
+        except spelling.Misspelt as problem:
+            problems[code] = str(problem)
+    codes = np.asarray(encoded.indices)
+    bad = np.flatnonzero(np.isin(codes, list(problems))).tolist()
+    return Parsed(values[codes], {i: column.fault(i, problems[codes[i]]) for i in bad})

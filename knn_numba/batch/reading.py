@@ -1,155 +1,147 @@
-"""Tables in: a CSV or Parquet file as a stream of chunks that know where they came from."""
+"""Tables in: finding the files, and opening each by its format."""
 
-from abc import ABC, abstractmethod
-from collections import Counter
+import errno
+import glob
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet
 
-_CSV_BLOCK_BYTES = 4 << 20
-_PARQUET_CHUNK_CELLS = 1 << 21
-_NAMES_SHOWN = 12
+from knn_numba.batch.delimited import DelimitedTable
+from knn_numba.batch.table import MAX_COLUMNS, ReadOptions, Rows, Table, too_many_columns
+from knn_numba.estimator.atomic import FilePath
+from knn_numba.runtime.arrays import Array
+
+STREAM = "-"
+PARQUET_SUFFIXES = (".parquet", ".pq")
+TEXT_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+_SUFFIXES = (*TEXT_SUFFIXES, *PARQUET_SUFFIXES, ".npy")
+_PARQUET_BUFFER_BYTES = 1 << 16  # Per column. Without one, Arrow holds a whole row group.
 
 
-@dataclass(frozen=True)
-class Column:
-    """Consecutive cells of one column."""
+class ParquetTable(Table):
+    """A Parquet file, or only the given row groups of it. Rows keep their numbers in the file."""
 
-    cells: pa.Array
-    name: str
-    path: Path
-    first_row: int = 1
+    def __init__(self, path: Path, options: ReadOptions, groups: range | None = None) -> None:
+        self._path, self._groups = path, groups
+        super().__init__(str(path), options)
 
-    def error(self, position: int, problem: str) -> ValueError:
-        """Make the error for one cell. Rows count from 1 below the header."""
-        row = self.first_row + position
-        return ValueError(f"{self.path}, data row {row}, column {self.name!r}: {problem}.")
+    def _read_schema(self) -> pa.Schema:
+        with self._path.open("rb") as file:
+            stored = pa.parquet.ParquetFile(file)
+        self.n_rows = stored.metadata.num_rows
+        # pandas stores an index that has no name as such a column.
+        fields = [f for f in stored.schema_arrow if not f.name.startswith("__index_level_")]
+        self._stored_names = [field.name for field in fields]
+        return pa.schema(fields)
+
+    def _read(self, positions: list[int], max_rows: int, skip: int) -> Iterator[tuple[int, Rows]]:
+        names = [self._stored_names[position] for position in positions]
+        with pa.parquet.ParquetFile(
+            self._path, pre_buffer=False, buffer_size=_PARQUET_BUFFER_BYTES
+        ) as file:
+            sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+            starts = np.cumsum([0, *sizes]).tolist()
+            wanted = range(len(sizes)) if self._groups is None else self._groups
+            if not (groups := [group for group in wanted if starts[group + 1] > skip]):
+                return
+            above = starts[groups[0]]
+            for batch in file.iter_batches(max_rows, groups, names, use_threads=False):
+                yield above, Rows(batch.select(names), {}, (above + len(batch)) / starts[-1])
+                above += len(batch)
 
 
-@dataclass(frozen=True)
-class Chunk:
-    """Consecutive rows of a table, and how far through the file they end."""
+class ArrayTable(Table):
+    """A ``.npy`` file. Its columns are called 0, 1, 2 and so on, unless they are named fields."""
 
-    columns: dict[str, Column]
-    n_rows: int
-    share_read: float
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._path = path
+        super().__init__(str(path), options)
 
-
-class Table(ABC):
-    """A file of named columns. Spaces around a name are not part of it."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with self._naming_the_file():
-            self._stored_names = self._header()
-        self.names = [name.strip() for name in self._stored_names]
-
-    @abstractmethod
-    def _header(self) -> list[str]:
-        """Return the columns' names as stored."""
-
-    @abstractmethod
-    def _batches(self, stored_names: list[str]) -> Iterator[tuple[pa.RecordBatch, float]]:
-        """Yield record batches of these columns, each with the share of the file read so far."""
-
-    def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
-        """Stream the columns called ``names``, which must each be there exactly once."""
-        self._check_names(names)
-        stored = dict(zip(self.names, self._stored_names, strict=True))
-        first_row = 1
-        with self._naming_the_file():
-            for batch, share in self._batches([stored[name] for name in names]):
-                columns = {n: Column(batch[stored[n]], n, self.path, first_row) for n in names}
-                if batch.num_rows:
-                    yield Chunk(columns, batch.num_rows, share)
-                first_row += batch.num_rows
-
-    def _check_names(self, names: Sequence[str]) -> None:
-        counts = Counter(self.names)
-        if missing := [name for name in names if not counts[name]]:
-            raise ValueError(
-                f"{self.path} has no column {_listing(missing)}. "
-                f"Its header has {_listing(self.names)}."
-            )
-        if repeated := [name for name in dict.fromkeys(names) if counts[name] > 1]:
-            raise ValueError(f"{self.path} has more than one column called {_listing(repeated)}.")
-
-    @contextmanager
-    def _naming_the_file(self) -> Iterator[None]:
+    def _columns(self, rows: slice) -> dict[str, Array]:
+        """Map the file afresh, so that the pages already read do not stay in memory."""
         try:
-            yield
-        except UnicodeDecodeError as error:
-            raise ValueError(f"{self.path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-        except pa.ArrowException as error:
-            hint = " (is the header on the first line?)" if "columns, got" in str(error) else ""
-            raise ValueError(f"{self.path} cannot be read{hint}: {error}") from error
+            array = np.lib.format.open_memmap(self._path, "r")
+        except ValueError as error:
+            raise ValueError(f"{self.source} cannot be read: {error}") from error
+        if array.ndim not in ((1,) if array.dtype.names else (1, 2)):
+            raise ValueError(f"{self.source} has shape {array.shape}, not rows and columns.")
+        self.n_rows, part = len(array), np.asarray(array[rows])
+        if array.dtype.names:
+            return {name: part[name] for name in array.dtype.names}
+        if array.ndim == 2 and array.shape[1] > MAX_COLUMNS:
+            raise too_many_columns(self.source)
+        return {str(i): column for i, column in enumerate(np.atleast_2d(part.T))}
+
+    def _read_schema(self) -> pa.Schema:
+        columns = self._columns(slice(0))
+        return pa.schema({name: _as_arrow(values).type for name, values in columns.items()})
+
+    def _read(self, positions: list[int], max_rows: int, skip: int) -> Iterator[tuple[int, Rows]]:
+        n_rows = self.n_rows or 0
+        for above in range(skip, n_rows, max_rows):
+            columns = list(self._columns(slice(above, above + max_rows)).items())
+            batch = pa.record_batch({columns[i][0]: _as_arrow(columns[i][1]) for i in positions})
+            yield above, Rows(batch, {}, (above + len(batch)) / n_rows)
 
 
-class _CsvTable(Table):
-    """Every cell is read as text, so no cell can change what the others mean."""
-
-    def _header(self) -> list[str]:
-        with self.path.open(encoding="utf-8-sig") as file:
-            first_line = file.readline(_CSV_BLOCK_BYTES)
-        separator = max(",;\t", key=first_line.count)
-        self._dialect = pa.csv.ParseOptions(
-            delimiter=separator,
-            newlines_in_values=True,
-            # With one column an empty line is an empty cell: to skip it would shift later rows.
-            ignore_empty_lines=separator in first_line or first_line == "\n",
-        )
-        with self._open() as reader:
-            return list(reader.schema.names)
-
-    def _batches(self, stored_names: list[str]) -> Iterator[tuple[pa.RecordBatch, float]]:
-        as_text = pa.csv.ConvertOptions(
-            include_columns=stored_names, column_types=dict.fromkeys(stored_names, pa.string())
-        )
-        size = self.path.stat().st_size
-        with self._open(as_text) as reader:
-            for n_blocks, batch in enumerate(reader, 1):
-                yield batch, min(1, n_blocks * _CSV_BLOCK_BYTES / size)
-
-    def _open(self, conversion: pa.csv.ConvertOptions | None = None) -> pa.csv.CSVStreamingReader:
-        return pa.csv.open_csv(
-            self.path,
-            # Arrow's errors give the row's number only when it parses on one thread.
-            pa.csv.ReadOptions(block_size=_CSV_BLOCK_BYTES, use_threads=False),
-            self._dialect,
-            conversion,
-        )
+def _as_arrow(values: Array) -> pa.Array:
+    return pa.array(values.astype(values.dtype.newbyteorder("=")))
 
 
-class _ParquetTable(Table):
-    def _header(self) -> list[str]:
-        with self.path.open("rb") as file:
-            names = pa.parquet.read_schema(file).names
-        return [name for name in names if not name.startswith("__index_level_")]  # From pandas.
-
-    def _batches(self, stored_names: list[str]) -> Iterator[tuple[pa.RecordBatch, float]]:
-        n_read = 0
-        with pa.parquet.ParquetFile(self.path, pre_buffer=False) as file:
-            batch_size = max(1, _PARQUET_CHUNK_CELLS // len(stored_names))
-            for batch in file.iter_batches(batch_size, columns=stored_names):
-                n_read += batch.num_rows
-                yield batch, n_read / max(1, file.metadata.num_rows)
-
-
-def open_table(path: Path) -> Table:
-    """Read the header of a table, whose suffix gives its format."""
-    match path.suffix.lower():
-        case ".csv":
-            return _CsvTable(path)
-        case ".parquet":
-            return _ParquetTable(path)
-    raise ValueError(f"Cannot tell the format of {path}: its name must end in .csv or .parquet.")
+def open_table(
+    source: FilePath, options: ReadOptions | None = None, expected: Sequence[str] = ()
+) -> Table:
+    """Read a table's header. In a text file, that is the line that has the ``expected`` names."""
+    options, path = options or ReadOptions(), Path(source)
+    if os.fspath(source) == STREAM:
+        return DelimitedTable(None, options, expected)
+    if has_suffix(path, PARQUET_SUFFIXES):
+        return ParquetTable(path, options)
+    if has_suffix(path, (".npy",)):
+        return ArrayTable(path, options)
+    if has_suffix(path, (*TEXT_SUFFIXES, ".txt", ".txt.gz")) or path.is_fifo():
+        return DelimitedTable(path, options, expected)
+    raise ValueError(
+        f"Cannot tell the format of {path}: its name must end in {', '.join(_SUFFIXES)}."
+    )
 
 
-def _listing(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
+def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
+    """Compare the end of a file's name, in any letter case."""
+    return path.name.lower().endswith(suffixes)
+
+
+def find_inputs(patterns: Sequence[FilePath]) -> list[str]:
+    """Expand globs and folders, each into its files in order of name."""
+    found = []
+    for pattern in map(os.fspath, patterns):
+        if pattern == STREAM or Path(pattern).exists():
+            matches = [pattern]
+        elif not (matches := sorted(glob.glob(pattern, recursive=True))):  # noqa: PTH207
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), pattern)
+        files = [
+            file
+            for match in matches
+            for file in (_tables_in(Path(match)) if Path(match).is_dir() else [match])
+        ]
+        if not files:
+            raise ValueError(f"{pattern} holds no file that ends in {', '.join(_SUFFIXES)}.")
+        found += dict.fromkeys(files)
+    if not found:
+        raise ValueError("There is no input to score.")
+    return found
+
+
+def _tables_in(folder: Path) -> list[str]:
+    """List the tables at any depth. As in Spark, names that start with . or _ are not data."""
+    return [
+        str(path)
+        for path in sorted(folder.rglob("*"))
+        if has_suffix(path, _SUFFIXES)
+        and path.is_file()
+        and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
+    ]

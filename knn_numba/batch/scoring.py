@@ -1,23 +1,169 @@
-"""Stream a table through a model, in memory that does not grow with the table."""
+"""From a table's rows to rows of output, all from one search. It knows nothing of jobs."""
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
 
 from knn_numba.batch.model import TableModel
-from knn_numba.batch.reading import Table
-from knn_numba.batch.writing import Written, write_table
+from knn_numba.batch.preparation import Prepared
+from knn_numba.batch.reading import ArrayTable
+from knn_numba.batch.table import MAX_COLUMNS, Table, check_choice, listing
+from knn_numba.estimator.targets import Labels
+from knn_numba.neighbors import KNeighborsClassifier
+from knn_numba.neighbors.vote import cast_ballots, class_shares, elect, weighted_means
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.threads import thread_count
+
+ERROR_COLUMN = "error"
+
+# A chunk is large enough for a search to run at full speed, yet is done in a second or so:
+# progress is shown, and work is saved, between chunks.
+_CHUNK_ROWS = 1 << 17
+_CHUNK_CELLS = 1 << 21
+_CHUNK_PRODUCTS = 1 << 39
+_LEAST_SEARCH_ROWS = 1 << 10
 
 
-def score_table(
-    model: TableModel, table: Table, output: Path, on_progress: Callable[[float], None]
-) -> Written:
-    """Write a prediction for each row, in order. ``on_progress`` hears the share done."""
+@dataclass
+class Summary:
+    """What `predict` did.
 
-    def scored() -> Iterator[pa.RecordBatch]:
-        for chunk in table.chunks(model.features.names):
-            yield model.score(chunk)
-            on_progress(chunk.share_read)
+    Attributes
+    ----------
+    rows : int
+        Rows written. Of those, ``skipped`` have no prediction, and ``resumed`` were scored by an
+        earlier run.
+    filled, unseen : Counter
+        Missing cells, and cells of a category that training never saw, by column.
+    escaped : int
+        Cells of CSV output given an apostrophe, so that a spreadsheet does not run them.
+    id : str or None
+        The id column, if the output has one.
+    """
 
-    return write_table(output, model.output_schema, scored())
+    rows: int = 0
+    skipped: int = 0
+    resumed: int = 0
+    filled: Counter[str] = field(default_factory=Counter)
+    unseen: Counter[str] = field(default_factory=Counter)
+    escaped: int = 0
+    id: str | None = None
+
+
+class Scorer:
+    """A model, and the columns wanted of it. It pickles, so it can be sent to a worker.
+
+    ``tables`` are all that will be scored. They are checked here, before any work, and they settle
+    the types of the ``carried`` columns: text, wherever two files disagree.
+    """
+
+    def __init__(
+        self,
+        model: TableModel,
+        tables: Sequence[Table],
+        carried: Sequence[str] = (),
+        *,
+        proba: bool = False,
+        neighbors: bool = False,
+        on_error: str = "stop",
+    ) -> None:
+        check_choice("--on-error", on_error, ("stop", "skip"))
+        self.model, self.proba, self.neighbors = model, proba, neighbors
+        self.skips = on_error == "skip"
+        self._carried = _carried_fields(tables, list(dict.fromkeys(carried)))
+        self._answers = self._answer_fields()
+        self._names = [*model._preparation.names, *carried]
+        for table in tables:
+            table.locate(self._names)
+            _check_array_width(table, model, carried)
+        errors = [pa.field(ERROR_COLUMN, pa.string())] if self.skips else []
+        self.schema = pa.schema([*self._carried, *self._answers, *errors])
+        if clashes := [name for name, n in Counter(self.schema.names).items() if n > 1]:
+            raise ValueError(f"The output would have two columns called {listing(clashes)}.")
+        if len(self.schema) > MAX_COLUMNS:
+            raise ValueError(f"The output would have more than {MAX_COLUMNS:,} columns.")
+
+    def _answer_fields(self) -> list[pa.Field]:
+        estimator, ids = self.model.estimator, self.model._ids
+        if isinstance(estimator, KNeighborsClassifier):
+            self._classes = pa.array(estimator.classes_)
+            fields = [pa.field("prediction", self._classes.type)]
+            if self.proba:
+                fields += [pa.field(f"proba_{c}", pa.float64()) for c in self._classes.to_pylist()]
+        elif self.proba:
+            raise ValueError("--proba needs classes, but this model predicts an amount.")
+        else:
+            fields = [pa.field("prediction", pa.float64())]
+        for rank in range(1, estimator.n_neighbors + 1) if self.neighbors else ():
+            id_type = ids.type if pa.types.is_integer(ids.type) else pa.string()
+            fields += [pa.field(f"neighbor_{rank}", id_type), pa.field(f"distance_{rank}", "f8")]
+        return fields
+
+    def read(self, table: Table, skip: int = 0) -> Iterator[Prepared]:
+        """Stream a table as queries, after ``skip`` rows. A bad row raises, unless skipping."""
+        estimator, preparation = self.model.estimator, self.model._preparation
+        row_cells = preparation.width + len(self.schema) + estimator.n_neighbors
+        searchable = _CHUNK_PRODUCTS // (estimator.n_samples_fit_ * preparation.width)
+        max_rows = min(_CHUNK_ROWS, _CHUNK_CELLS // row_cells, max(_LEAST_SEARCH_ROWS, searchable))
+        for chunk in table.chunks(self._names, max(1, max_rows), skip):
+            prepared = preparation.prepare(chunk)
+            if prepared.faults and not self.skips:
+                raise chunk.error(prepared.faults, "--on-error skip carries on past such rows.")
+            yield prepared
+
+    def score(self, prepared: Prepared) -> pa.RecordBatch:
+        """Return one row of ``schema`` for each row of the chunk."""
+        chunk, faults = prepared.chunk, prepared.faults
+        if len(prepared.rows):
+            answers = self._answer(prepared.rows)
+        else:
+            answers = [pa.array([], answer.type) for answer in self._answers]
+        errors = pa.nulls(chunk.n_rows, pa.string())
+        if faults:
+            bad = np.zeros(chunk.n_rows, bool)
+            bad[list(faults)] = True
+            places = pa.array(np.cumsum(~bad) - 1, mask=bad)
+            answers = [answer.take(places) for answer in answers]
+            errors = pa.array(map(faults.get, range(chunk.n_rows)), pa.string())
+        carried = [chunk.columns[kept.name].cells.cast(kept.type) for kept in self._carried]
+        columns = [*carried, *answers, errors][: len(self.schema)]
+        return pa.record_batch(columns, schema=self.schema)
+
+    def _answer(self, rows: Array) -> list[pa.Array]:
+        estimator = self.model.estimator
+        n_threads = thread_count(estimator.n_jobs)
+        distances, nearest = estimator.kneighbors(rows)
+        ballots = cast_ballots(distances, nearest, estimator.weights)
+        if isinstance(estimator, KNeighborsClassifier):
+            # Electing positions among the classes spares NumPy from handling their text.
+            labels = Labels([np.arange(len(self._classes))], estimator._labels.codes)
+            answers = [self._classes.take(elect(ballots, labels, n_threads).ravel())]
+            if self.proba:
+                answers += map(pa.array, class_shares(ballots, labels, n_threads)[0].T)
+        else:
+            answers = [pa.array(weighted_means(ballots, estimator._targets, n_threads))]
+        for rank in range(nearest.shape[1]) if self.neighbors else ():
+            ids = self.model._ids.take(nearest[:, rank]).cast(self._answers[-2].type)
+            answers += [ids, pa.array(distances[:, rank])]
+        return answers
+
+
+def _carried_fields(tables: Sequence[Table], names: list[str]) -> list[pa.Field]:
+    types = [[table.types[position] for position in table.locate(names)] for table in tables]
+    return [
+        pa.field(name, found[0] if len(set(found)) == 1 else pa.string())
+        for name, found in zip(names, zip(*types, strict=True), strict=True)
+    ]
+
+
+def _check_array_width(table: Table, model: TableModel, carried: Sequence[str]) -> None:
+    """An array's columns have only their places for names, so a stranger may have moved them."""
+    layout = model._layout
+    known = {*model._preparation.names, *layout.unused, layout.target, layout.id, *carried}
+    if isinstance(table, ArrayTable) and any(n.isdigit() and n not in known for n in table.names):
+        raise ValueError(
+            f"{table.source} has {len(table.names):,} columns, more than the model was fitted on."
+        )

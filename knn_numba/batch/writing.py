@@ -1,60 +1,114 @@
-"""Tables out: a CSV or Parquet file that appears whole or not at all."""
+"""Tables out: CSV, TSV or Parquet, written batch by batch to an open file."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import gzip
+import io
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import IO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from knn_numba.batch.cells import looks_numeric
-from knn_numba.estimator.atomic import atomic_write
+from knn_numba.batch.reading import PARQUET_SUFFIXES, STREAM, TEXT_SUFFIXES, has_suffix
+from knn_numba.estimator.atomic import FilePath
 
-_WRITERS = {".csv": pa.csv.CSVWriter, ".parquet": pa.parquet.ParquetWriter}
-_FORMULA = r"^[=+\-@]"
-
-
-@dataclass
-class Written:
-    """What went into a file."""
-
-    rows: int = 0
-    escaped_cells: int = 0
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_HARMLESS = r"^\s*[+-]?[0-9.,]*([0-9][eE][+-]?[0-9]+)?\s*$"  # A signed number, or a lone sign.
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 
 
-def check_destination(path: Path, inputs: Iterable[Path]) -> None:
+class Writer:
+    """Takes batches of one schema. ``escaped`` counts the cells that it has kept from running."""
+
+    escaped = 0
+
+    def __init__(self, file: IO[bytes], schema: pa.Schema) -> None:
+        # A dictionary of distances costs much and saves nothing.
+        repetitive = [field.name for field in schema if not pa.types.is_floating(field.type)]
+        self._arrow = pa.parquet.ParquetWriter(file, schema, use_dictionary=repetitive)
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self._arrow.write_batch(batch)
+
+    def close(self) -> None:
+        self._arrow.close()
+
+
+class _TextWriter(Writer):
+    def __init__(self, file: IO[bytes], schema: pa.Schema, separator: str, escape: bool) -> None:
+        if nested := [field.name for field in schema if pa.types.is_nested(field.type)]:
+            raise ValueError(f"CSV cannot hold the column {nested[0]!r}. Write Parquet instead.")
+        self._escape, self._on_terminal = escape, file.isatty()
+        self._names = self._as_text(pa.array(schema.names)).to_pylist()
+        schema = self._safe(pa.RecordBatch.from_pylist([], schema)).schema
+        options = pa.csv.WriteOptions(delimiter=separator)
+        self._arrow = pa.csv.CSVWriter(file, schema, write_options=options)
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        super().write(self._safe(batch))
+
+    def _safe(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        textual = (pa.string(), pa.binary(), pa.large_binary())
+        columns = [
+            self._as_text(cells.cast(pa.string())) if cells.type in textual else cells
+            for cells in batch.columns
+        ]
+        return pa.record_batch(columns, self._names)
+
+    def _as_text(self, cells: pa.Array) -> pa.Array:
+        """Keep text from acting on a terminal, or as a formula in a spreadsheet."""
+        if self._on_terminal:
+            cells = pc.replace_substring_regex(cells, _CONTROL, "\N{REPLACEMENT CHARACTER}")
+        if (
+            not self._escape
+            or not pc.any(runs := pc.match_substring_regex(cells, _FORMULA)).as_py()
+        ):
+            return cells
+        runs = pc.and_not(runs, pc.match_substring_regex(cells, _HARMLESS))
+        self.escaped += runs.true_count
+        return pc.if_else(runs, pc.binary_join_element_wise("'", cells, ""), cells)
+
+
+@contextmanager
+def open_writer(
+    file: IO[bytes], name: FilePath, schema: pa.Schema, *, escape: bool = True
+) -> Iterator[Writer]:
+    """Write to ``file`` in the format that ``name`` ends in, or else as CSV."""
+    path = Path(name)
+    with ExitStack() as stack:
+        if has_suffix(path, PARQUET_SUFFIXES):
+            writer = Writer(file, schema)
+        else:
+            if has_suffix(path, (".gz",)):
+                zipped = gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0)
+                file = stack.enter_context(io.BufferedWriter(zipped))
+            separator = "\t" if has_suffix(path, (".tsv", ".tsv.gz")) else ","
+            writer = _TextWriter(file, schema, separator, escape)
+        stack.callback(writer.close)
+        yield writer
+
+
+def check_table_name(path: Path) -> None:
+    """Refuse an output whose name gives no format."""
+    if not has_suffix(path, suffixes := (*TEXT_SUFFIXES, *PARQUET_SUFFIXES)):
+        raise ValueError(f"The name of the output, {path}, must end in {', '.join(suffixes)}.")
+
+
+def check_destination(path: Path, inputs: Iterable[FilePath]) -> None:
     """Refuse, before any work is done, a path that cannot be written or would replace an input."""
     if path.is_dir():
         raise ValueError(f"The output {path} is a folder. Give it a file's name.")
     if not path.parent.is_dir():
         raise ValueError(f"Cannot write {path}: there is no folder {path.parent}.")
-    if path.exists() and any(path.samefile(source) for source in inputs):
-        raise ValueError(f"The output {path} is also an input. Give it another name.")
-
-
-def write_table(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Written:
-    """Write ``batches`` as they come, in the format that the suffix gives."""
-    suffix = path.suffix.lower()
-    if suffix not in _WRITERS:
-        raise ValueError(f"The name of the output, {path}, must end in .csv or .parquet.")
-    written = Written()
-    with atomic_write(path) as file, _WRITERS[suffix](file, schema) as writer:
-        for batch in batches:
-            if suffix == ".csv":
-                columns = [_escape_formulas(cells, written) for cells in batch.columns]
-                batch = pa.record_batch(columns, schema=schema)
-            writer.write_batch(batch)
-            written.rows += batch.num_rows
-    return written
-
-
-def _escape_formulas(cells: pa.Array, written: Written) -> pa.Array:
-    """Put an apostrophe before text that a spreadsheet would run, and count those cells."""
-    if not pa.types.is_string(cells.type):
-        return cells
-    runs = np.asarray(pc.match_substring_regex(cells, _FORMULA)) & ~looks_numeric(cells)
-    written.escaped_cells += int(runs.sum())
-    return pc.if_else(runs, pc.binary_join_element_wise("'", cells, ""), cells)
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise ValueError(f"The output {path} is not a regular file.")
+    for source in inputs:
+        found = os.fstat(0) if os.fspath(source) == STREAM else Path(source).stat()
+        if os.path.samestat(found, path.stat()):
+            raise ValueError(f"The output {path} is also an input. Give it another name.")

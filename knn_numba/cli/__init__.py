@@ -5,14 +5,16 @@ inside ``run``, so that ``--help`` answers at once and needs no extra.
 """
 
 import argparse
+import os
+import sys
 from collections.abc import Sequence
 
 from knn_numba import __version__
-from knn_numba.cli import fit, predict
+from knn_numba.cli import fit, info, predict
 from knn_numba.cli.terminal import say
 from knn_numba.runtime.extras import MissingExtraError
 
-_COMMANDS = {"fit": fit, "predict": predict}
+_COMMANDS = {"fit": fit, "predict": predict, "info": info}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -32,10 +34,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
         _COMMANDS[arguments.command].run(arguments)
-    except (MissingExtraError, OSError, ValueError) as error:
-        say(f"knn-numba: error: {error}")
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader has had enough, as ``head`` soon has.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
+        return 141
+    except (MemoryError, MissingExtraError, OSError, ValueError) as error:
+        say(f"knn-numba: error: {_cause(error)}", *getattr(error, "__notes__", ()))
         return 1
-    except KeyboardInterrupt:
-        say("knn-numba: interrupted")
+    except KeyboardInterrupt as error:
+        say("knn-numba: interrupted", *getattr(error, "__notes__", ()))
         return 130
     return 0
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return f"Out of memory. {error}" if isinstance(error, MemoryError) else str(error)

@@ -1,49 +1,56 @@
 """Learn from a labelled table and save the model."""
 
 import argparse
+import re
 from pathlib import Path
 
+from knn_numba.cli import options
 from knn_numba.cli.terminal import say
+
+_PARAMS = ("n_neighbors", "weights", "metric", "p", "algorithm", "leaf_size")
+_LINES_SHOWN = 60
+_ID_NAME = r"(?i:(.*[\W_])?id|index|unnamed: 0)|.*[a-z]I[dD]"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("train", type=Path, metavar="TRAIN", help="a .csv or .parquet file of numeric features")
-    add("--target", required=True, metavar="COL", help="the column to predict")
-    add("-o", "--output", required=True, type=Path, metavar="MODEL", help="the file to write")
-    add("-k", type=_positive_integer, default=5, help="neighbours to consult (default: 5)")
-    add(
-        "--task",
-        choices=["classify", "regress"],
-        help="needed unless the target makes it plain",
+    options.add_training(parser)
+    parser.add_argument(
+        "-o", "--output", required=True, type=Path, metavar="MODEL", help="the file to write"
     )
-    add(
-        "--scale",
-        choices=["standard", "minmax", "none"],
-        default="standard",
-        help="how to bring the columns to one scale (default: standard)",
-    )
-
-
-def _positive_integer(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, got {text!r}")
-    return int(text)
+    add, count = parser.add_argument_group("neighbours").add_argument, options.positive_integer
+    add("-k", dest="n_neighbors", type=count, metavar="K", help="how many to consult (default: 5)")
+    add("--weights", choices=["uniform", "distance"], help="of their votes (default: uniform)")
+    add("--metric", help="euclidean (the default), manhattan, cosine, haversine and others")
+    add("-p", "--p", type=float, help="the power of the minkowski metric")
+    add("--algorithm", choices=["auto", "brute", "kd_tree", "cover_tree", "ball_tree"])
+    add("--leaf-size", type=count, metavar="N", help="rows in a tree's leaf")
+    options.add_reading(parser)
+    options.add_running(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from knn_numba.batch.model import TableModel
-    from knn_numba.batch.reading import open_table
+    from knn_numba.batch import fit
     from knn_numba.batch.writing import check_destination
 
-    table = open_table(arguments.train)
-    check_destination(arguments.output, inputs=[arguments.train])
-    model = TableModel.fit(
-        table, arguments.target, k=arguments.k, task=arguments.task, scale=arguments.scale
+    labels = [arguments.target] if Path(arguments.target).suffix == ".npy" else []
+    check_destination(arguments.output, [arguments.train, *labels])
+    model = fit(
+        arguments.train,
+        arguments.target,
+        scale=arguments.scale,
+        **options.training_options(arguments),
+        **options.given(arguments, *_PARAMS),
+        **options.running_params(arguments),
     )
+    model.estimator.set_params(n_jobs=None)  # The machine that scores may have other cores.
     model.save(arguments.output)
-    say(
-        f"Saved {arguments.output}: {model.task} {model.target!r} with k = {arguments.k}, "
-        f"from {model.estimator.n_samples_fit_:,} rows of {len(model.features.names):,} features "
-        f"(scale: {arguments.scale})."
-    )
+
+    lines = model.describe().split("\n")
+    say(*lines[:_LINES_SHOWN])
+    if len(lines) > _LINES_SHOWN:
+        say(f"... and {len(lines) - _LINES_SHOWN:,} more columns, which 'knn-numba info' lists")
+    say("")
+    for feature in model._preparation.features:
+        if feature.kind == "number" and re.fullmatch(_ID_NAME, feature.name):
+            say(f"Note: {feature.name!r} is used as an amount. If it is an id, use --id or --drop.")
+    say(f"Saved {arguments.output}.")

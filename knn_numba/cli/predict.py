@@ -1,38 +1,98 @@
-"""Score every row of a table with a saved model."""
+"""Score every row of some tables with a saved model."""
 
 import argparse
+import time
+from collections import Counter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from knn_numba.cli import options
 from knn_numba.cli.terminal import progress_bar, say
+
+if TYPE_CHECKING:
+    from knn_numba.batch import Summary
+
+_PASSED_ON = ("id", "keep", "proba", "neighbors", "on_error", "resume", "escape")
+_COLUMNS_SHOWN = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a file written by 'knn-numba fit'")
-    add("input", type=Path, metavar="INPUT", help="a .csv or .parquet file of any size")
-    add("-o", "--output", required=True, type=Path, help="the .csv or .parquet file to write")
+    add("inputs", nargs="+", metavar="INPUT", help="files, globs or folders of any size, or -")
+    add("-o", "--output", required=True, help="a .csv, .tsv or .parquet file, or - for CSV")
+    add("--resume", action="store_true", help="finish a job that was stopped")
+    add(
+        "--on-error",
+        choices=["stop", "skip"],
+        help="skip gives a bad row its reason instead of a prediction (default: stop)",
+    )
+    group = parser.add_argument_group("output")
+    add = group.add_argument
+    add("--proba", action="store_true", help="add each class's probability")
+    add("--neighbors", action="store_true", help="add each neighbour's id and distance")
+    add("--id", metavar="COL", help="the id column (default: the one given to fit)")
+    options.add_columns(group, "--keep", "copy these columns too")
+    add(
+        "--no-escape",
+        dest="escape",
+        action="store_false",
+        help="in CSV, leave formulas as they are",
+    )
+    options.add_reading(parser)
+    options.add_running(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from knn_numba.batch.model import TableModel
-    from knn_numba.batch.reading import open_table
-    from knn_numba.batch.scoring import score_table
+    from knn_numba.batch import predict
+    from knn_numba.batch.journal import work_folder
     from knn_numba.batch.writing import check_destination
-    from knn_numba.loading import load
 
-    table = open_table(arguments.input)
-    check_destination(arguments.output, inputs=[arguments.model, arguments.input])
-    model = load(arguments.model)
-    if not isinstance(model, TableModel):
-        raise ValueError(
-            f"{arguments.model} holds a {type(model).__name__} saved from Python, which has no "
-            "table columns. Make the model with 'knn-numba fit'."
-        )
-    with progress_bar("Scoring") as advance:
-        written = score_table(model, table, arguments.output, advance)
-    say(f"Wrote {written.rows:,} predictions to {arguments.output}.")
-    if written.escaped_cells:
+    output, to_file = Path(arguments.output), arguments.output != "-"
+    if to_file:
+        check_destination(output, [arguments.model])
+        if work_folder(output).exists() and not arguments.resume:
+            say(f"Starting {output} afresh, since --resume was not given.")
+    model = options.load_table_model(arguments.model)
+    model.estimator.set_params(**options.running_params(arguments))
+    start = time.perf_counter()
+    try:
+        with progress_bar("Scoring", beside_output=not to_file) as advance:
+            summary = predict(
+                model,
+                arguments.inputs,
+                arguments.output,
+                reading=options.read_options(arguments),
+                on_progress=advance,
+                **options.given(arguments, *_PASSED_ON),
+            )
+    except BaseException as error:
+        if to_file and work_folder(output).exists() and "resume" not in str(error):
+            error.add_note(f"The rows scored so far are in {work_folder(output)}, for --resume.")
+        raise
+    _report(summary, output if to_file else "standard output", time.perf_counter() - start)
+    if model._layout.id is not None and summary.id is None:
+        say(f"The input has no column {model._layout.id!r}, so the output has no ids (see --id).")
+
+
+def _report(summary: "Summary", output: object, seconds: float) -> None:
+    say(f"Wrote {summary.rows - summary.skipped:,} predictions to {output} in {seconds:.1f} s.")
+    if summary.resumed:
+        say(f"Resumed after {summary.resumed:,} rows that were already scored.")
+    if summary.skipped:
+        say(f"Skipped {summary.skipped:,} bad rows; the column 'error' gives each one's reason.")
+    if summary.filled:
+        say(f"Missing cells filled: {_tally(summary.filled)}.")
+    if summary.unseen:
+        say(f"Cells with an unseen category: {_tally(summary.unseen)}.")
+    if summary.escaped:
         say(
-            f"{written.escaped_cells:,} cells that a spreadsheet would run as formulas now start "
-            "with an apostrophe. Parquet output keeps them as they are."
+            f"{summary.escaped:,} cells that a spreadsheet would run as formulas now start "
+            "with an apostrophe. --no-escape, or Parquet output, keeps them as they are."
         )
+
+
+def _tally(counts: Counter[str]) -> str:
+    parts = [f"{name} {count:,}" for name, count in counts.most_common(_COLUMNS_SHOWN)]
+    more = ", ..." if len(counts) > _COLUMNS_SHOWN else ""
+    return f"{counts.total():,} ({', '.join(parts)}{more})"

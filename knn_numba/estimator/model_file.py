@@ -26,6 +26,7 @@ FORMAT = "knn_numba model"
 VERSION = 1
 
 _MANIFEST = "model.json"
+_MAX_FILE_BYTES = 1 << 36
 _MAX_MANIFEST_BYTES = 1 << 28
 _MAX_NPY_HEADER_BYTES = 1 << 12
 _READ_BYTES = 1 << 20
@@ -55,6 +56,15 @@ class Record(NamedTuple):
     arrays: dict[str, Array]
 
 
+def check_model_size(n_bytes: int) -> None:
+    """Refuse a model that is past the limit, before any time or memory goes into it."""
+    if n_bytes > _MAX_FILE_BYTES:
+        raise ValueError(
+            f"The model takes {n_bytes / 2**30:,.1f} GiB, "
+            f"and the limit for a model file is {_MAX_FILE_BYTES >> 30} GiB."
+        )
+
+
 def write_record(path: FilePath, record: Record) -> None:
     """Write ``record`` atomically. Equal records give equal bytes."""
     manifest = json.dumps(
@@ -68,6 +78,9 @@ def write_record(path: FilePath, record: Record) -> None:
     )
     if len(manifest) > _MAX_MANIFEST_BYTES:
         raise ValueError(f"A model's names and labels may take {_MAX_MANIFEST_BYTES >> 20} MiB.")
+    # Each member also has its headers, in the archive and in the array.
+    sizes = [array.nbytes + 2 * _MAX_NPY_HEADER_BYTES for array in record.arrays.values()]
+    check_model_size(len(manifest) + sum(sizes))
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest)
         for name, array in record.arrays.items():
@@ -78,9 +91,10 @@ def write_record(path: FilePath, record: Record) -> None:
 def read_record(path: FilePath) -> Record:
     """Read a model file, or raise ValueError if it is damaged, newer or something else."""
     with Path(path).open("rb") as file:
+        check_model_size(size := os.fstat(file.fileno()).st_size)
         with refusing_damage(path):
             archive = zipfile.ZipFile(file)
-            manifest = _read_manifest(archive, os.fstat(file.fileno()).st_size)
+            manifest = _read_manifest(archive, size)
         if manifest["version"] > VERSION:
             raise ValueError(
                 f"{os.fspath(path)!r} has model format {manifest['version']}, from a newer "

@@ -1,0 +1,61 @@
+"""Reading ahead and writing behind, each by one item, while the caller's thread searches."""
+
+import threading
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from queue import SimpleQueue
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+_STOP_SECONDS = 0.7  # Time for a reader to finish its chunk. One that waits on a pipe is left.
+
+
+@contextmanager
+def read_ahead(items: Generator[Item, None, None]) -> Iterator[Iterator[Item]]:
+    """Run ``items`` on another thread. Its error reaches the caller after the items before it."""
+    wanted: SimpleQueue[bool] = SimpleQueue()
+    ready: SimpleQueue[Item | BaseException | None] = SimpleQueue()
+
+    def produce() -> None:
+        try:
+            with closing(items):
+                while wanted.get():
+                    ready.put(next(items, None))
+        except BaseException as error:
+            ready.put(error)
+
+    def consume() -> Iterator[Item]:
+        wanted.put(True)
+        while (item := ready.get()) is not None:
+            if isinstance(item, BaseException):
+                raise item
+            wanted.put(True)
+            yield item
+
+    thread = threading.Thread(target=produce, name="knn_numba reader", daemon=True)
+    thread.start()
+    try:
+        yield consume()
+    finally:
+        wanted.put(False)
+        thread.join(_STOP_SECONDS)
+
+
+@contextmanager
+def write_behind(write: Callable[[Item], None]) -> Iterator[Callable[[Item], None]]:
+    """Yield a function that hands an item to ``write`` on another thread, in order."""
+    pending: list[Future[None]] = []
+
+    def settle() -> None:
+        if pending:
+            pending.pop().result()
+
+    def hand_over(item: Item) -> None:
+        settle()
+        pending.append(thread.submit(write, item))
+
+    with ThreadPoolExecutor(1, "knn_numba writer") as thread:
+        yield hand_over
+        settle()
