@@ -18,6 +18,7 @@ from typing import Any
 from unittest import mock
 
 from asv_benchmarks import machine, report
+from asv_benchmarks.batch_jobs import BATCH_PROBES
 from asv_benchmarks.cases import CASES
 from asv_benchmarks.contenders import CONTENDERS, US, library
 from asv_benchmarks.probes import PROBES
@@ -42,7 +43,7 @@ def _run_apart(tasks: Sequence[Task]) -> Iterator[Any]:
 
 def _parse_arguments() -> argparse.Namespace:
     groups: dict[str, list[str]] = {}
-    for item in (*CASES, *PROBES):
+    for item in (*CASES, *PROBES, *BATCH_PROBES):
         groups.setdefault(item.group, []).append(item.name)
     libraries = sorted({library(name) for name in CONTENDERS} - {US})
     parser = argparse.ArgumentParser(
@@ -74,7 +75,7 @@ def main() -> int:
     arguments = _parse_arguments()
     names, libraries = set(arguments.names), arguments.peers | {US}
     cases = [case for case in CASES if names & {"all", case.group, case.name}]
-    probes = [probe for probe in PROBES if names & {"all", probe.group, probe.name}]
+    probes = [probe for probe in PROBES + BATCH_PROBES if names & {"all", probe.group, probe.name}]
 
     tasks: list[Task] = [({}, machine.describe)]
     for case in cases:

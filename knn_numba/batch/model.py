@@ -61,7 +61,7 @@ class TableModel:
             *((feature.name, feature.kind, feature.describe()) for feature in features),
             *((name, "unused", reason) for name, reason in layout.unused.items()),
         ]
-        columns = [(name if name.isprintable() else repr(name), *rest) for name, *rest in columns]
+        columns = [(n if n.isprintable() else repr(n), use, how) for n, use, how in columns]
         width = min(32, max(len(name) for name, _, _ in columns))
         heading = (
             f"{layout.task} {layout.target!r} from {estimator.n_samples_fit_:,} rows of "

@@ -117,8 +117,8 @@ def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
 
 def find_inputs(patterns: Sequence[FilePath]) -> list[str]:
     """Expand globs and folders, each into its files in order of name."""
-    found = []
-    for pattern in map(os.fspath, patterns):
+    found: list[str] = []
+    for pattern in (os.fspath(given) for given in patterns):
         if pattern == STREAM or Path(pattern).exists():
             matches = [pattern]
         elif not (matches := sorted(glob.glob(pattern, recursive=True))):  # noqa: PTH207

@@ -106,6 +106,6 @@ def _month_number(month: str) -> int:
 
 
 def level(text: str) -> str:
-    """Reduce a category to what matters: 'New  York' is 'new york', and '7.0' is '7'."""
+    """Reduce a category to what matters: 'New  York.' is 'new york', and '7.0' is '7'."""
     plain = " ".join(unicodedata.normalize("NFKC", text).lower().split())
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", plain)
+    return re.sub(r"^(-?\d+)\.0+$|(?<=\w)\.$", r"\1", plain)

@@ -1,6 +1,5 @@
 """The target column: which task it implies, and its values for that task."""
 
-import re
 from contextlib import suppress
 from decimal import Decimal
 from typing import NamedTuple
@@ -71,10 +70,9 @@ def _typed(column: Column, labels: pa.Array) -> Array:
         if integers.cast(pa.string()).equals(labels):
             return np.asarray(integers)
     spellings: dict[Decimal, str] = {}
-    for label in labels.to_pylist():
-        if re.match(spelling.NUMBER, label):
-            if (first := spellings.setdefault(Decimal(label), label)) != label:
-                raise ValueError(_two_spellings(column, first, label))
+    for label in labels.filter(pc.match_substring_regex(labels, spelling.NUMBER)).to_pylist():
+        if (first := spellings.setdefault(Decimal(label), label)) != label:
+            raise ValueError(_two_spellings(column, first, label))
     return np.array(labels.to_pylist(), str)
 
 

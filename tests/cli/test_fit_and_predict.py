@@ -12,7 +12,8 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from knn_numba.batch import reading
+from knn_numba.batch import delimited, scoring
+from knn_numba.cli import main
 from knn_numba.datasets import table_path
 
 
@@ -47,18 +48,24 @@ def test_predictions_match_scikit_learn(cli, scale, scaler, target, reference):
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_many_chunks_keep_their_order_and_their_row_numbers(cli, monkeypatch, suffix):
-    monkeypatch.setattr(reading, "_CSV_BLOCK_BYTES", 256)
-    monkeypatch.setattr(reading, "_PARQUET_CHUNK_CELLS", 64)
+    monkeypatch.setattr(delimited, "_BLOCK_CHARS", 256)
+    monkeypatch.setattr(scoring, "_CHUNK_ROWS", 64)
     table = pd.DataFrame({"x": np.arange(500.0), "y": np.arange(500) + 0.5})
     save = table.to_csv if suffix == "csv" else table.to_parquet
     save(f"t.{suffix}", index=False)
     cli(f"fit t.{suffix} --target y -k 1 -o model.knn")
     cli(f"predict model.knn t.{suffix} -o out.csv")
 
-    table.loc[449, "x"] = np.nan
+    table.loc[449, "x"] = np.inf
     save(f"t.{suffix}", index=False)
     assert "data row 450, column 'x'" in cli(f"predict model.knn t.{suffix} -o out.csv", status=1)
     assert list(pd.read_csv("out.csv")["prediction"]) == list(table["y"])
+
+    messages = cli(f"predict model.knn t.{suffix} -o out.csv --resume --on-error skip")
+    assert "Resumed after 4" in messages
+    scored = pd.read_csv("out.csv")
+    assert scored["prediction"].equals(table["y"].mask(table.index == 449))
+    assert scored["error"].dropna().to_dict() == {449: "column 'x': 'inf' is not finite"}
     assert {path.name for path in Path().iterdir()} == {f"t.{suffix}", "model.knn", "out.csv"}
 
 
@@ -67,7 +74,7 @@ def test_many_chunks_keep_their_order_and_their_row_numbers(cli, monkeypatch, su
     [
         ("0 1 1", "", [0, 1, 1]),
         ("0.5 1 2", "", [0.5, 1.0, 2.0]),
-        ("café NA 猫", "", ["café", "NA", "猫"]),
+        ("café NA 猫", "--task classify", ["café", "NA", "猫"]),
         ("3 -1 7", "--task classify", [3, -1, 7]),
         ("3 -1 7", "--task regress", [3.0, -1.0, 7.0]),
         ("007 010 12", "--task classify", ["007", "010", "12"]),
@@ -94,6 +101,7 @@ def test_typed_parquet_labels(cli, labels):
     [
         "\ufeffa,b\r\n9,8\r\n\r\n0,1",
         "b;a\n8;9\n1;0\n",
+        "Report, May\n\nA|B|\n9|8\n  \n||\n0|1||\n",
         ' a , b ,note\n +9 , 8.0 ,"two\nlines"\n"0",1e0,\n',
     ],
 )
@@ -114,6 +122,22 @@ def test_formulas_stay_text_in_csv(cli):
     cli("fit t.csv --target y --task classify -k 1 -o model.knn")
     assert "2 cells" in cli("predict model.knn t.csv -o out.csv")
     assert list(pd.read_csv("out.csv")["prediction"]) == ["'=1+1", "-2.5", "'@A1"]
+    cli("predict model.knn t.csv -o out.csv --no-escape")
+    assert list(pd.read_csv("out.csv")["prediction"]) == ["=1+1", "-2.5", "@A1"]
+
+
+def test_pipes(model):
+    command = [sys.executable, "-m", "knn_numba", "predict", "model.knn", "-", "-o", "-"]
+    done = subprocess.run(command, input="a,b\n9,8\n", capture_output=True, text=True, check=True)
+    assert done.stdout == '"prediction"\n"high"\n'
+
+
+def test_info_repeats_what_fit_said(cli, model, capsys):
+    said = cli("fit train.csv --target y -k 1 --drop b -o model.knn")
+    assert main(["info", "model.knn"]) == 0
+    shown = capsys.readouterr().out
+    assert "dropped" in shown
+    assert said.startswith(shown)
 
 
 def test_progress_shows_only_on_a_terminal(cli, model, monkeypatch):

@@ -7,28 +7,32 @@ import pandas as pd
 import pytest
 
 from knn_numba import KNeighborsClassifier
-from knn_numba.batch.model import TableModel
+from knn_numba.batch.scoring import Scorer
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"", "Empty CSV"),
+        (b"", "is empty"),
         (b"x,y\n", "no data rows"),
         (b"y\na\nb\n", "no column to learn from"),
         (b"x,z\n1,a\n", "no column 'y'. Its header has 'x', 'z'"),
         (b"x,x,y\n1,2,a\n", "more than one column called 'x'"),
-        (b",x,y\n0,1,a\n", "Column 1 of t.csv has no name"),
+        (b'x,y\n1,"a\n2,b\n', "never closed"),
+        (b"x,y\n1,a\n2,b\n3,Total\n", "--totals drop"),
+        (b"x,y\n01/02/2024,a\n", "--dates dmy"),
+        (b"x,y\n1,a\n2,NA\n", "--missing NA"),
+        pytest.param(b"x,y\n" + b"".join(b"t%d,a\n" % i for i in range(300)), "--id", id="levels"),
+        pytest.param(b"x," * 20_000 + b"y\n", "20,000 columns", id="columns"),
         (b"x,y\n1,a\n", "only 1 data rows"),
-        (b"x,y\n1,a\n2\n", "Row #3: Expected 2 columns"),
-        (b"Report\nx,y\n1,a\n", "is the header on the first line?"),
-        (b"x,y\n1,a\nn/a,b\n", "data row 2, column 'x': 'n/a' is not a number"),
-        (b"x,y\n1,a\ninf,b\n", "data row 2, column 'x': the cell is empty, NaN or infinite"),
-        (b"x,y\n1,a\n2, \n", "data row 2, column 'y': the cell is empty"),
-        (b"x;y\n1,5;a\n2;b\n", "write decimals with a point"),
-        (b"x;y\n1;1,5\n2;2,5\n", "numbers with commas"),
+        (b"x,y\n1,a\n2\n", "data row 2, expected 2 cells"),
+        (b"x,y\n1,a\n1o,b\n", "data row 2, column 'x': '1o' is not a number"),
+        (b"x,y\n1,a\ninf,b\n", "data row 2, column 'x': 'inf' is not finite"),
+        (b"x,y\n1,a\n2, \n", "only 1 data rows with a target"),
+        (b"x;y\n1,5;a\n2;b\n", "--decimal ,"),
+        (b"x;y\n1;1,5\n2;2,5\n", "--decimal ,"),
         (b"x,y\n1,1\n2,2\n3,3\n", "could be classes or amounts"),
-        (b"x,y\n1,1.5\n2,?\n", "mixes numbers with text ('?' in data row 2)"),
+        (b"x,y\n1,1.5\n2,?\n", "mixes numbers with text (data row 2, column 'y': '?'"),
         (b"x,y\n1,1\n2,1.0\n", "both '1' and '1.0'"),
         (b"x,y\n1e200,a\n-1e200,b\n", "too large or too small"),
         ("x,y\n1,café\n".encode("cp1252"), "not UTF-8"),
@@ -45,11 +49,11 @@ def test_bad_training_table(cli, content, cause):
     ("command", "cause"),
     [
         ("fit absent.csv --target y -o m.knn", "No such file"),
-        ("fit train.xlsx --target y -o m.knn", "must end in .csv or .parquet"),
+        ("fit train.xlsx --target y -o m.knn", "must end in .csv, .tsv"),
         ("fit train.csv --target y -k 1 -o ./train.csv", "also an input"),
         ("predict model.knn train.csv -o train.csv", "also an input"),
         ("predict model.knn train.csv -o model.knn", "also an input"),
-        ("predict model.knn train.csv -o out.txt", "must end in .csv or .parquet"),
+        ("predict model.knn train.csv -o out.txt", "must end in .csv, .tsv"),
         ("predict model.knn train.csv -o absent/out.csv", "no folder absent"),
         ("predict model.knn train.csv -o .", "is a folder"),
         ("predict train.csv train.csv -o out.csv", "model file"),
@@ -65,19 +69,24 @@ def test_an_empty_line_in_a_lone_column_is_not_skipped(cli):
     Path("t.csv").write_text("x,y\n1,a\n2,b\n")
     Path("new.csv").write_text("x\n1\n\n2\n")
     cli("fit t.csv --target y -k 1 -o model.knn")
-    assert "data row 2" in cli("predict model.knn new.csv -o out.csv", status=1)
+    assert "filled: 1 (x 1)" in cli("predict model.knn new.csv -o out.csv")
 
 
 def test_bad_parquet(cli, model):
     Path("text.parquet").write_text("a,b\n1,2\n3,4\n")
     pd.DataFrame({"a": [[1.0]], "b": [1.0]}).to_parquet("list.parquet")
     assert "text.parquet cannot be read" in cli("predict model.knn text.parquet -o o.csv", status=1)
-    assert "'a': expected a number" in cli("predict model.knn list.parquet -o o.csv", status=1)
+    assert "'a' holds list" in cli("predict model.knn list.parquet -o o.csv", status=1)
 
 
 def test_model_saved_from_python(cli, model):
     KNeighborsClassifier(1).fit([[0, 0]], ["low"]).save("bare.knn")
     assert "knn-numba fit" in cli("predict bare.knn train.csv -o out.csv", status=1)
+
+
+def test_a_model_past_the_limit_is_not_read(cli, model, monkeypatch):
+    monkeypatch.setattr("knn_numba.estimator.model_file._MAX_FILE_BYTES", 100)
+    assert "the limit for a model file" in cli("info model.knn", status=1)
 
 
 def test_missing_extra_gives_the_install_line(cli, model, monkeypatch):
@@ -89,6 +98,6 @@ def test_interrupt_leaves_no_output(cli, model, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(TableModel, "score", interrupt)
+    monkeypatch.setattr(Scorer, "score", interrupt)
     cli("predict model.knn train.csv -o out.parquet", status=130)
     assert {path.name for path in Path().iterdir()} == {"model.knn", "train.csv"}

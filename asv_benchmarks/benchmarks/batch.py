@@ -1,0 +1,33 @@
+"""The command line's four figures, on jobs so small that starting a process weighs on them."""
+
+from functools import partial
+from importlib.util import find_spec
+
+from asv_benchmarks import batch_jobs
+from asv_benchmarks.workloads import gaussian
+
+_WORKLOAD = partial(gaussian, 50_000, 3, 100_000)
+
+
+class BatchJob:
+    unit = "ratio"
+
+    def setup(self):
+        if not all(map(find_spec, ("pandas", "pyarrow", "rich", "sklearn"))):
+            raise NotImplementedError  # asv skips the benchmark.
+
+    def track_memory_at_ten_times_the_rows(self):
+        return batch_jobs.memory_growth(_WORKLOAD, 4_000_000)
+
+    def track_time_over_predict_in_memory(self):
+        return batch_jobs.over_in_memory(_WORKLOAD, 2_000_000)
+
+    def track_time_over_pandas_and_scikit_learn(self):
+        return batch_jobs.over_by_hand(_WORKLOAD, 500_000)
+
+
+class Help:
+    unit = "seconds"
+
+    def track_help(self):
+        return batch_jobs.help_seconds()

@@ -1,0 +1,29 @@
+"""Files written in format 1 must open in every release. Never write these two again."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import knn_numba
+from knn_numba import batch
+
+HERE = Path(__file__).parent
+
+
+def test_estimator():
+    model = knn_numba.load(HERE / "estimator-v1.knn")  # Rows (0, 0), (1, 0) and (4, 4).
+    assert model.predict([[4, 3]]).tolist() == ["far"]
+    assert model.predict_proba([[4, 3]])[0] == pytest.approx([6 / 7, 1 / 7])
+
+
+def test_table_model(tmp_path):
+    # Fitted with k = 1 on two rows, the first of which has the id 007 and the values
+    # 1, true, 2024-01-01, Oslo and [0, 0]; the other 3, false, 2024-01-03, Rome and [6, 8].
+    (tmp_path / "new.csv").write_text(
+        'id,amount,member,day,city,text\n01,?,true,2023-12-31,Bern,"[-6, -8]"\n'
+    )
+    model = knn_numba.load(HERE / "table-v1.knn")
+    batch.predict(model, tmp_path / "new.csv", tmp_path / "out.parquet", neighbors=True)
+    (row,) = pd.read_parquet(tmp_path / "out.parquet").to_numpy().tolist()
+    assert row == ["01", "near", "007", pytest.approx((1 + 0 + 1 + 1 + 4) ** 0.5)]
