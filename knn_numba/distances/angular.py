@@ -9,13 +9,12 @@ import math
 import numpy as np
 
 from knn_numba.distances.metric import UNDERFLOW_ERROR, Space
-from knn_numba.distances.summation import Columnwise, Framed, fold, summed
+from knn_numba.distances.summation import Columnwise, Framed, fold, in_frame, summed
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import dispatched, helper, subroutine
 from knn_numba.runtime.vector import Lanes, select
 
-# A row with no direction is embedded at the origin, yet counts as sqrt(2) from another there.
-_ERROR_WITHOUT_DIRECTION = 0.71
+_TINY = 2.0**-500  # A smaller row is magnified, since its length could be subnormal.
 
 
 class Peak(Columnwise):
@@ -47,7 +46,14 @@ class Cosine(Columnwise):
     def cost(self, n_features: int) -> float:
         return 4 * n_features
 
-    def centre(self, row: Array) -> float:
+    def embedded_width(self, n_features: int) -> int:
+        return n_features + 1  # Rows with no direction get an axis of their own.
+
+    def origin(self, row: Array) -> float:
+        """Return a value to measure the row from, at no cost in precision."""
+        return 0.0
+
+    def centre(self, row: Framed) -> float:
         """Return what to subtract from every value before the row is scaled to unit length."""
         return 0.0
 
@@ -66,10 +72,9 @@ class Cosine(Columnwise):
 
     def embed(self, row: Array, out: Array) -> float:
         frame = unit_frame(self, row)
-        if frame.scale == 0.0:
-            _write(Framed(row, frame.shift, 1.0), out)
-            return _ERROR_WITHOUT_DIRECTION
-        _write(frame, out)
+        flat = frame.scale == 0.0
+        _write(Framed(row, frame.origin, 1.0, 0.0, 1.0) if flat else frame, out)
+        out[len(row)] = 1.0 if flat else 0.0
         return UNDERFLOW_ERROR
 
     def reach(self, distance: float) -> float:
@@ -79,31 +84,37 @@ class Cosine(Columnwise):
 class Correlation(Cosine):
     name = "correlation"
 
-    def centre(self, row: Array) -> float:
-        # Taken about the first value, the mean of a constant row is exactly that constant.
-        first = float(np.float64(row[0]))
-        return first + _fold_one(Moments(self.weights, self.p), Framed(row, first, 1.0))[0] / len(
-            row
-        )
+    def origin(self, row: Array) -> float:
+        return float(np.float64(row[0]))  # From here a constant row is exactly zero.
+
+    def centre(self, row: Framed) -> float:
+        return _fold_one(Moments(self.weights, self.p), row)[0] / len(row.values)
 
 
 @dispatched
-def centre(metric: Cosine, row: Array) -> float:
+def origin(metric: Cosine, row: Array) -> float:
+    return metric.origin(row)
+
+
+@dispatched
+def centre(metric: Cosine, row: Framed) -> float:
     return metric.centre(row)
 
 
 @subroutine
 def unit_frame(metric: Cosine, row: Array) -> Framed:
     """Frame a row so that it reads with unit length. The scale is 0 if it has no direction."""
-    shift = centre(metric, row)
-    peak = _fold_one(Peak(metric.weights, metric.p), Framed(row, shift, 1.0))[0]
+    start = origin(metric, row)
+    peak = _fold_one(Peak(metric.weights, metric.p), Framed(row, start, 1.0, 0.0, 1.0))[0]
     if peak == 0.0:
-        return Framed(row, shift, 0.0)
-    squares = _fold_one(Moments(metric.weights, metric.p), Framed(row, shift, peak))[1]
-    return Framed(row, shift, peak * math.sqrt(squares))
+        return Framed(row, start, 1.0, 0.0, 0.0)
+    gain = 1.0 / _TINY if peak < _TINY else 1.0
+    shift, size = centre(metric, Framed(row, start, gain, 0.0, 1.0)), peak * gain
+    squares = _fold_one(Moments(metric.weights, metric.p), Framed(row, start, gain, shift, size))[1]
+    return Framed(row, start, gain, shift, size * math.sqrt(squares))
 
 
 @helper
 def _write(row: Framed, out: Array) -> None:
     for column in range(len(row.values)):
-        out[column] = (row.values[column] - row.shift) / row.scale
+        out[column] = in_frame(row, np.float64(row.values[column]))

@@ -4,6 +4,7 @@ If Numba can compile it, kernels reach it through a C function pointer, so that 
 kernels serve every function. If not, it is called from Python.
 """
 
+import contextlib
 import inspect
 import warnings
 from collections.abc import Callable, Mapping
@@ -22,6 +23,7 @@ from knn_numba.runtime.vector import primitive
 RowFunction = Callable[..., Any]
 
 _FAILED = -1.0  # Sorts before every distance, so a search cannot overlook it.
+_ROUNDING = 1e-12  # A formula such as 1 - cosine may fall this far below 0.
 
 
 @primitive
@@ -73,7 +75,7 @@ class Interpreted(UserFunction, Tabulated):
         for i, j in np.ndindex(table.shape):
             pair = queries[i].copy(), rows[j].astype(np.float64)
             table[i, j] = self._function(*pair, **self._keywords)
-        return np.where(table >= 0.0, table, _FAILED)
+        return np.where(table >= -_ROUNDING, np.maximum(table, 0.0), _FAILED)
 
 
 def _compile(function: RowFunction, keywords: Mapping[str, Any], rows: Array) -> Compiled:
@@ -81,7 +83,7 @@ def _compile(function: RowFunction, keywords: Mapping[str, Any], rows: Array) ->
     jitted: Any = function if is_jitted(function) else numba.njit(**options)(function)
     bound = inspect.signature(jitted.py_func).bind(None, None, **keywords)
     bound.apply_defaults()
-    extras, n_features = bound.args[2:], rows.shape[1]
+    extras, n_features = tuple(bound.arguments.values())[2:], rows.shape[1]
 
     @numba.njit  # type: ignore[untyped-decorator]
     def on_copies(query: Array, row: Array) -> Any:
@@ -95,7 +97,7 @@ def _compile(function: RowFunction, keywords: Mapping[str, Any], rows: Array) ->
             value = on_copies(numba.carray(query, n_features), numba.carray(row, n_features))
         except Exception:
             return _FAILED
-        return value if value >= 0.0 else _FAILED
+        return max(0.0, value) if value >= -_ROUNDING else _FAILED
 
     metric = Compiled(code.address)
     metric.code = code
@@ -104,6 +106,8 @@ def _compile(function: RowFunction, keywords: Mapping[str, Any], rows: Array) ->
 
 def from_function(function: RowFunction, keywords: Mapping[str, Any], rows: Array) -> Metric:
     """Make a metric that calls ``function(query, row, **keywords)`` on float64 copies."""
+    with contextlib.suppress(ValueError):  # A built-in function may have no signature.
+        inspect.signature(getattr(function, "py_func", function)).bind(None, None, **keywords)
     try:
         return _compile(function, keywords, rows)
     except Exception as error:  # Numba has no one error for what it cannot compile.

@@ -146,11 +146,11 @@ def covariance(rows: Array) -> Array:
     return (totals + np.tril(totals, -1).T) / (len(rows) - 1)
 
 
-def _cholesky(matrix: Array, label: str) -> Array:
+def _cholesky(matrix: Array, label: str, noise: float) -> Array:
     """Return the lower triangular L with ``L @ L.T == matrix``, by elementwise operations."""
     rest, lower = matrix.copy(), np.zeros_like(matrix)
     for j in range(len(matrix)):
-        if not rest[j, j] > _SINGULAR * abs(matrix[j, j]):
+        if not rest[j, j] > noise * abs(matrix[j, j]):
             raise ValueError(
                 f"Mahalanobis distance needs a positive definite matrix, but {label} is singular "
                 f"or indefinite at column {j}. Drop any that is constant or follows from others."
@@ -168,12 +168,17 @@ def _inverse_of_lower(lower: Array) -> Array:
     return inverse
 
 
-def from_matrix(matrix: Array, label: str, *, inverted: bool) -> Mahalanobis:
-    """Build the metric from a covariance matrix, or from its inverse. Errors call it ``label``."""
+def from_matrix(matrix: Array, label: str, *, inverted: bool, n_summed: int = 0) -> Mahalanobis:
+    """Build the metric from a covariance matrix, or from its inverse. Errors call it ``label``.
+
+    ``n_summed`` rows went into the matrix, and each may have added a rounding error.
+    """
+    if not np.isfinite(matrix).all():
+        raise ValueError(f"Mahalanobis distance needs {label}, which overflows. Scale X down.")
     scales = np.sqrt(np.abs(np.diag(matrix)))
     if np.any(np.abs(matrix - matrix.T) > 1e-4 * np.outer(scales, scales)):
         raise ValueError(f"Mahalanobis distance needs a symmetric matrix, but {label} is not.")
-    lower = _cholesky(0.5 * (matrix + matrix.T), label)
+    lower = _cholesky(0.5 * (matrix + matrix.T), label, _SINGULAR + n_summed * 2.0**-52)
     square = lower if inverted else _inverse_of_lower(lower).T
     factor = np.zeros((len(square), len(square) + -len(square) % _STRIP))
     factor[:, : len(square)] = square

@@ -60,7 +60,7 @@ class Metric:
         """Write the row's point in `space` and return that point's error.
 
         Two points lie ``reach(distance(rows))`` apart, give or take their two errors, one rounding
-        of each coordinate, and a relative 2**-30.
+        of each coordinate, and a relative 2**-27. They may lie nearer, which only costs speed.
         """
         raise NotImplementedError
 

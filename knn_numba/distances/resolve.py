@@ -73,7 +73,10 @@ def _given(metric_params: Parameters | None) -> Parameters:
 
 
 def _numbers(given: Parameters, key: str, shape: tuple[int, ...]) -> Array:
-    values = np.array(given[key], np.float64)
+    try:
+        values = np.array(given[key], np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"{key} must be an array of numbers, got {given[key]!r}.") from None
     if values.shape != shape:
         raise ValueError(f"{key} must have shape {shape} to match X, got {values.shape}.")
     if not np.isfinite(values).all():
@@ -86,9 +89,10 @@ def _minkowski(p: float, given: Parameters, n_features: int) -> Metric:
     if (w < 0).any():
         raise ValueError("The weights w must not be negative.")
     # SciPy weighs the powers; we weigh the gaps. At p = inf this leaves ones and zeros.
-    weights = np.where(w > 0, np.sqrt(w) if p == 2 else w ** (1 / p), 0.0)
-    if not np.isfinite(weights).all():
-        raise ValueError(f"The weights w overflow float64 when raised to 1 / p, with p = {p}.")
+    with np.errstate(all="ignore"):
+        weights = np.where(w > 0, np.sqrt(w) if p == 2 else w ** (1 / p), 0.0)
+    if np.isinf(weights).any() or (weights[w > 0] < np.finfo(np.float64).smallest_normal).any():
+        raise ValueError(f"The weights w leave float64 when raised to 1 / p, with p = {p}.")
     return _BY_ORDER.get(p, minkowski.Minkowski)(weights, p)
 
 
@@ -102,7 +106,7 @@ def _standardised(given: Parameters, rows: Array) -> Metric:
         column = int(np.argmin(usable))
         raise ValueError(
             "seuclidean needs a positive, finite variance V in every column, but that of column "
-            f"{column} is {variances[column]}."
+            f"{column} is {variances[column]}. Drop a constant column; rescale a tiny or huge one."
         )
     return minkowski.Euclidean(1 / np.sqrt(variances))
 
@@ -114,7 +118,8 @@ def _mahalanobis(given: Parameters, rows: Array) -> Metric:
         matrix = _numbers(given, key, (rows.shape[1], rows.shape[1]))
         return mahalanobis.from_matrix(matrix, key, inverted=key == "VI")
     covariance = mahalanobis.covariance(to_host(rows))
-    return mahalanobis.from_matrix(covariance, "the covariance of X", inverted=False)
+    label = "the covariance of X"
+    return mahalanobis.from_matrix(covariance, label, inverted=False, n_summed=len(rows))
 
 
 def effective_name(metric: MetricSpec, p: object, metric_params: Parameters | None) -> MetricSpec:

@@ -79,11 +79,18 @@ def finish(metric: Columnwise, first: Lanes, second: Lanes) -> Lanes:
 
 
 class Framed(NamedTuple):
-    """A row that reads as ``(values - shift) / scale``."""
+    """A row that reads as ``((values - origin) * gain - shift) / scale``."""
 
     values: Array
+    origin: float
+    gain: float  # A power of two, so that fusing its product changes nothing.
     shift: float
     scale: float
+
+
+@helper
+def in_frame(row: Framed, values: Lanes) -> Lanes:
+    return ((values - row.origin) * row.gain - row.shift) / row.scale
 
 
 def _read(row: Array | Framed, start: int, like: Vector, count: int) -> Vector:
@@ -95,7 +102,7 @@ def _read_array(row: Array, start: int, like: Vector, count: int) -> Vector:
 
 
 def _read_framed(row: Framed, start: int, like: Vector, count: int) -> Vector:
-    return (_read(row.values, start, like, count) - row.shift) / row.scale
+    return in_frame(row, _read(row.values, start, like, count))
 
 
 implement(_read, lambda *kinds: _read_array if isinstance(kinds[0], types.Array) else _read_framed)
@@ -131,7 +138,7 @@ def _value_of_array(row: Array, column: int) -> Any:
 
 
 def _value_of_framed(row: Framed, column: int) -> Any:
-    return (np.float64(row.values[column]) - row.shift) / row.scale
+    return in_frame(row, np.float64(row.values[column]))
 
 
 def _value(row: Array | Framed, column: int) -> Any:

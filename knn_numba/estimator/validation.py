@@ -7,7 +7,7 @@ not supported", "Reshape your data", "0 feature(s) (shape=...) while a minimum o
 
 import math
 import mmap
-from numbers import Integral
+from numbers import Integral, Number
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -140,6 +140,7 @@ def _as_array(values: Any, name: str) -> Array:
         raise TypeError(
             f"Sparse data was passed for {name}, but dense data is required: use {name}.toarray()."
         )
+    _check_columns(values, name)
     if hasattr(values, "iloc") and values.ndim == 2:
         dtypes = set(values.dtypes)
         plain = len(dtypes) == 1 and all(isinstance(dtype, np.dtype) for dtype in dtypes)
@@ -152,6 +153,29 @@ def _as_array(values: Any, name: str) -> Array:
         return np.asarray(to_host(values))
     except ValueError as error:
         raise ValueError(f"{name} must have rows of equal length: {error}") from None
+
+
+def _check_columns(frame: Any, name: str) -> None:
+    """Refuse a frame's column of dates or text by name. Polars would turn dates into numbers."""
+    if hasattr(frame, "get_columns"):
+        usable = (dtype.is_numeric() or str(dtype) == "Boolean" for dtype in frame.dtypes)
+    elif hasattr(frame, "iloc") and frame.ndim == 2:
+        usable = (
+            dtype.kind in "biufc" or _holds_numbers(frame.iloc[:, position])
+            for position, dtype in enumerate(frame.dtypes)
+        )
+    else:
+        return
+    for position, is_usable in enumerate(usable):
+        if not is_usable:
+            raise ValueError(
+                f"{name} must hold numbers, but column {frame.columns[position]!r} "
+                f"(dtype {list(frame.dtypes)[position]}) holds something else."
+            )
+
+
+def _holds_numbers(column: Any) -> bool:
+    return column.dtype.kind == "O" and all(isinstance(x, Number | np.bool_ | None) for x in column)
 
 
 def _stored_dtype(dtype: np.dtype[Any]) -> type[np.generic]:

@@ -142,6 +142,12 @@ class KNeighborsTransformer(KNeighborsMixin, UnsupervisedNeighbors):
         prefix = type(self).__name__.lower()
         return np.array([f"{prefix}{row}" for row in range(self.n_samples_fit_)], object)
 
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Accept a pipeline's choice of output, unless it is a frame, which cannot hold a graph."""
+        if transform not in (None, "default"):
+            raise ValueError(f"The output is a sparse graph, so it cannot be {transform!r}.")
+        return self
+
     def _check_params(self) -> None:
         super()._check_params()
         check_mode(self.mode)

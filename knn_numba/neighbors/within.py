@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from knn_numba.estimator.validation import InvalidParameterError
-from knn_numba.neighbors.base import BLOCK_NEIGHBORS, NeighborsBase, Queries
+from knn_numba.neighbors.base import NeighborsBase, Queries
 from knn_numba.neighbors.graph import as_graph, check_mode
 from knn_numba.neighbors.vote import Ballots, Weights, cast_ballots
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import to_host
-
-_MAX_BLOCK_QUERIES = 1 << 14
+from knn_numba.search.index import Index
 
 
 class RadiusNeighborsMixin(NeighborsBase):
@@ -90,31 +89,33 @@ class RadiusNeighborsMixin(NeighborsBase):
         if self.radius is not None:  # As in scikit-learn, each query may then give its own.
             _checked_radius(self.radius, None)
 
-    def _within(
-        self, queries: Queries, radius: ArrayLike | None, first_row: int = 0
-    ) -> tuple[Array, Array, Array]:
-        """Search for ``queries``, which start at ``first_row`` if they are training rows."""
+    def _radius_index(self) -> Index:
+        return self._index_on_cpu() if self.device == "auto" else self._index
+
+    def _within(self, queries: Queries, radius: ArrayLike | None) -> tuple[Array, Array, Array]:
         matrix, leave_out, n_threads = queries
         reach = _checked_radius(self.radius if radius is None else radius, len(matrix))
-        index = self._index_on_cpu() if self.device == "auto" else self._index
-        offsets, distances, rows = index.within(to_host(matrix), reach, n_threads)
-        if not leave_out:
-            return offsets, distances, rows
-        others = rows != np.repeat(first_row + np.arange(len(matrix)), np.diff(offsets))
-        dropped_before = np.searchsorted(np.flatnonzero(~others), offsets)
-        return offsets - dropped_before, distances[others], rows[others]
+        found = self._radius_index().within(to_host(matrix), reach, n_threads)
+        return _without_themselves(0, *found) if leave_out else found
 
     def _ballots(self, queries: Queries, weights: Weights) -> Iterator[tuple[slice, Ballots]]:
-        # A query may have any number of neighbours. The first block allows for every row, and
-        # each later one goes by the density of the last.
-        start, size = 0, max(1, BLOCK_NEIGHBORS // self.n_samples_fit_)
-        while start < len(queries.matrix):
-            span = slice(start, min(start + min(size, _MAX_BLOCK_QUERIES), len(queries.matrix)))
-            block = queries._replace(matrix=queries.matrix[span])
-            offsets, distances, rows = self._within(block, None, start)
-            yield span, cast_ballots(distances, rows, weights, offsets)
-            fitting = len(block.matrix) * BLOCK_NEIGHBORS // (len(rows) + 1)
-            start, size = span.stop, max(1, min(4 * size, fitting))
+        matrix, leave_out, n_threads = queries
+        reach, start = _checked_radius(self.radius, len(matrix)), 0
+        for counts, distances, rows in self._radius_index().blocks_within(matrix, reach, n_threads):
+            offsets = np.cumsum(np.r_[0, counts])
+            if leave_out:
+                offsets, distances, rows = _without_themselves(start, offsets, distances, rows)
+            yield slice(start, start + len(counts)), cast_ballots(distances, rows, weights, offsets)
+            start += len(counts)
+
+
+def _without_themselves(
+    first_row: int, offsets: Array, distances: Array, rows: Array
+) -> tuple[Array, Array, Array]:
+    """Drop each query from its own neighbours. They are the training rows from ``first_row``."""
+    others = rows != np.repeat(first_row + np.arange(len(offsets) - 1), np.diff(offsets))
+    dropped_before = np.searchsorted(np.flatnonzero(~others), offsets)
+    return offsets - dropped_before, distances[others], rows[others]
 
 
 def _checked_radius(radius: ArrayLike, n_queries: int | None) -> float | Array:

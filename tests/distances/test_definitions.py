@@ -112,12 +112,31 @@ def test_cosine_keeps_its_digits_for_rows_that_almost_coincide():
 
 
 @pytest.mark.parametrize(
+    ("metric", "scale", "offset"),
+    [("cosine", 2.0**-1074, 0), ("correlation", 2.0**-1074, 0), ("correlation", 1, 2.0**50)],
+)
+def test_angles_survive_tiny_rows_and_large_offsets(metric, scale, offset):
+    rows = RNG.integers(0, 9, (6, 7)).astype(float)
+    table = pairwise_distances(rows * scale + offset, metric=metric)
+    np.testing.assert_allclose(table, cdist(rows, rows, metric), rtol=1e-13, atol=1e-15)
+
+
+def test_one_hot_columns_are_singular_at_any_row_count():
+    for seed in range(8):
+        one_hot = np.eye(3)[np.random.default_rng(seed).integers(0, 3, 100_000)]
+        with pytest.raises(ValueError, match="singular"):
+            NearestNeighbors(metric="mahalanobis").fit(one_hot)
+
+
+@pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"metric": "euclid"}, "metric must be a function or one of"),
         ({"p": 0}, "p must be a number greater than 0"),
         ({"metric_params": {"w": [1, 2]}}, r"w must have shape \(3,\)"),
         ({"metric_params": {"w": [1, -2, 1]}}, "must not be negative"),
+        ({"metric_params": {"w": "heavy"}}, "w must be an array of numbers"),
+        ({"p": 0.01, "metric_params": {"w": [1, 1e-5, 1]}}, "leave float64"),
         ({"metric": "cosine", "metric_params": {"V": 1}}, "takes no parameters"),
         ({"metric": "haversine"}, "takes 2 columns"),
         ({"metric": "seuclidean", "metric_params": {"V": [1, 0, 1]}}, "column 1 is 0"),
@@ -133,11 +152,12 @@ def test_bad_metrics_are_refused_at_fit(options, message):
 
 
 def test_a_function_is_compiled_and_sees_copies():
-    def scaled_manhattan(a, b, shift=0.0, factor=1.0):
+    def scaled_manhattan(a, b, shift=-1e-16, *, factor=1.0):
         a -= b
         return factor * np.abs(a).sum() + shift
 
     queries, rows = (np.round(8 * part) for part in sample(5))
+    queries[0] = rows[0]  # Its distance falls just below 0.
     expected = NearestNeighbors(metric="manhattan").fit(rows).kneighbors(queries)
     for algorithm in ("brute", "cover_tree"):
         options = {"metric": scaled_manhattan, "metric_params": {"factor": 2.0}}
@@ -145,6 +165,11 @@ def test_a_function_is_compiled_and_sees_copies():
             found = NearestNeighbors(algorithm=algorithm, **options).fit(rows).kneighbors(queries)
         np.testing.assert_array_equal(found[0], 2 * expected[0])
         np.testing.assert_array_equal(found[1], expected[1])
+
+
+def test_a_keyword_that_the_function_lacks_is_refused_at_fit():
+    with pytest.raises(TypeError, match="wieght"):
+        NearestNeighbors(metric=lambda a, b: 0.0, metric_params={"wieght": 1}).fit([[0.0]])
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "ball_tree"])

@@ -132,6 +132,30 @@ def test_the_kd_tree_does_not_walk_through_duplicates():
     assert index.count_visits(np.array([[0.0, 0.0], [0.3, 0.9]]), 5) < 200
 
 
+def test_a_row_without_direction_does_not_stop_the_kd_tree_pruning():
+    rows = RNG.standard_normal((20_000, 3))
+    rows[0] = 0
+    assert index_of(rows, "kd_tree", "cosine").count_visits(rows[1:2], 5) < 20
+
+
+def test_the_cover_tree_prunes_nothing_on_an_infinite_distance():
+    def walled(a, b):
+        return abs(a[0] - b[0]) if (a[0] < 0) == (b[0] < 0) else np.inf
+
+    rows, queries = np.split(RNG.standard_normal((230, 1)), [200])
+    table = np.where((queries < 0) == (rows.T < 0), np.abs(queries - rows.T), np.inf)
+    found = index_of(rows, "cover_tree", walled, leaf_size=2).nearest(queries, 120, 1)
+    assert_same(found, reference.nearest(table, 120))
+
+
+def test_radius_blocks_stay_small_when_queries_turn_dense():
+    queries = np.r_[np.full(2000, 99.0), np.zeros(2000)][:, None]
+    blocks = index_of(RNG.random((2000, 1))).blocks_within(queries, 1.0, 2)
+    sizes = [len(rows) for _, _, rows in blocks]
+    assert sum(sizes) == 2000 * 2000
+    assert max(sizes) <= 2**20
+
+
 def test_auto_goes_by_how_well_a_sample_prunes():
     plane = RNG.standard_normal((50_000, 2))
     assert index_of(plane, "auto").name == "kd_tree"
