@@ -112,7 +112,7 @@ def open_journal(output: Path) -> Iterator[tuple[Journal, IO[bytes]]]:
     draft, file = folder / "draft", (folder / "journal").open("r+b")
     journal = Journal(file)
     try:
-        _lock(file, output)
+        lock(file, output)
         try:
             with draft.open("wb") as handle:
                 yield journal, handle
@@ -132,7 +132,7 @@ def open_journal(output: Path) -> Iterator[tuple[Journal, IO[bytes]]]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _lock(file: IO[bytes], output: Path) -> None:
+def lock(file: IO[bytes], output: Path) -> None:
     """Keep a second job off this one's files. The lock ends with the process, however that ends."""
     if sys.platform != "win32":
         import fcntl

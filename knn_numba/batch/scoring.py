@@ -10,7 +10,7 @@ import pyarrow as pa
 from knn_numba.batch.model import TableModel
 from knn_numba.batch.preparation import Prepared
 from knn_numba.batch.reading import ArrayTable
-from knn_numba.batch.table import MAX_COLUMNS, Table, check_choice, listing
+from knn_numba.batch.table import MAX_COLUMNS, Chunk, Table, check_choice, listing
 from knn_numba.estimator.targets import Labels
 from knn_numba.neighbors import KNeighborsClassifier
 from knn_numba.neighbors.vote import cast_ballots, class_shares, elect, weighted_means
@@ -104,15 +104,22 @@ class Scorer:
 
     def read(self, table: Table, skip: int = 0) -> Iterator[Prepared]:
         """Stream a table as queries, after ``skip`` rows. A bad row raises, unless skipping."""
+        return map(self.prepare, self.chunks(table, skip))
+
+    def chunks(self, table: Table, skip: int = 0) -> Iterator[Chunk]:
+        """Stream the columns that are needed, after ``skip`` rows, in sizes that suit a search."""
         estimator, preparation = self.model.estimator, self.model._preparation
         row_cells = preparation.width + len(self.schema) + estimator.n_neighbors
         searchable = _CHUNK_PRODUCTS // (estimator.n_samples_fit_ * preparation.width)
         max_rows = min(_CHUNK_ROWS, _CHUNK_CELLS // row_cells, max(_LEAST_SEARCH_ROWS, searchable))
-        for chunk in table.chunks(self._names, max(1, max_rows), skip):
-            prepared = preparation.prepare(chunk)
-            if prepared.faults and not self.skips:
-                raise chunk.error(prepared.faults, "--on-error skip carries on past such rows.")
-            yield prepared
+        return table.chunks(self._names, max(1, max_rows), skip)
+
+    def prepare(self, chunk: Chunk) -> Prepared:
+        """Turn a chunk into queries. A bad row raises, unless skipping."""
+        prepared = self.model._preparation.prepare(chunk)
+        if prepared.faults and not self.skips:
+            raise chunk.error(prepared.faults, "--on-error skip carries on past such rows.")
+        return prepared
 
     def score(self, prepared: Prepared) -> pa.RecordBatch:
         """Return one row of ``schema`` for each row of the chunk."""

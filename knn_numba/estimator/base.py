@@ -20,6 +20,12 @@ class NotFittedError(ValueError, AttributeError):
     """An estimator was used before ``fit``. Once scikit-learn is imported, its error is raised."""
 
 
+def not_fitted(model: object) -> Exception:
+    """Make the error for a ``model`` that is used before ``fit``."""
+    error = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", NotFittedError)
+    return error(f"This {type(model).__name__} instance is not fitted yet. Call 'fit' first.")
+
+
 class Estimator(ABC):
     """Parameters, fitted columns and saving. A subclass's ``__init__`` only stores arguments."""
 
@@ -84,8 +90,7 @@ class Estimator(ABC):
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
-            error = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", NotFittedError)
-            raise error(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
+            raise not_fitted(self)
 
     def _set_columns(self, n_features: int, names: Array | None) -> None:
         """Remember the training columns, which marks the estimator as fitted."""

@@ -59,6 +59,17 @@ def check_square(distances: Array) -> None:
         raise ValueError(f"A precomputed matrix must be square, but X has shape {distances.shape}.")
 
 
+def neighbor_count(asked: int | None, default: int, n_rows: int, leave_out: bool = False) -> int:
+    """Return a query's k, unless ``n_rows`` training rows cannot supply that many."""
+    k = positive_integer(default if asked is None else asked, "n_neighbors")
+    if k + leave_out > n_rows:
+        raise ValueError(
+            f"Expected n_neighbors {'<' if leave_out else '<='} n_samples_fit, "
+            f"but n_neighbors = {k}, n_samples_fit = {n_rows}."
+        )
+    return k
+
+
 class NeighborsBase(Estimator):
     """An estimator that keeps its training rows and an index over them."""
 

@@ -6,7 +6,13 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from knn_numba.estimator.validation import positive_integer
-from knn_numba.neighbors.base import BLOCK_NEIGHBORS, BLOCK_QUERIES, NeighborsBase, Queries
+from knn_numba.neighbors.base import (
+    BLOCK_NEIGHBORS,
+    BLOCK_QUERIES,
+    NeighborsBase,
+    Queries,
+    neighbor_count,
+)
 from knn_numba.neighbors.graph import as_graph, check_mode
 from knn_numba.neighbors.vote import Ballots, Weights, cast_ballots
 from knn_numba.runtime.arrays import Array
@@ -80,15 +86,7 @@ class KNeighborsMixin(NeighborsBase):
             positive_integer(self.n_neighbors, "n_neighbors")
 
     def _neighbor_count(self, n_neighbors: int | None, queries: Queries) -> int:
-        k = positive_integer(
-            self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors"
-        )
-        if k + queries.leave_out > self.n_samples_fit_:
-            raise ValueError(
-                f"Expected n_neighbors {'<' if queries.leave_out else '<='} n_samples_fit, "
-                f"but n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}."
-            )
-        return k
+        return neighbor_count(n_neighbors, self.n_neighbors, self.n_samples_fit_, queries.leave_out)
 
     def _nearest_blocks(self, queries: Queries, k: int) -> Iterator[tuple[slice, Array, Array]]:
         matrix, leave_out, n_threads = queries
