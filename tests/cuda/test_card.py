@@ -14,12 +14,12 @@ from tests.reference import assert_same
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("card")]
 
 
-@pytest.mark.parametrize("n_features", [1, 8, 100, 128, 784, 4096])
-def test_tensor_cores_keep_within_the_bound(n_features):
+@pytest.mark.parametrize("width", [8, 104, 128, 136, 784, 4096])
+def test_tensor_cores_keep_within_the_bound(width):
     from knn_numba.search.cuda import half, toolchain
 
     with toolchain.working_on(0):
-        assert half.bound_holds(0, n_features)
+        assert half.bound_holds(0, width)
 
 
 def test_the_headline_workload_stays_in_the_filter():

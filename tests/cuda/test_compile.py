@@ -63,7 +63,7 @@ def backend():
         patch.setattr(index, "FEWEST_FILTERED_ROWS", 1)
         patch.setattr(shards, "free_bytes", lambda: 2**24)
         patch.setattr(half, "bound_holds", lambda *_: True)
-        patch.setattr(half, "embed_rows", lambda metric, rows: (rows.astype(np.float64), None))
+        patch.setattr(half, "embed_rows", lambda *_: (np.ones((1, 1)), None))
         patch.setattr(toolchain, "multiply", mock.Mock())
         for module in (toolchain, index):
             patch.setattr(module, "upload", np.array)
@@ -113,14 +113,15 @@ def test_kernels_assemble_without_spills_or_fusing(backend, name, dtype, tmp_pat
         assert assemble(ptx, architecture, tmp_path) == {0}, (kernel, architecture)
         if kernel in MEASURING and name != "minkowski":  # The library's pow fuses within itself.
             assert "fma.rn.f64" not in ptx, kernel
-            assert not fusable(ptx), kernel
+            # Correlation subtracts its mean from an exact product, which fusing cannot change.
+            assert not fusable(ptx, "add" if name == "correlation" else "add|sub"), kernel
         backend.assembled.add(ptx)
 
 
-def fusable(ptx):
+def fusable(ptx, operations):
     """Find the products that ptxas may still fuse: it leaves alone only operations marked .rn."""
     products = set(re.findall(r"mul\.f64\s+(%\w+),", ptx))
-    sums = re.findall(r"(?:add|sub)\.f64\s+%\w+, (\S+), (\S+);", ptx)
+    sums = re.findall(rf"(?:{operations})\.f64\s+%\w+, (\S+), (\S+);", ptx)
     return products.intersection(operand for pair in sums for operand in pair)
 
 

@@ -49,6 +49,16 @@ def test_euclidean_family(route, metric):
     assert check(rows, queries, 4, metric=metric).n_stepped_down == 0
 
 
+@pytest.mark.parametrize("metric", ["cosine", "correlation"])
+def test_the_axis_of_rows_with_no_direction_is_coded_and_checked(cuda, metric):
+    rows = normal(24, 8)  # The ninth axis begins a new word of the codes.
+    rows[[3, 20]] = 0
+    with mock.patch.object(cuda.half, "bound_holds", wraps=cuda.half.bound_holds) as bound_holds:
+        index = check(rows, rows[2:4], 12, metric=metric)
+    bound_holds.assert_called_once_with(0, 16)
+    assert np.count_nonzero(cuda.toolchain.download(index._kept_codes[0].bits)[:, 8]) == 2
+
+
 @pytest.mark.parametrize("metric", [*UNFILTERED, "nan_euclidean"])
 def test_other_metrics(cuda, metric):
     rows, queries = normal(30, 11).round() / 3, normal(3, 11, 1).round() / 3

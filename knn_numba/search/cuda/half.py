@@ -61,8 +61,12 @@ class _Limits(NamedTuple):
     floors: Array  # float32: floor(q, R).
 
 
-def code_bytes(n_features: int) -> int:
-    return 2 * round_up(n_features, _ALIGNMENT) + 8
+def code_width(metric: Metric, n_features: int) -> int:
+    return round_up(metric.embedded_width(n_features), _ALIGNMENT)
+
+
+def code_bytes(width: int) -> int:
+    return 2 * width + 8
 
 
 def list_capacity(k: int) -> int:
@@ -75,9 +79,9 @@ def _product_error(width: int) -> float:
 
 
 @functools.cache
-def bound_holds(gpu: int, n_features: int) -> bool:
+def bound_holds(gpu: int, width: int) -> bool:
     """Check the product against float64 on the current GPU, and warn if it cannot be trusted."""
-    width, rng = round_up(n_features, _ALIGNMENT), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     values = rng.uniform(1, 2, (320, width))  # Of one sign, so that truncation adds up...
     values[1::4] *= rng.choice([-1, 1], (80, width))  # ...or of both, so that the sum cancels...
     values[2::4] *= 2.0 ** rng.integers(-14, 15, (80, width))  # ...or of every size...
@@ -113,7 +117,7 @@ def choose_frame(metric: Metric, rows: Array) -> Frame:
         peaks = np.abs(points - centre).max(axis=1)
         typical = np.median(peaks[peaks > 0]) if np.any(peaks > 0) else 1.0
     scale = 2.0 ** min(_TYPICAL_EXPONENT - math.frexp(typical)[1], 1000)
-    allowance = _product_error(round_up(len(centre), _ALIGNMENT)) + 2.0**-20
+    allowance = _product_error(code_width(metric, rows.shape[1])) + 2.0**-20
     return Frame(toolchain.upload(centre), scale, allowance)
 
 
@@ -148,9 +152,9 @@ def _encode(
 def encode(metric: Metric, frame: Frame, shard: Shard, n_bytes: int, unit: int = 1) -> Codes:
     """Code a shard, padded with zeros to a multiple of ``unit`` rows, in ``n_bytes`` of scratch."""
     (n_rows, n_features), padded = shard.rows.shape, round_up(len(shard.rows), unit)
-    bits = xp.zeros((padded, round_up(n_features, _ALIGNMENT)), np.uint16)
+    bits, n_axes = xp.zeros((padded, code_width(metric, n_features)), np.uint16), len(frame.centre)
     codes = Codes(bits, xp.zeros(padded, np.float32), xp.zeros(padded, np.float32))
-    points = xp.empty((n_features, min(n_rows, max(1, n_bytes // (8 * n_features)))))
+    points = xp.empty((n_axes, min(n_rows, max(1, n_bytes // (8 * n_axes)))))
     for span in spans(n_rows, points.shape[1]):
         count = span.stop - span.start
         _encode[count, 1](metric, frame, shard, span.start, count, points, codes)

@@ -50,17 +50,17 @@ class CudaIndex(Index):
         super().__init__(rows, metric)
         self.gpu = gpu
         self.n_stepped_down = 0  # Queries that overflowed the filter so far: a gauge for tests.
-        n_rows, n_features = rows.shape
+        n_rows, width = len(rows), half.code_width(metric, rows.shape[1])
         with working_on(gpu):
             self._budget, self._metric = shards.memory_budget(), upload_fields(metric)
             filtered = (
                 metric.space is Space.EUCLIDEAN
                 and n_rows >= FEWEST_FILTERED_ROWS
-                and n_features <= half.WIDEST
-                and half.bound_holds(gpu, n_features)
+                and width <= half.WIDEST
+                and half.bound_holds(gpu, width)
             )
             self._frame = half.choose_frame(metric, rows) if filtered else None
-            row_bytes = rows.itemsize * n_features + filtered * half.code_bytes(n_features)
+            row_bytes = rows.itemsize * rows.shape[1] + filtered * half.code_bytes(width)
             fitting = max(1, self._budget.shard // row_bytes)
             self._shard_rows = min(n_rows, fitting, shards.MOST_SHARD_ROWS)
             self._spans = spans(n_rows, self._shard_rows)
