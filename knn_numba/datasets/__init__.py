@@ -1,10 +1,58 @@
-"""Two small public tables to try things on. ``README.md`` in this folder gives their credit."""
+"""Three small public tables to try things on. ``README.md`` in this folder gives their credit."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-__all__ = ["table_path"]
+import numpy as np
 
-_NAMES = ("iris", "breast_cancer")
+from knn_numba.runtime.arrays import Array
+
+__all__ = ["Dataset", "load_breast_cancer", "load_diabetes", "load_iris", "table_path"]
+
+_NAMES = ("iris", "breast_cancer", "diabetes")
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """A table, with scikit-learn's values and in its order.
+
+    Attributes
+    ----------
+    data : float64 array of shape (n_rows, n_features)
+    target : array of shape (n_rows,)
+        Positions in ``target_names``, or amounts.
+    feature_names : list of str
+    target_names : array of str
+        The classes, or else the name of the amount.
+    """
+
+    data: Array
+    target: Array
+    feature_names: list[str]
+    target_names: Array
+
+
+def load_iris(*, return_X_y: bool = False) -> Any:
+    """Return 150 flowers of three species: a `Dataset`, or with ``return_X_y`` its two arrays."""
+    return _classes("iris", ["setosa", "versicolor", "virginica"], return_X_y)
+
+
+def load_breast_cancer(*, return_X_y: bool = False) -> Any:
+    """Return 569 tumours, malignant (0) or benign (1), in the form of `load_iris`."""
+    return _classes("breast_cancer", ["malignant", "benign"], return_X_y)
+
+
+def load_diabetes(*, return_X_y: bool = False, scaled: bool = True) -> Any:
+    """Return 442 patients, and how far their disease went in a year, in the form of `load_iris`.
+
+    If ``scaled``, each feature is centred and has a sum of squares of 1.
+    """
+    header, data, last = _read("diabetes")
+    if scaled:
+        data = (data - data.mean(axis=0)) / data.std(axis=0) / len(data) ** 0.5
+    y = last.astype(np.float64)
+    return (data, y) if return_X_y else Dataset(data, y, header[:-1], np.array(header[-1:]))
 
 
 def table_path(name: str) -> Path:
@@ -12,8 +60,20 @@ def table_path(name: str) -> Path:
 
     Parameters
     ----------
-    name : {"iris", "breast_cancer"}
+    name : {"iris", "breast_cancer", "diabetes"}
     """
     if name not in _NAMES:
         raise ValueError(f"name must be one of {_NAMES}, got {name!r}.")
     return Path(__file__).with_name(f"{name}.csv")
+
+
+def _classes(name: str, classes: list[str], return_X_y: bool) -> Dataset | tuple[Array, Array]:
+    header, data, last = _read(name)
+    y = np.array([classes.index(label) for label in last])
+    return (data, y) if return_X_y else Dataset(data, y, header[:-1], np.array(classes))
+
+
+def _read(name: str) -> tuple[list[str], Array, Array]:
+    """Return a table's header, its features, and the text of its last column."""
+    cells = np.loadtxt(table_path(name), str, delimiter=",")
+    return cells[0].tolist(), cells[1:, :-1].astype(np.float64), cells[1:, -1]
