@@ -13,7 +13,7 @@ from knn_numba.batch.reading import ArrayTable
 from knn_numba.batch.table import MAX_COLUMNS, Chunk, Table, check_choice, listing
 from knn_numba.estimator.targets import Labels
 from knn_numba.neighbors import KNeighborsClassifier
-from knn_numba.neighbors.vote import cast_ballots, class_shares, elect, weighted_means
+from knn_numba.neighbors.vote import class_shares, elect, weighted_means
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import thread_count
 
@@ -143,7 +143,7 @@ class Scorer:
         estimator = self.model.estimator
         n_threads = thread_count(estimator.n_jobs)
         distances, nearest = estimator.kneighbors(rows)
-        ballots = cast_ballots(distances, nearest, estimator.weights)
+        ballots = estimator._cast(distances, nearest, estimator.weights)
         if isinstance(estimator, KNeighborsClassifier):
             # Electing positions among the classes spares NumPy from handling their text.
             labels = Labels([np.arange(len(self._classes))], estimator._labels.codes)

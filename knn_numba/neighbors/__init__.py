@@ -1,7 +1,8 @@
 """The neighbours estimators: validate, ask an index, vote.
 
 `base` fits an index; `nearest` and `within` query it by count and by radius; `vote` turns
-neighbours into predictions; `classification` and `regression` join a kind of query to a vote.
+neighbours into predictions, which `class_weight` tilts and `running` makes for many k at once;
+`classification` and `regression` join a kind of query to a vote.
 """
 
 from knn_numba.neighbors.classification import KNeighborsClassifier, RadiusNeighborsClassifier
@@ -11,10 +12,12 @@ from knn_numba.neighbors.functions import (
     radius_neighbors_graph,
     top_k,
 )
+from knn_numba.neighbors.nearest import Explanation
 from knn_numba.neighbors.regression import KNeighborsRegressor, RadiusNeighborsRegressor
 from knn_numba.neighbors.unsupervised import KNeighborsTransformer, NearestNeighbors
 
 __all__ = [
+    "Explanation",
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "KNeighborsTransformer",

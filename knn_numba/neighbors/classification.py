@@ -1,6 +1,7 @@
 """Classifiers: the neighbours vote."""
 
 import warnings
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +12,13 @@ from knn_numba.estimator.feature_names import feature_names
 from knn_numba.estimator.targets import Labels, checked_labels, encode_labels
 from knn_numba.estimator.validation import as_matrix
 from knn_numba.neighbors.base import MetricLike, NeighborsBase
-from knn_numba.neighbors.nearest import KNeighborsMixin
+from knn_numba.neighbors.class_weight import ClassWeight, class_factors
+from knn_numba.neighbors.nearest import KNeighborsVoter
 from knn_numba.neighbors.vote import Ballots, Weights, check_weights, class_shares, elect
 from knn_numba.neighbors.within import RadiusNeighborsMixin
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import beside
+from knn_numba.runtime.threads import thread_count
 
 
 class NeighborsClassifier(NeighborsBase, Classifier):
@@ -94,7 +97,7 @@ class NeighborsClassifier(NeighborsBase, Classifier):
         return tags
 
 
-class KNeighborsClassifier(KNeighborsMixin, NeighborsClassifier):
+class KNeighborsClassifier(KNeighborsVoter, NeighborsClassifier):
     """Classify by a vote of the k nearest training rows.
 
     Parameters
@@ -103,6 +106,9 @@ class KNeighborsClassifier(KNeighborsMixin, NeighborsClassifier):
     weights : {"uniform", "distance"} or callable, default="uniform"
         With "distance" a neighbour counts ``1 / distance``, and those at distance 0 share the
         whole vote. A callable maps a matrix of distances, one row per query, to their weights.
+    class_weight : dict or "balanced", optional
+        Multiplies each neighbour's vote: by the dict's value for its label, or else 1; or with
+        "balanced", by one over the number of training rows in its class.
     algorithm, leaf_size, p, metric, metric_params, n_jobs, device
         As in `NearestNeighbors`.
 
@@ -111,6 +117,8 @@ class KNeighborsClassifier(KNeighborsMixin, NeighborsClassifier):
     classes_ : array of shape (n_classes,), or a list of them for several outputs
         The sorted labels. The attributes of `NearestNeighbors` are set too.
     """
+
+    class_weight: ClassWeight = None  # For the older pickles without that parameter.
 
     def __init__(
         self,
@@ -124,6 +132,7 @@ class KNeighborsClassifier(KNeighborsMixin, NeighborsClassifier):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",
+        class_weight: ClassWeight = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.weights = weights
@@ -134,6 +143,30 @@ class KNeighborsClassifier(KNeighborsMixin, NeighborsClassifier):
         self.metric_params = metric_params
         self.n_jobs = n_jobs
         self.device = device
+        self.class_weight = class_weight
+
+    def _fit_labelled(
+        self, matrix: Array, names: Array | None, labels: Labels, *, copy_rows: bool
+    ) -> None:
+        counts = np.bincount(labels.codes[0], minlength=len(labels.classes[0]))
+        if self.class_weight is not None:
+            class_factors(self.class_weight, labels.classes, counts)  # Refuses a bad one.
+        super()._fit_labelled(matrix, names, labels, copy_rows=copy_rows)
+        self._class_counts = counts
+
+    def _cast(
+        self, distances: Array, rows: Array, weights: Weights, left_out: slice | None = None
+    ) -> Ballots:
+        ballots, (classes, codes) = super()._cast(distances, rows, weights), self._labels
+        if self.class_weight is None:
+            return ballots
+        factors = class_factors(self.class_weight, classes, self._class_counts)
+        return factors.weigh(ballots, codes[0], left_out)
+
+    def _outcome(self, ballots: Ballots, rows: Array) -> tuple[Array, Array]:
+        elected = elect(ballots, self._labels, thread_count(self.n_jobs))
+        labels = [known[codes[rows]] for known, codes in zip(*self._labels, strict=True)]
+        return (elected, np.stack(labels, -1)) if self.outputs_2d_ else (elected[:, 0], labels[0])
 
 
 class RadiusNeighborsClassifier(RadiusNeighborsMixin, NeighborsClassifier):
@@ -184,10 +217,9 @@ class RadiusNeighborsClassifier(RadiusNeighborsMixin, NeighborsClassifier):
         self.outlier_label_ = outlier_labels
 
     def _label_dtype(self) -> np.dtype[Any]:
-        if self.outlier_label_ is None or self._labels.dtype == object:
+        if self.outlier_label_ is None:
             return self._labels.dtype
-        narrowest = (np.min_scalar_type(label) for label in self.outlier_label_)
-        return np.result_type(self._labels.dtype, *narrowest)
+        return _lossless_dtype(self._labels.classes, self.outlier_label_)
 
     def _label_outliers(self, ballots: Ballots, span: slice, predicted: Array) -> None:
         outliers = self._outliers(ballots, span)
@@ -228,6 +260,21 @@ def _outlier_labels(choice: Any, labels: Labels) -> list[Any] | None:
             f"outlier_label has {len(chosen)} labels, but y has {len(labels.classes)} outputs."
         )
     for label, known in zip(chosen, labels.classes, strict=True):
-        if np.ndim(label) or isinstance(label, str) != isinstance(known[0], str):
+        mixed = any(isinstance(label, text) != isinstance(known[0], text) for text in (str, bytes))
+        if np.ndim(label) or mixed:
             raise TypeError(f"outlier_label must be a label like {known[0]!r}, got {label!r}.")
     return chosen
+
+
+def _lossless_dtype(classes: list[Array], labels: list[Any]) -> np.dtype[Any]:
+    """Widen the classes' dtype until they and ``labels`` all come back from it unchanged."""
+    extra = [np.asarray(label) for label in labels]
+    for dtypes in (map(np.min_scalar_type, extra), (label.dtype for label in extra)):
+        with suppress(np.exceptions.DTypePromotionError), np.errstate(all="ignore"):
+            dtype = np.result_type(classes[0].dtype, *dtypes)
+            if dtype.kind == "O" or all(
+                values.astype(dtype).astype(values.dtype).tobytes() == values.tobytes()
+                for values in (*classes, *extra)
+            ):
+                return dtype
+    return np.dtype(object)

@@ -1,7 +1,7 @@
 """Queries for a fixed number of neighbours."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
@@ -18,6 +18,28 @@ from knn_numba.neighbors.vote import Ballots, Weights, cast_ballots
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import beside, is_on_gpu, to_host
 from knn_numba.runtime.threads import spans
+
+
+class Explanation(NamedTuple):
+    """Predictions, and the neighbours behind them, nearest first.
+
+    Attributes
+    ----------
+    prediction : array
+        What ``predict`` returns.
+    rows, distances : arrays of shape (n_queries, n_neighbors)
+        What ``kneighbors`` returns.
+    targets : array of shape (n_queries, n_neighbors) or (n_queries, n_neighbors, n_outputs)
+        Each neighbour's label or target.
+    shares : array of shape (n_queries, n_neighbors)
+        Each neighbour's share of the vote. A query's shares sum to 1.
+    """
+
+    prediction: Array
+    rows: Array
+    distances: Array
+    targets: Array
+    shares: Array
 
 
 class KNeighborsMixin(NeighborsBase):
@@ -104,4 +126,33 @@ class KNeighborsMixin(NeighborsBase):
     def _ballots(self, queries: Queries, weights: Weights) -> Iterator[tuple[slice, Ballots]]:
         k = self._neighbor_count(None, queries)
         for span, distances, rows in self._nearest_blocks(queries, k):
-            yield span, cast_ballots(distances, rows, weights)
+            yield span, self._cast(distances, rows, weights, span if queries.leave_out else None)
+
+    def _cast(
+        self, distances: Array, rows: Array, weights: Weights, left_out: slice | None = None
+    ) -> Ballots:
+        """Weigh what ``kneighbors`` found, for new queries or for the rows ``left_out``."""
+        return cast_ballots(distances, rows, weights)
+
+
+class KNeighborsVoter(KNeighborsMixin):
+    """Adds ``explain``."""
+
+    weights: Weights
+
+    def explain(self, X: Any) -> Explanation:
+        """Return the predictions together with their neighbours, from one search.
+
+        With ``X=None``, each training row is predicted from the others.
+        """
+        distances, rows = map(to_host, self.kneighbors(X))
+        ballots = self._cast(distances, rows, self.weights, slice(None) if X is None else None)
+        prediction, targets = self._outcome(ballots, rows)
+        weights = ballots.weights.reshape(rows.shape)
+        shares = weights / weights.cumsum(axis=1)[:, -1:]  # Summed in the vote's own order.
+        parts = prediction, rows, distances, targets, shares
+        return Explanation(*(beside(X, part) for part in parts))
+
+    def _outcome(self, ballots: Ballots, rows: Array) -> tuple[Array, Array]:
+        """Return what ``ballots`` predict, and the targets of ``rows``."""
+        raise NotImplementedError

@@ -1,7 +1,7 @@
 """Regressors: the neighbours' targets are averaged."""
 
 import warnings
-from typing import Any, Self
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,11 +11,18 @@ from knn_numba.estimator.feature_names import feature_names
 from knn_numba.estimator.targets import real_targets
 from knn_numba.estimator.validation import as_matrix
 from knn_numba.neighbors.base import MetricLike, NeighborsBase
-from knn_numba.neighbors.nearest import KNeighborsMixin
-from knn_numba.neighbors.vote import Weights, check_weights, weighted_means
+from knn_numba.neighbors.nearest import KNeighborsVoter
+from knn_numba.neighbors.vote import (
+    Ballots,
+    Weights,
+    check_weights,
+    weighted_means,
+    weighted_spreads,
+)
 from knn_numba.neighbors.within import RadiusNeighborsMixin
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import beside, to_host
+from knn_numba.runtime.gpu_arrays import beside
+from knn_numba.runtime.threads import thread_count
 
 
 class NeighborsRegressor(NeighborsBase, Regressor):
@@ -38,16 +45,34 @@ class NeighborsRegressor(NeighborsBase, Regressor):
         self._targets = targets
         return self
 
-    def predict(self, X: Any) -> Array:
+    @overload
+    def predict(self, X: Any, return_std: Literal[False] = False) -> Array: ...
+
+    @overload
+    def predict(self, X: Any, return_std: Literal[True]) -> tuple[Array, Array]: ...
+
+    def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
         """Return the weighted mean of each query's neighbours' targets, as float64.
 
-        With ``X=None``, each training row is predicted from the others.
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features), or None
+            With None, each training row is predicted from the others.
+        return_std : bool, default=False
+            Also return the standard deviation of those targets, under the same weights.
         """
-        queries = self._queries(X)
-        predicted = np.empty((len(queries.matrix), *self._targets.shape[1:]))
+        queries, targets = self._queries(X), self._targets
+        means = np.empty((len(queries.matrix), *targets.shape[1:]))
+        spreads = np.empty_like(means) if return_std else None
         for span, ballots in self._ballots(queries, self.weights):
-            weighted_means(ballots, self._targets, queries.n_threads, predicted[span])
-        return beside(X, predicted)
+            weighted_means(ballots, targets, queries.n_threads, means[span])
+            if spreads is not None:
+                weighted_spreads(ballots, targets, means[span], queries.n_threads, spreads[span])
+        self._report_outliers(means)
+        return beside(X, means) if spreads is None else (beside(X, means), beside(X, spreads))
+
+    def _report_outliers(self, means: Array) -> None:
+        """Warn of the queries without neighbours, where a search can leave any."""
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -66,7 +91,7 @@ class NeighborsRegressor(NeighborsBase, Regressor):
         return tags
 
 
-class KNeighborsRegressor(KNeighborsMixin, NeighborsRegressor):
+class KNeighborsRegressor(KNeighborsVoter, NeighborsRegressor):
     """Predict the mean target of the k nearest training rows.
 
     Parameters
@@ -98,9 +123,15 @@ class KNeighborsRegressor(KNeighborsMixin, NeighborsRegressor):
         self.n_jobs = n_jobs
         self.device = device
 
+    def _outcome(self, ballots: Ballots, rows: Array) -> tuple[Array, Array]:
+        means = weighted_means(ballots, self._targets, thread_count(self.n_jobs))
+        return means, self._targets[rows]
+
 
 class RadiusNeighborsRegressor(RadiusNeighborsMixin, NeighborsRegressor):
     """Predict the mean target of the training rows within a radius.
+
+    A query without neighbours gets NaN and a warning.
 
     Parameters
     ----------
@@ -130,15 +161,9 @@ class RadiusNeighborsRegressor(RadiusNeighborsMixin, NeighborsRegressor):
         self.metric_params = metric_params
         self.n_jobs = n_jobs
 
-    def predict(self, X: Any) -> Array:
-        """Return each query's weighted mean; one without neighbours gets NaN and a warning.
-
-        With ``X=None``, each training row is predicted from the others.
-        """
-        predicted = super().predict(X)
-        if np.isnan(to_host(predicted).min()):
+    def _report_outliers(self, means: Array) -> None:
+        if np.isnan(means.min()):
             warnings.warn(
                 "One or more samples have no neighbors within specified radius; predicting NaN.",
-                stacklevel=2,
+                stacklevel=3,
             )
-        return predicted

@@ -107,6 +107,19 @@ def weighted_means(
     return means
 
 
+def weighted_spreads(
+    ballots: Ballots, targets: Array, means: Array, n_threads: int, out: Array
+) -> None:
+    """Fill ``out`` with the standard deviations of the neighbours' targets about ``means``."""
+    columns = read_only(targets.reshape(len(targets), -1))
+
+    def count(part: Ballots, span: slice) -> None:
+        shape = part.n_queries, -1
+        _spreads(*part, columns, means[span].reshape(shape), out[span].reshape(shape))
+
+    _in_parts(count, ballots, n_threads)
+
+
 def _in_parts(count: Callable[[Ballots, slice], None], ballots: Ballots, n_threads: int) -> None:
     offsets, rows, weights = ballots
     parallel_map(
@@ -214,3 +227,25 @@ def _means(offsets: Array, rows: Array, weights: Array, targets: Array, means: A
                 weighted += weights[i] * targets[rows[i], output]
                 total += weights[i]
             means[query, output] = weighted / total if total > 0 else math.nan
+
+
+@kernel
+def _spreads(
+    offsets: Array, rows: Array, weights: Array, targets: Array, means: Array, spreads: Array
+) -> None:
+    """Fill ``spreads``, shaped as in `_means`. Gaps are scaled, so that no square overflows."""
+    for query in range(len(means)):
+        start, stop = offsets[query], offsets[query + 1]
+        for output in range(means.shape[1]):
+            mean, widest = means[query, output], 0.0
+            for i in range(start, stop):
+                if weights[i] > 0:
+                    widest = max(widest, abs(targets[rows[i], output] - mean))
+            unit = math.ldexp(1.0, math.frexp(widest)[1])
+            total, weighted = 0.0, 0.0
+            for i in range(start, stop):
+                if weights[i] > 0:
+                    gap = (targets[rows[i], output] - mean) / unit
+                    weighted += weights[i] * gap * gap
+                    total += weights[i]
+            spreads[query, output] = unit * math.sqrt(weighted / total) if total > 0 else math.nan

@@ -51,8 +51,8 @@ def test_estimator_checks(estimator, check):
 @pytest.mark.parametrize("name", NAMES)
 def test_parameters_and_column_names(name):
     model, expected = getattr(ours, name)(), getattr(theirs, name)()
-    cpu = {"device": "cpu"}  # Our only parameter that scikit-learn lacks.
-    assert cpu | model.get_params() == cpu | expected.get_params()
+    added = {"device": "cpu", "class_weight": None}  # Our parameters that scikit-learn lacks.
+    assert added | model.get_params() == added | expected.get_params()
     assert repr(model.set_params(p=1)) == repr(expected.set_params(p=1))
     estimator_checks.check_dataframe_column_names_consistency(name, model.set_params(p=2))
 
