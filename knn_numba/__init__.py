@@ -22,6 +22,8 @@ __all__ = [
     "top_k",
 ]
 
+_MODULES = ("datasets", "metrics", "model_selection")
+
 if TYPE_CHECKING:
     from knn_numba.loading import load
     from knn_numba.neighbors import (
@@ -39,10 +41,12 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name in _MODULES:
+            return importlib.import_module(f".{name}", __name__)
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         module = importlib.import_module(".loading" if name == "load" else ".neighbors", __name__)
         return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *__all__, *_MODULES})

@@ -10,11 +10,16 @@ import sys
 from collections.abc import Sequence
 
 from knn_numba import __version__
-from knn_numba.cli import fit, info, predict
+from knn_numba.cli import fit, info, predict, tune
 from knn_numba.cli.terminal import say
 from knn_numba.runtime.extras import MissingExtraError
 
-_COMMANDS = {"fit": fit, "predict": predict, "info": info}
+_COMMANDS = {
+    "fit": fit,
+    "predict": predict,
+    "tune": tune,
+    "info": info,
+}
 
 
 def _parser() -> argparse.ArgumentParser:

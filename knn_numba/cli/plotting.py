@@ -1,0 +1,136 @@
+"""Figures as files, in one style. matplotlib draws them without a display or global state."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from knn_numba.cli.report import figure
+from knn_numba.runtime.extras import require
+
+if TYPE_CHECKING:
+    from knn_numba.batch.tuning import Tuning
+    from knn_numba.model_selection.scores import Score
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+INK, MUTED = "#1F2328", "#59636E"
+
+_FORMATS = (".png", ".svg", ".pdf")
+_MOST_MARKERS = 60
+_STYLE = {
+    "text.parse_math": False,  # A user's $ is a dollar.
+    "font.size": 10,
+    "text.color": INK,
+    "axes.edgecolor": "#AFB8C1",
+    "axes.labelcolor": INK,
+    "axes.labelpad": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#E8EBEF",
+    "xtick.color": "#AFB8C1",
+    "ytick.color": "#AFB8C1",
+    "xtick.labelcolor": MUTED,
+    "ytick.labelcolor": MUTED,
+    "legend.frameon": False,
+}
+
+
+def check_plot(path: Path) -> None:
+    """Refuse, before any work is done, a plot that could not be drawn."""
+    if path.suffix.lower() not in _FORMATS:
+        raise ValueError(f"The name of the plot, {path}, must end in {', '.join(_FORMATS)}.")
+    require("matplotlib", "plot")
+
+
+@contextmanager
+def plot_file(path: Path, title: str, subtitle: str) -> Iterator[Any]:
+    """Yield titled axes to draw on. The file then appears whole or not at all."""
+    from knn_numba.estimator.atomic import atomic_write
+
+    with require("matplotlib.style", "plot").context(["default", _STYLE]):
+        canvas = require("matplotlib.figure", "plot").Figure((9, 4.8), layout="constrained")
+        canvas.get_layout_engine().set(w_pad=0.15, h_pad=0.15)
+        axes = canvas.add_subplot()
+        axes.set_title(title, loc="left", fontsize=13, fontweight="bold", pad=28)
+        axes.annotate(
+            subtitle, (0, 1), (0, 12), "axes fraction", "offset points", color=MUTED
+        ).set_in_layout(False)
+        yield axes
+        with atomic_write(path) as file:
+            canvas.savefig(file, format=path.suffix[1:].lower(), dpi=160)
+
+
+def draw_tuning(axes: Any, tuning: "Tuning") -> None:
+    """Draw score against k, with a curve for each metric and weighting, and mark the best."""
+    curves: dict[tuple[str, str], list[int]] = {}
+    for i, candidate in enumerate(tuning.candidates):
+        curves.setdefault((candidate["metric"], candidate["weights"]), []).append(i)
+    metrics = list(dict.fromkeys(metric for metric, _ in curves))
+    ks = sorted({candidate["n_neighbors"] for candidate in tuning.candidates})
+    colours = {}
+    for (metric, weights), members in curves.items():
+        dashed = weights == "distance"
+        place = metrics.index(metric) % len(COLOURS) if len(metrics) > 1 else int(dashed)
+        colours[metric, weights] = COLOURS[place]
+        axes.plot(
+            ks,
+            tuning.scores[members],
+            color=COLOURS[place],
+            label=f"{metric}, {weights}",
+            linestyle=(0, (3, 1.5)) if dashed else "-",
+            linewidth=1.5,
+            marker="o" if len(ks) * len(metrics) <= _MOST_MARKERS else "",
+            markersize=3,
+        )
+    if tuning.spreads is not None:
+        winner = tuning.best["metric"], tuning.best["weights"]
+        scores, spreads = tuning.scores[curves[winner]], tuning.spreads[curves[winner]]
+        style = {"color": colours[winner], "alpha": 0.1, "linewidth": 0}
+        axes.fill_between(ks, scores - spreads, scores + spreads, label="best ± 1 std", **style)
+    _label_axes(axes, ks, tuning.score)
+    _zoom(axes, tuning, list(curves.values()))
+    _mark_best(axes, tuning.best["n_neighbors"], tuning.best_score, tuning.score.negated)
+    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), handlelength=2.4, labelspacing=0.7)
+
+
+def _label_axes(axes: Any, ks: list[int], score: "Score") -> None:
+    ticker = require("matplotlib.ticker", "plot")
+    if ks[-1] > 10 * ks[(len(ks) - 1) // 2]:  # Most of them would crowd at the left.
+        axes.set_xscale("log")
+        axes.xaxis.set(major_formatter="{x:g}", minor_formatter=ticker.NullFormatter())
+    else:
+        whole = ticker.MaxNLocator(12, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+        axes.xaxis.set_major_locator(whole)
+    title = score.title + (" (lower is better)" if score.negated else "")
+    axes.set(xlabel="Neighbours (k)", ylabel=title[0].upper() + title[1:])
+    axes.margins(x=0.025, y=0.13)
+    axes.grid(axis="y")
+
+
+def _zoom(axes: Any, tuning: "Tuning", curves: list[list[int]]) -> None:
+    """Let the few worst scores, usually of the smallest k, run off the plot and not flatten it."""
+    best = tuning.best_score
+    gaps = abs(tuning.scores - best)
+    spread = 0.0 if tuning.spreads is None else tuning.spreads[tuning.ranking[0]]
+    usual = max(spread, *(sorted(gaps[curve])[int(0.9 * len(curve))] for curve in curves))
+    if 0 < 3 * usual < gaps.max():
+        worse = 1 if tuning.score.negated else -1
+        ends = best + worse * 2 * usual, best - worse * (0.3 * usual + spread)
+        axes.set_ylim(sorted(ends))
+
+
+def _mark_best(axes: Any, k: int, score: float, lowest: bool) -> None:
+    """Ring the best point, and label it on the side where no curve can be."""
+    axes.plot(k, score, "o", markersize=11, markerfacecolor="none", color=INK, markeredgewidth=1.4)
+    axes.annotate(
+        figure(score),
+        (k, score),
+        (0, -10 if lowest else 9),
+        textcoords="offset points",
+        horizontalalignment="center",
+        verticalalignment="top" if lowest else "bottom",
+        fontweight="bold",
+    )

@@ -1,0 +1,54 @@
+"""Results on standard output: aligned for people, or as JSON for scripts."""
+
+import json
+import math
+import sys
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+from knn_numba.cli.terminal import say
+
+_LONGEST_NAME = 40
+
+
+def show(*lines: str) -> None:
+    """Print lines of a result."""
+    say(*lines, file=sys.stdout)
+
+
+def show_table(rows: Sequence[Sequence[str]], alignment: str) -> None:
+    """Print rows in columns. ``alignment`` has a ``<`` or a ``>`` for each."""
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = []
+        for cell, width, side in zip(row, widths, alignment, strict=True):
+            padding = " " * (width - _width(cell))
+            cells.append(cell + padding if side == "<" else padding + cell)
+        show("  ".join(cells).rstrip())
+
+
+def show_json(result: dict[str, Any]) -> None:
+    """Print one JSON object. JSON has no NaN or infinity, so they become null."""
+    print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda name: None), indent=2))
+
+
+def figure(value: float, like: float | None = None) -> str:
+    """Write a score to four or five digits, with the decimals that suit ``like`` if it is given."""
+    size = abs(value if like is None else like)
+    if size and not 1e-4 <= size < 1e12:
+        return f"{value:.3e}"
+    digits = 5 if size >= 1 else 4
+    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(size or 0.1)))}f}"
+
+
+def name(text: object) -> str:
+    """Make a user's label or column name fit on a line of a table or a plot."""
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+    return shown if len(shown) <= _LONGEST_NAME else shown[: _LONGEST_NAME - 3] + "..."
+
+
+def _width(text: str) -> int:
+    """Count the cells of a terminal that ``text`` takes."""
+    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
+    return len(text) + wide - sum(map(bool, map(unicodedata.combining, text)))

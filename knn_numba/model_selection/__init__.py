@@ -1,0 +1,10 @@
+"""Choosing k, and holding rows out to judge the choice.
+
+`splits` divides the rows and `grid` lists the candidates. `sweep` searches once for each fold and
+metric, and has `scores` judge every candidate's vote. `search` is the estimator around them.
+"""
+
+from knn_numba.model_selection.search import NeighborsSearchCV
+from knn_numba.model_selection.splits import train_test_split
+
+__all__ = ["NeighborsSearchCV", "train_test_split"]

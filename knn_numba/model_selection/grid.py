@@ -1,0 +1,69 @@
+"""A grid of parameters as a list of candidates, and their scores as scikit-learn tabulates them."""
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from knn_numba.estimator.validation import InvalidParameterError
+from knn_numba.runtime.arrays import Array
+
+Params: TypeAlias = dict[str, Any]
+Grid: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+_DEFAULT_LARGEST_K = 50
+
+
+def default_grid(n_rows: int) -> Params:
+    """Return both weightings of every k up to 50 that ``n_rows`` training rows allow."""
+    largest = max(1, min(_DEFAULT_LARGEST_K, n_rows))
+    return {"n_neighbors": range(1, largest + 1), "weights": ["uniform", "distance"]}
+
+
+def expand(grid: Grid) -> list[Params]:
+    """List every combination, in the order of scikit-learn's ``ParameterGrid``."""
+    parts = [grid] if isinstance(grid, Mapping) else grid
+    if not (isinstance(parts, Sequence) and parts and all(isinstance(p, Mapping) for p in parts)):
+        raise InvalidParameterError(f"param_grid must be a dict or a list of them, got {grid!r}.")
+    candidates = []
+    for part in parts:
+        for name, values in part.items():
+            listed = isinstance(values, Sequence) or getattr(values, "ndim", 0) == 1
+            if isinstance(values, str) or not listed or not len(values):
+                raise InvalidParameterError(
+                    f"param_grid must give {name!r} a list of one or more values, got {values!r}."
+                )
+        names = sorted(part)
+        combinations = product(*(part[name] for name in names))
+        candidates += [dict(zip(names, values, strict=True)) for values in combinations]
+    return candidates
+
+
+def tabulate(candidates: list[Params], scores: Array, fits: Array, votes: Array) -> dict[str, Any]:
+    """Make ``cv_results_`` from scores and seconds, each ``(n_candidates, n_splits)``."""
+    results: dict[str, Any] = {}
+    for name, seconds in (("fit_time", fits), ("score_time", votes)):
+        results |= {f"mean_{name}": seconds.mean(axis=1), f"std_{name}": seconds.std(axis=1)}
+    for name in dict.fromkeys(name for candidate in candidates for name in candidate):
+        results[f"param_{name}"] = _column(candidates, name)
+    means = scores.mean(axis=1)
+    return results | {
+        "params": candidates,
+        **{f"split{i}_test_score": column for i, column in enumerate(scores.T)},
+        "mean_test_score": means,
+        "std_test_score": scores.std(axis=1),
+        # Equal scores share the better rank, and NaN comes last.
+        "rank_test_score": (np.searchsorted(np.sort(-means), -means) + 1).astype(np.int32),
+    }
+
+
+def _column(candidates: list[Params], name: str) -> Array:
+    """Return one parameter's values, masked where a candidate does not set it."""
+    given = {i: candidate[name] for i, candidate in enumerate(candidates) if name in candidate}
+    numeric = all(isinstance(value, int | float | np.number) for value in given.values())
+    dtype = np.array(list(given.values())).dtype if numeric else object
+    values, unset = np.zeros(len(candidates), dtype), np.ones(len(candidates), bool)
+    for i, value in given.items():
+        values[i], unset[i] = value, False
+    return np.ma.MaskedArray(values, unset)

@@ -1,0 +1,126 @@
+"""What ``scoring`` may name, and how each is worked out from a vote on held-out rows."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from knn_numba import metrics
+from knn_numba.estimator.targets import Labels, real_targets
+from knn_numba.estimator.validation import InvalidParameterError
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.gpu_arrays import to_host
+
+Targets: TypeAlias = Labels | Array
+Scoring: TypeAlias = str | Callable[[Any, Any, Any], float] | None
+
+
+class Score(NamedTuple):
+    """A score that rises with quality.
+
+    ``measure`` takes the truth and the predictions: amounts, or class codes with a row for each
+    output. One that is ``of_shares`` takes each class's share of the vote as the predictions.
+    """
+
+    title: str
+    measure: Callable[[Array, Array], float]
+    of_shares: bool = False
+    negated: bool = False  # It is an error, under a minus sign.
+
+
+def _accuracy(truth: Array, predicted: Array) -> float:
+    return float(np.count_nonzero((truth == predicted).all(axis=0)) / truth.shape[1])
+
+
+def _balanced_accuracy(truth: Array, predicted: Array) -> float:
+    return metrics.mean_recall(truth[0], truth[0] == predicted[0])
+
+
+def _root_mean_squared_error(truth: Array, predicted: Array) -> float:
+    return float(np.sqrt(np.square(truth - predicted).mean(axis=0)).mean())
+
+
+def _error(title: str, error: Callable[[Array, Array], float]) -> Score:
+    return Score(title, lambda truth, predicted: -error(truth, predicted), negated=True)
+
+
+_AUC = Score("AUC", lambda truth, shares: metrics.mean_area(truth[0], shares), of_shares=True)
+
+# The first of each is the default.
+CLASS_SCORES = {
+    "accuracy": Score("accuracy", _accuracy),
+    "balanced_accuracy": Score("balanced accuracy", _balanced_accuracy),
+    "roc_auc": _AUC,
+    "roc_auc_ovr": _AUC,
+}
+AMOUNT_SCORES = {
+    "r2": Score("R2", metrics.r2_score),
+    "neg_mean_absolute_error": _error("mean absolute error", metrics.mean_absolute_error),
+    "neg_mean_squared_error": _error("mean squared error", metrics.mean_squared_error),
+    "neg_root_mean_squared_error": _error("root mean squared error", _root_mean_squared_error),
+}
+
+
+def named_score(name: str | None, targets: Targets) -> Score:
+    """Look up a score that suits these targets."""
+    classes = isinstance(targets, Labels)
+    known = CLASS_SCORES if classes else AMOUNT_SCORES
+    if name is not None and not (isinstance(name, str) and name in known):
+        raise InvalidParameterError(
+            f"The scoring of a {'classifier' if classes else 'regressor'} must be one of "
+            f"{', '.join(known)}; got {name!r}."
+        )
+    score = known[name or next(iter(known))]
+    several = isinstance(targets, Labels) and len(targets.classes) > 1
+    if several and score.measure is not _accuracy:
+        raise ValueError(f"{name} needs one column of labels, but y has several.")
+    return score
+
+
+def score_model(model: Any, X: Any, y: Any, name: str | None) -> float:
+    """Score a fitted estimator on new rows, whose labels may include classes new to it."""
+    if not hasattr(model, "classes_"):
+        predicted = to_host(model.predict(X))
+        truth = real_targets(y, len(predicted)).reshape(predicted.shape)
+        return named_score(name, truth).measure(truth, predicted)
+    score = named_score(name, model._labels)
+    if score.of_shares:
+        return metrics.roc_auc_score(y, model.predict_proba(X), labels=model.classes_)
+    plain = score.measure is _accuracy
+    return (metrics.accuracy_score if plain else metrics.balanced_accuracy_score)(
+        y, model.predict(X)
+    )
+
+
+def truth_of(targets: Targets) -> Array:
+    """Return the targets in the form that `Score.measure` takes."""
+    return targets.codes if isinstance(targets, Labels) else targets
+
+
+def take(targets: Targets, rows: Array) -> Targets:
+    """Return the targets of some rows. Labels keep all their classes, and so their codes."""
+    if isinstance(targets, Labels):
+        return Labels(targets.classes, targets.codes.take(rows, axis=1))
+    return targets[rows]
+
+
+def decoded(targets: Targets, values: Array) -> Array:
+    """Turn class codes, or amounts, into what ``predict`` would return."""
+    if not isinstance(targets, Labels):
+        return values
+    columns = [known[codes] for known, codes in zip(targets.classes, values, strict=True)]
+    return columns[0] if len(columns) == 1 else np.column_stack(columns)
+
+
+def check_defined(score: Score, held_out: Targets, place: str) -> None:
+    """Refuse rows on which ``score`` has no value. ``place`` says which rows they are."""
+    if isinstance(held_out, Labels):
+        codes = held_out.codes[0]
+        if score is _AUC and codes.min() == codes.max():
+            only = held_out.classes[0].tolist()[codes[0]]
+            raise ValueError(f"AUC needs two classes or more, but {place} hold only {only!r}.")
+    elif score.measure is metrics.r2_score and len(held_out) < 2:
+        raise ValueError(
+            f"R2 needs two rows or more, but {place} number only one. Use fewer folds, or the "
+            "default leave-one-out, which scores all its predictions together."
+        )

@@ -1,0 +1,206 @@
+"""A grid search that needs one neighbour search for each fold and metric."""
+
+import copy
+import time
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from knn_numba.estimator.base import Estimator
+from knn_numba.estimator.feature_names import feature_names
+from knn_numba.estimator.model_file import Record
+from knn_numba.estimator.targets import Labels, encode_labels, real_targets
+from knn_numba.estimator.validation import InvalidParameterError, as_matrix, check_values
+from knn_numba.model_selection.grid import Grid, Params, default_grid, expand
+from knn_numba.model_selection.scores import Scoring, Targets, score_model, truth_of
+from knn_numba.model_selection.splits import Split, given_splits, k_fold
+from knn_numba.model_selection.sweep import Voter, fewest_training_rows, sweep
+from knn_numba.neighbors import Explanation, KNeighborsClassifier
+from knn_numba.neighbors.base import check_square, metric_domain
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.threads import thread_count
+
+_NESTED = "estimator__"
+
+
+class NeighborsSearchCV(Estimator):
+    """Choose a kNN estimator's parameters by cross-validation, as ``GridSearchCV`` would.
+
+    Every ``n_neighbors``, ``weights`` and ``class_weight`` is derived from one search for each
+    fold and each setting of the other parameters.
+
+    Parameters
+    ----------
+    estimator : KNeighborsClassifier or KNeighborsRegressor
+        Gives the parameters that the grid does not, ``device`` and ``n_jobs`` among them.
+    param_grid : dict of lists, or a list of such dicts, optional
+        By default both weightings of each k from 1 to 50, or to as many as the folds allow.
+    cv : int, splitter or iterable of (train, test) positions, optional
+        A number of folds, unshuffled and for a classifier stratified. By default each row is
+        predicted from all the others, and those predictions are scored together.
+    scoring : str or callable, optional
+        "accuracy", "balanced_accuracy" or "roc_auc"; "r2", "neg_mean_absolute_error",
+        "neg_mean_squared_error" or "neg_root_mean_squared_error"; or ``scorer(model, X, y)``.
+        By default accuracy or R².
+    refit : bool, default=True
+        Fit the best candidate on all the rows, for ``predict`` and the like.
+
+    Attributes
+    ----------
+    cv_results_ : dict
+        Columns with an entry for each candidate, named as in scikit-learn.
+    best_index_, best_params_, best_score_
+        The first of the candidates with the highest mean score.
+    best_estimator_, refit_time_
+        Only with ``refit``.
+    n_splits_ : int
+        The number of folds, which is 1 for the default ``cv``.
+    """
+
+    def __init__(
+        self,
+        estimator: Voter,
+        param_grid: Grid | None = None,
+        *,
+        cv: Any = None,
+        scoring: Scoring = None,
+        refit: bool = True,
+    ) -> None:
+        self.estimator = estimator
+        self.param_grid = param_grid
+        self.cv = cv
+        self.scoring = scoring
+        self.refit = refit
+
+    def fit(self, X: Any, y: ArrayLike, *, groups: ArrayLike | None = None) -> Self:
+        """Score every candidate, and refit the best. ``groups`` is for a splitter."""
+        self._check_params()
+        matrix, names = as_matrix(X), feature_names(X)
+        classifies = isinstance(self.estimator, KNeighborsClassifier)
+        targets = (encode_labels if classifies else real_targets)(y, len(matrix))
+        splits = self._splits(matrix, y, targets, groups)
+        default = default_grid(fewest_training_rows(len(matrix), splits))
+        candidates = expand(default if self.param_grid is None else self.param_grid)
+
+        def fit_fold(params: Params, split: Split | None) -> tuple[Voter, Array | None]:
+            return _fit_fold(self._candidate(params), matrix, targets, split)
+
+        results = sweep(self.estimator, candidates, targets, splits, self.scoring, fit_fold)
+        best = int(results["rank_test_score"].argmin())
+        if self.refit:
+            began = time.perf_counter()
+            self.best_estimator_ = self._candidate(candidates[best]).fit(X, y)
+            self.refit_time_ = time.perf_counter() - began
+        else:
+            for stale in ("best_estimator_", "refit_time_"):
+                vars(self).pop(stale, None)
+        self.cv_results_, self.n_splits_ = results, len(splits or [None])
+        self.best_index_, self.best_params_ = best, candidates[best]
+        self.best_score_ = float(results["mean_test_score"][best])
+        self._set_columns(matrix.shape[1], names)
+        return self
+
+    def predict(self, X: Any, **options: Any) -> Any:
+        """Predict with the best estimator, which takes any ``options``."""
+        return self._best().predict(X, **options)
+
+    def explain(self, X: Any) -> Explanation:
+        """Return the best estimator's predictions, together with their neighbours."""
+        return self._best().explain(X)
+
+    @property
+    def predict_proba(self) -> Any:
+        """The best estimator's ``predict_proba``, if it is a classifier."""
+        if not isinstance(self.estimator, KNeighborsClassifier):
+            raise AttributeError("Only a search over a classifier has predict_proba.")
+        return self._predict_proba
+
+    @property
+    def classes_(self) -> Any:
+        """The best estimator's sorted labels, if it is a classifier."""
+        return self._best().classes_  # type: ignore[union-attr]
+
+    def score(self, X: Any, y: ArrayLike) -> float:
+        """Return the best estimator's score on these rows, by ``scoring``."""
+        best = self._best()
+        if callable(self.scoring):
+            return float(self.scoring(best, X, y))
+        return score_model(best, X, y, self.scoring)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters; with ``deep``, the estimator's too, as ``estimator__name``."""
+        nested = self.estimator.get_params() if deep and self._has_voter() else {}
+        return super().get_params() | {_NESTED + name: value for name, value in nested.items()}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change parameters by name, the estimator's included, and return the search."""
+        nested = [name for name in params if name.startswith(_NESTED)]
+        inner = {name.removeprefix(_NESTED): params.pop(name) for name in nested}
+        super().set_params(**params)
+        if inner:
+            self.estimator.set_params(**inner)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        return self.estimator.__sklearn_tags__()
+
+    def _has_voter(self) -> bool:
+        return isinstance(self.estimator, Voter)
+
+    def _check_params(self) -> None:
+        if not self._has_voter():
+            raise InvalidParameterError(
+                "estimator must be knn_numba's KNeighborsClassifier or KNeighborsRegressor, got "
+                f"{self.estimator!r}. In a pipeline, make the search the last step."
+            )
+        if not isinstance(self.refit, bool | np.bool_):
+            raise InvalidParameterError(f"refit must be True or False, got {self.refit!r}.")
+
+    def _splits(self, matrix: Array, y: Any, targets: Targets, groups: Any) -> list[Split] | None:
+        if self.cv is not None and not isinstance(self.cv, Integral):
+            return given_splits(self.cv, matrix, y, groups, len(matrix))
+        if groups is not None:
+            raise ValueError("groups needs a splitter that uses them as cv, such as GroupKFold.")
+        if self.cv is None:
+            return None
+        one_label = isinstance(targets, Labels) and len(targets.classes) == 1
+        return k_fold(len(matrix), int(self.cv), truth_of(targets)[0] if one_label else None)
+
+    def _candidate(self, params: Params) -> Voter:
+        return type(self.estimator)(**copy.deepcopy(self.estimator.get_params() | params))
+
+    def _best(self) -> Voter:
+        self._check_fitted()
+        if not hasattr(self, "best_estimator_"):
+            raise AttributeError("This search has no best_estimator_, since refit was False.")
+        return self.best_estimator_
+
+    def _predict_proba(self, X: Any) -> Any:
+        return self._best().predict_proba(X)  # type: ignore[union-attr]
+
+    def _to_record(self) -> Record:
+        return self._best()._to_record()  # A search is saved as its best estimator.
+
+    def _saved_state(self) -> dict[str, Any]:
+        return self._best()._saved_state()
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        raise TypeError("A model file holds a search's best estimator, never the search.")
+
+
+def _fit_fold(
+    model: Voter, matrix: Array, targets: Targets, split: Split | None
+) -> tuple[Voter, Array | None]:
+    """Index a fold's training rows. The sweep does the voting, so the model needs no targets."""
+    if split is None:
+        model._fit_index(matrix, None, copy_rows=False)
+        return model, None
+    # Checked whole, so that a bad value is reported by its row in X and not by that in a fold.
+    check_values(matrix, metric_domain(model.metric), thread_count(model.n_jobs))
+    if model.metric == "precomputed":
+        check_square(matrix)
+        matrix = matrix[:, split.train]
+    model._fit_index(matrix[split.train], None, copy_rows=False)
+    return model, matrix[split.test]

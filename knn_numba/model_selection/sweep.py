@@ -1,0 +1,224 @@
+"""Scoring many candidates on few searches.
+
+Neighbours are ordered by (distance, row), so the k nearest are the first k of any longer list.
+Candidates that differ only in how they vote therefore share one search for each fold, at the
+largest k among them.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from knn_numba.distances.resolve import effective_name
+from knn_numba.estimator.targets import Labels
+from knn_numba.estimator.validation import positive_integer
+from knn_numba.metrics import accuracy_score, r2_score
+from knn_numba.model_selection.grid import Params, tabulate
+from knn_numba.model_selection.scores import (
+    Score,
+    Scoring,
+    Targets,
+    check_defined,
+    decoded,
+    named_score,
+    take,
+    truth_of,
+)
+from knn_numba.model_selection.splits import Split
+from knn_numba.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from knn_numba.neighbors.class_weight import class_factors
+from knn_numba.neighbors.running import running_means, running_winners
+from knn_numba.neighbors.vote import Ballots, cast_ballots, check_weights, class_shares
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.threads import thread_count
+
+Voter: TypeAlias = KNeighborsClassifier | KNeighborsRegressor
+
+# Fits an estimator with these parameters on a fold's training rows, and returns it with the
+# held-out rows as its queries. Without a fold, it is fitted on every row and the queries are None.
+FitFold: TypeAlias = Callable[[Params, Split | None], tuple[Voter, Array | None]]
+
+_WEIGHING = ("weights", "class_weight")
+
+
+def sweep(
+    estimator: Voter,
+    candidates: list[Params],
+    targets: Targets,
+    splits: Sequence[Split] | None,
+    scoring: Scoring,
+    fit_fold: FitFold,
+    on_progress: Callable[[float], None] | None = None,
+) -> dict[str, Any]:
+    """Return ``cv_results_`` for changes to ``estimator``. Without splits, leave each row out."""
+    own = estimator.get_params()
+    settings = [own | candidate for candidate in candidates]
+    if unknown := [name for params in settings for name in params if name not in own]:
+        raise ValueError(
+            f"The grid names {unknown[0]!r}, which is not a parameter of "
+            f"{type(estimator).__name__}. Valid parameters are: {', '.join(sorted(own))}."
+        )
+    score = scoring if callable(scoring) else named_score(scoring, targets)
+    _check(settings, targets, splits, score)
+    searched = [name for name in own if name not in ("n_neighbors", *_WEIGHING)]
+    groups = _alike(settings, range(len(settings)), searched)
+    folds: Sequence[Split | None] = [None] if splits is None else splits
+    scores, fits, votes = np.empty((3, len(settings), len(folds)))
+    for number, split in enumerate(folds):
+        for done, group in enumerate(groups, number * len(groups)):
+            if on_progress:
+                on_progress(done / (len(folds) * len(groups)))
+            began = time.perf_counter()
+            params = {name: settings[group[0]][name] for name in searched}
+            params["n_neighbors"] = max(settings[i]["n_neighbors"] for i in group)
+            model, queries = fit_fold(params, split)
+            fitted = time.perf_counter()
+            fold = _Fold(model, queries, targets, split)
+            for members in _alike(settings, group, _WEIGHING):
+                wanted = [settings[i]["n_neighbors"] for i in members]
+                ks, places = np.unique(wanted, return_inverse=True)
+                found = fold.scores(settings[members[0]], ks.astype(np.int64), score)
+                scores[members, number] = np.array(found)[places]
+            fits[group, number] = (fitted - began) / len(group)
+            votes[group, number] = (time.perf_counter() - fitted) / len(group)
+            del fold, model, queries  # Before the next search, which is as large.
+    if np.isnan(scores.mean(axis=1)).all():
+        raise ValueError("Every candidate scored NaN, so none of them is the best.")
+    return tabulate(candidates, scores, fits, votes)
+
+
+def fewest_training_rows(n_rows: int, splits: Sequence[Split] | None) -> int:
+    """Return the largest k that every fold allows."""
+    return n_rows - 1 if splits is None else min(len(split.train) for split in splits)
+
+
+def _check(
+    settings: list[Params], targets: Targets, splits: Sequence[Split] | None, score: Any
+) -> None:
+    """Refuse, before any search, what would fail in the middle of one."""
+    n_rows = targets.codes.shape[1] if isinstance(targets, Labels) else len(targets)
+    most = fewest_training_rows(n_rows, splits)
+    for params in settings:
+        check_weights(params["weights"])
+        effective_name(params["metric"], params["p"], params["metric_params"])
+        if (k := positive_integer(params["n_neighbors"], "n_neighbors")) > most:
+            source = "leaving one row out" if splits is None else "the smallest fold"
+            raise ValueError(
+                f"The grid has n_neighbors = {k}, but {source} leaves only {most} rows to learn "
+                f"from (n_samples={n_rows})."
+            )
+        if isinstance(targets, Labels) and params["class_weight"] is not None:
+            class_factors(params["class_weight"], targets.classes, np.ones(1))
+    if isinstance(score, Score):
+        check_defined(score, targets, "the rows")
+        for number, split in enumerate(splits or (), 1):
+            check_defined(score, take(targets, split.test), f"the test rows of fold {number}")
+
+
+def _alike(settings: list[Params], among: Iterable[int], names: Sequence[str]) -> list[list[int]]:
+    """Group candidates by these parameters. A dict or an array is alike only to itself."""
+    groups = defaultdict(list)
+    for i in among:
+        values = (settings[i].get(name) for name in names)
+        groups[tuple(v if isinstance(v, Hashable) else (id(v),) for v in values)].append(i)
+    return list(groups.values())
+
+
+class _Vote(NamedTuple):
+    """One candidate's predictions, as codes or amounts, and a way to get its shares."""
+
+    predicted: Array
+    shares: Callable[[], list[Array]]
+
+
+class _Fold:
+    """The neighbours of a fold's held-out rows, from one search."""
+
+    def __init__(
+        self, model: Voter, queries: Array | None, targets: Targets, split: Split | None
+    ) -> None:
+        self.model, self.queries = model, queries
+        self.distances, self.rows = model.kneighbors(queries)
+        self.known, self.held_out = (
+            (targets, targets) if split is None else (take(targets, rows) for rows in split)
+        )
+        self.n_threads = thread_count(model.n_jobs)
+
+    def scores(self, params: Params, ks: Array, score: Any) -> list[float]:
+        """Score the weighing in ``params`` at each of the increasing ``ks``."""
+        truth, votes = truth_of(self.held_out), self._votes(params, ks)
+        if isinstance(score, Score):
+            return [
+                score.measure(truth, vote.shares()[0] if score.of_shares else vote.predicted)
+                for vote in votes
+            ]
+        X = self.model._rows if self.queries is None else self.queries
+        y = decoded(self.known, truth)
+        return [float(score(_StandIn(self.model, self.known, X, vote), X, y)) for vote in votes]
+
+    def _votes(self, params: Params, ks: Array) -> Iterator[_Vote]:
+        # A function may weigh a neighbour by those beyond it, so it is asked afresh for each k.
+        for run in ks[:, None] if callable(params["weights"]) else [ks]:
+            ballots, known = self._ballots(params, run[-1]), self.known
+            if isinstance(known, Labels):
+                predictions = running_winners(ballots, known.codes, run, self.n_threads)
+            else:
+                predictions = running_means(ballots, known, run, self.n_threads)
+            for k, predicted in zip(run, predictions, strict=True):
+                yield _Vote(predicted, partial(self._shares, ballots, k))
+
+    def _ballots(self, params: Params, k: int) -> Ballots:
+        ballots = cast_ballots(self.distances[:, :k], self.rows[:, :k], params["weights"])
+        if not isinstance(self.known, Labels) or params["class_weight"] is None:
+            return ballots
+        classes, (codes,) = self.known
+        counts = np.bincount(codes, minlength=len(classes[0]))
+        factors = class_factors(params["class_weight"], classes, counts)
+        return factors.weigh(ballots, codes, slice(None) if self.queries is None else None)
+
+    def _shares(self, ballots: Ballots, k: int) -> list[Array]:
+        if not isinstance(self.known, Labels):
+            raise AttributeError("A regressor has no predict_proba.")
+        rows, weights = (part.reshape(ballots.n_queries, -1)[:, :k].ravel() for part in ballots[1:])
+        nearest = Ballots(np.arange(0, len(rows) + 1, k), rows, weights)
+        return class_shares(nearest, self.known, self.n_threads)
+
+
+@dataclass
+class _StandIn:
+    """What a scoring function gets in place of a fitted candidate: its answers, ready made."""
+
+    _model: Voter
+    _targets: Targets = field(repr=False)
+    _X: Array = field(repr=False)
+    _vote: _Vote = field(repr=False)
+
+    @property
+    def classes_(self) -> Any:
+        classes = self._targets.classes  # type: ignore[union-attr]
+        return classes if len(classes) > 1 else classes[0]
+
+    def predict(self, X: Any) -> Array:
+        self._check_rows(X)
+        return decoded(self._targets, self._vote.predicted)
+
+    def predict_proba(self, X: Any) -> Any:
+        self._check_rows(X)
+        shares = self._vote.shares()
+        return shares if len(shares) > 1 else shares[0]
+
+    def score(self, X: Any, y: Any) -> float:
+        measure = accuracy_score if isinstance(self._targets, Labels) else r2_score
+        return measure(y, self.predict(X))
+
+    def __sklearn_tags__(self) -> Any:
+        return self._model.__sklearn_tags__()
+
+    def _check_rows(self, X: Any) -> None:
+        if X is not self._X:
+            raise ValueError("A scoring function can predict only the X that it is given.")
