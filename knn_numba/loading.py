@@ -11,12 +11,18 @@ __all__ = ["load"]
 
 # A file chooses among these classes; it can never name a module to import.
 _MODULE_OF_KIND = {
+    "DecisionTreeClassifier": "knn_numba.baselines",
+    "DecisionTreeRegressor": "knn_numba.baselines",
     "KNeighborsClassifier": "knn_numba.neighbors",
     "KNeighborsRegressor": "knn_numba.neighbors",
     "KNeighborsTransformer": "knn_numba.neighbors",
+    "LinearRegression": "knn_numba.baselines",
+    "LogisticRegression": "knn_numba.baselines",
     "NearestNeighbors": "knn_numba.neighbors",
     "RadiusNeighborsClassifier": "knn_numba.neighbors",
     "RadiusNeighborsRegressor": "knn_numba.neighbors",
+    "RandomForestClassifier": "knn_numba.baselines",
+    "RandomForestRegressor": "knn_numba.baselines",
     "TableModel": "knn_numba.batch.model",
 }
 
@@ -24,7 +30,7 @@ _MODULE_OF_KIND = {
 def load(path: FilePath) -> Any:
     """Read a model written by its ``save`` method or by ``knn-numba fit``.
 
-    Nothing in the file is executed. The index is built afresh, for this processor.
+    Nothing in the file is executed. A neighbours index is built afresh, for this processor.
 
     Raises
     ------

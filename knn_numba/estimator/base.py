@@ -3,7 +3,7 @@
 import inspect
 import sys
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from numpy.typing import ArrayLike
 
@@ -15,14 +15,21 @@ from knn_numba.estimator.validation import Domain, as_matrix, check_values
 from knn_numba.metrics import accuracy_score, r2_score
 from knn_numba.runtime.arrays import Array
 
+Problem = TypeVar("Problem", bound=Exception)
+
 
 class NotFittedError(ValueError, AttributeError):
     """An estimator was used before ``fit``. Once scikit-learn is imported, its error is raised."""
 
 
+def scikit_learns(ours: type[Problem]) -> type[Problem]:
+    """Return scikit-learn's error or warning of this name if that is imported, and else ours."""
+    return getattr(sys.modules.get("sklearn.exceptions"), ours.__name__, ours)
+
+
 def not_fitted(model: object) -> Exception:
     """Make the error for a ``model`` that is used before ``fit``."""
-    error = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", NotFittedError)
+    error = scikit_learns(NotFittedError)
     return error(f"This {type(model).__name__} instance is not fitted yet. Call 'fit' first.")
 
 

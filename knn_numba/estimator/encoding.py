@@ -52,3 +52,18 @@ def decode(value: Any, arrays: dict[str, Array]) -> Any:
         case list():
             return [decode(item, arrays) for item in value]
     return value
+
+
+def saved_array(
+    state: dict[str, Any], name: str, dtype: type[np.generic], shape: tuple[int | None, ...]
+) -> Array:
+    """Return a finite array of the decoded ``state``, fit for a kernel. None admits any length."""
+    array = state[name]
+    if not isinstance(array, np.ndarray) or array.dtype.type is not dtype:
+        raise ValueError(f"{name!r} is not an array of {dtype.__name__}")
+    lengths = zip(shape, array.shape, strict=False)
+    if array.ndim != len(shape) or any(wanted not in (None, found) for wanted, found in lengths):
+        raise ValueError(f"the shape of {name!r}, {array.shape}, does not match the other parts")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name!r} holds NaN or infinity")
+    return np.require(array, dtype, "CA")

@@ -38,15 +38,23 @@ def encode_labels(y: Any, n_rows: int) -> Labels:
     return Labels(classes, codes)
 
 
-def checked_labels(classes: list[Array], codes: Array, n_rows: int) -> Labels:
-    """Rebuild saved labels, making sure that kernels can trust the codes."""
-    if not classes or codes.dtype.kind != "i" or codes.shape != (len(classes), n_rows):
-        raise ValueError("the labels do not match the rows")
-    for distinct, column in zip(classes, codes, strict=True):
+def check_classes(classes: list[Array]) -> None:
+    """Refuse saved classes unless they are as `encode_labels` makes them."""
+    if not classes or not all(map(len, classes)):
+        raise ValueError("it has no classes")
+    for distinct in classes:
         if distinct.ndim != 1 or distinct.dtype != classes[0].dtype:
             raise ValueError("the classes are not lists of one type")
         if not np.all(distinct[:-1] < distinct[1:]):
             raise ValueError("the classes are out of order")
+
+
+def checked_labels(classes: list[Array], codes: Array, n_rows: int) -> Labels:
+    """Rebuild saved labels, making sure that kernels can trust the codes."""
+    check_classes(classes)
+    if codes.dtype.kind != "i" or codes.shape != (len(classes), n_rows):
+        raise ValueError("the labels do not match the rows")
+    for distinct, column in zip(classes, codes, strict=True):
         if column.min() < 0 or column.max() >= len(distinct):
             raise ValueError("a label is not among the classes")
     return Labels(classes, codes.astype(np.int32))
