@@ -63,9 +63,8 @@ class LinearRegression(Regressor):
             intercept = problem.target_means - coef @ problem.means
         if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
             raise ValueError("The coefficients are too large for float64. Rescale X or y.")
-        self.coef_, self.intercept_ = (
-            (coef[0], intercept[0]) if targets.ndim == 1 else (coef, intercept)
-        )
+        self.coef_: Array = coef[0] if targets.ndim == 1 else coef
+        self.intercept_: Any = intercept[0] if targets.ndim == 1 else intercept
         self.rank_ = problem.rank
         self._set_columns(matrix.shape[1], names)
         return self
@@ -112,7 +111,8 @@ class _Problem:
         # Largest first: Householder's method then keeps the small ones accurate in `by_svd`.
         self._used = self._used[np.argsort(-magnitudes[self._used], kind="stable")]
         n_used = len(self._used)
-        reduced = np.linalg.qr(table[:, np.r_[self._used, n_features : len(noise)]], mode="r")
+        ordered = table[:, np.r_[self._used, n_features : len(noise)]]
+        reduced = np.asarray(np.linalg.qr(ordered, mode="r"))
         self._triangle = reduced[:n_used, :n_used] / noise[self._used]
         self._targets = reduced[:n_used, n_used:]
         self._noise = noise[self._used, None]

@@ -66,4 +66,4 @@ def saved_array(
         raise ValueError(f"the shape of {name!r}, {array.shape}, does not match the other parts")
     if not np.isfinite(array).all():
         raise ValueError(f"{name!r} holds NaN or infinity")
-    return np.require(array, dtype, "CA")
+    return np.require(array, dtype, ["C", "A"])

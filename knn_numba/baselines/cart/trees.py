@@ -67,7 +67,7 @@ def mean_leaves(trees: Trees, matrix: Array, n_threads: int, muted: Array | None
     sums = np.zeros((n_rows, trees.leaves.shape[1]))
 
     def add(span: slice) -> None:
-        block = read_only(np.require(matrix[span], np.float64, "CA"))
+        block = read_only(np.require(matrix[span], np.float64, ["C", "A"]))
         skipped = np.empty((0, 0), bool) if muted is None else muted[:, span].copy()
         _add_leaves(trees, block, skipped, np.empty((2, _LANES), np.int32), sums[span])
 
@@ -100,12 +100,15 @@ def _descend(trees: Trees, start: int, stop: int, rows: Array, at: Array, moving
         at[lane], moving[lane] = (0 if start < stop else ~0), lane
     n_moving = len(rows) if start < stop else 0
     while n_moving:
-        n_kept = 0
         for i in range(n_moving):
             lane = unsigned(moving[i])
             split = unsigned(start + at[lane])
             side = rows[lane, unsigned(trees.features[split])] > trees.thresholds[split]
-            child = trees.children[split, unsigned(side)]
-            at[lane], moving[unsigned(n_kept)] = child, signed(lane)
-            n_kept += child >= 0
+            at[lane] = trees.children[split, unsigned(side)]
+        # A loop of its own: a store whose place hangs on a cache miss holds up the loads after it.
+        n_kept = 0
+        for i in range(n_moving):
+            lane = unsigned(moving[i])
+            moving[unsigned(n_kept)] = signed(lane)
+            n_kept += at[lane] >= 0
         n_moving = n_kept
