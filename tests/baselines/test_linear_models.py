@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
-from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_iris
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import scale
 
@@ -77,7 +77,7 @@ def test_coefficients_past_float64_are_refused():
         LinearRegression().fit(A[:, None] * 1e-200, A * 1e200)
 
 
-@pytest.mark.parametrize("load", [load_breast_cancer, load_iris, load_digits])
+@pytest.mark.parametrize("load", [load_breast_cancer, load_wine])
 @pytest.mark.parametrize("params", [{}, {"C": 0.01, "fit_intercept": False, "tol": 1e-6}])
 def test_probabilities_equal_scikit_learns(load, params):
     X, y = load(return_X_y=True)

@@ -1,4 +1,4 @@
-"""Files written in format 1 must open in every release. Never write these two again."""
+"""Files written in format 1 must open in every release. Never write these again."""
 
 from pathlib import Path
 
@@ -15,6 +15,14 @@ def test_estimator():
     model = knn_numba.load(HERE / "estimator-v1.knn")  # Rows (0, 0), (1, 0) and (4, 4).
     assert model.predict([[4, 3]]).tolist() == ["far"]
     assert model.predict_proba([[4, 3]])[0] == pytest.approx([6 / 7, 1 / 7])
+
+
+def test_forest():
+    # Four trees of the rows (0, 0) and (1, 0), near; (4, 0) and (4, 4), far; and (0, 4), high.
+    model = knn_numba.load(HERE / "forest-v1.knn")
+    queries = [[0, 0], [4, 3], [1, 3]]
+    assert model.predict(queries).tolist() == ["near", "far", "high"]
+    assert (4 * model.predict_proba(queries)).tolist() == [[0, 1, 3], [4, 0, 0], [1, 2, 1]]
 
 
 def test_table_model(tmp_path):
