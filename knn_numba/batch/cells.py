@@ -40,13 +40,20 @@ def is_date(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
 
+def spelt_out(cells: pa.Array) -> pa.Array:
+    """Cast to text, as Arrow does for every plain type but UUIDs."""
+    if cells.type == pa.uuid():
+        return pa.array([cell and str(cell) for cell in cells.to_pylist()], pa.string())
+    return cells.cast(pa.string())
+
+
 def as_text(column: Column) -> pa.Array:
     """Return the cells as text without surrounding spaces, and "" for a null or NaN."""
     cells = column.cells
     if pa.types.is_floating(cells.type):
         cells = pa.array(cells.to_numpy(zero_copy_only=False), from_pandas=True)
     try:
-        return pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
+        return pc.utf8_trim_whitespace(spelt_out(cells)).fill_null("")
     except pa.ArrowException as error:
         raise ValueError(
             f"Column {column.name!r} holds {cells.type}, where a number or text was expected."
@@ -63,10 +70,28 @@ def present_text(column: Column) -> pa.Array:
 def numbers(column: Column) -> Parsed:
     """Read finite numbers."""
     values, faults = _numbers(column)
+    if column.options.separator == ";" and column.options.decimal is None:
+        _check_points(column)
     if (infinite := np.isinf(values)).any():
         positions = np.flatnonzero(infinite).tolist()
         faults |= {position: column.fault(position, "is not finite") for position in positions}
     return Parsed(values, faults)
+
+
+def _check_points(column: Column) -> None:
+    """Refuse 1.500 beside 12, unless some other cell shows that the point marks decimals.
+
+    Spreadsheets that put semicolons between cells write fifteen hundred that way. The doubt is
+    about the file, so it is no fault of a row, which could be skipped.
+    """
+    text = present_text(column)
+    pointed = pc.match_substring(text, ".")
+    if not (pointed.true_count and pointed.false_count):
+        return
+    grouped = pc.match_substring_regex(text, r"^[+-]?[1-9]\d{0,2}\.\d{3}$")
+    if grouped.true_count == pointed.true_count:
+        cell = text[pc.index(grouped, True).as_py()].as_py()
+        raise ValueError(f"In column {column.name!r}, {cell!r} {spelling.AMBIGUOUS_MARK}.")
 
 
 def _numbers(column: Column) -> Parsed:
@@ -87,6 +112,14 @@ def _numbers(column: Column) -> Parsed:
             return _numbers(column._replace(cells=_as_floats(text)))
     values, faults = _each_distinct(column, text, spelling.number)
     return Parsed(_numbers(column._replace(cells=pa.array(values))).values, faults)
+
+
+def are_floats(text: pa.Array) -> bool:
+    """Say whether Arrow reads every cell as a number, which is quicker than any pattern."""
+    with suppress(pa.ArrowInvalid):
+        _as_floats(text)
+        return True
+    return False
 
 
 def booleans(column: Column) -> Parsed:

@@ -8,6 +8,7 @@ import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import reduce
 from itertools import chain, islice
 from pathlib import Path
@@ -24,9 +25,9 @@ from knn_numba.batch.table import (
     ReadOptions,
     Rows,
     Table,
+    counted,
     name_key,
     too_many_columns,
-    wrong_encoding,
 )
 
 _BLOCK_CHARS = 4 << 20
@@ -67,8 +68,7 @@ class DelimitedTable(Table):
         if not any(line.strip() for line in head):
             raise ValueError(f"{self.source} is empty.")
         self._header = _find_header(head, self.options.separator or _SEPARATORS, self._expected)
-        if "\0" in "".join(self._header.names):
-            raise wrong_encoding(self.source, self.options)
+        self.options = replace(self.options, separator=self._header.separator)
         return pa.schema([(name, pa.string()) for name in self._header.names[: MAX_COLUMNS + 1]])
 
     @contextmanager
@@ -78,12 +78,12 @@ class DelimitedTable(Table):
             zipped = path is not None and path.suffix.lower() == ".gz"
             data = gzip.GzipFile(fileobj=stored) if zipped else stored
             try:
-                yield _Text(io.TextIOWrapper(data, self.options.encoding, newline=""), stored)
-            except (csv.Error, zlib.error) as error:
+                yield _Text(io.TextIOWrapper(data, self.options._codec, newline=""), stored)
+            except zlib.error as error:
                 raise ValueError(f"{self.source} cannot be read: {error}.") from error
 
     def _head(self, lines: IO[str]) -> list[str]:
-        head = [self._line(lines).removeprefix("\ufeff")]
+        head = [self._line(lines)]
         if max(map(head[0].count, _SEPARATORS)) > 4 * MAX_COLUMNS:
             raise too_many_columns(self.source)
         while head[-1] and len(head) < _HEADER_LINES and sum(map(len, head)) < _HEADER_CHARS:
@@ -119,6 +119,7 @@ class DelimitedTable(Table):
             while (parsed := self._parse(block)) is None:
                 block += self._rest_of_quote(text.lines, len(block), above)
             batch, faults = parsed
+            self._check_quotes(block, len(batch), above)
             if len(batch):
                 yield Rows(batch, faults, text.stored.tell() / self._size if self._size else None)
             above, block = above + len(batch), ""
@@ -131,9 +132,21 @@ class DelimitedTable(Table):
             size += len(line)
             if '"' in line.replace('""', ""):
                 return "".join(rest)
-        raise ValueError(
+        raise self._unclosed(above)
+
+    def _check_quotes(self, block: str, n_rows: int, above: int) -> None:
+        """Arrow lets any later quotation mark close a stray one, which merges the rows between."""
+        if '"' not in block or max(map(block.count, "\r\n")) <= n_rows:
+            return
+        inside = rf"[^{re.escape(self._header.separator)}\r\n]"
+        for cell in re.finditer(rf'"(?<!{inside}")((?:[^"]++|"")*+)" *+({inside}?)', block):
+            if cell[2] and len(lines := cell[1].splitlines()) > 1:
+                raise self._unclosed(above, f", before {lines[0][:60]!r}")
+
+    def _unclosed(self, above: int, place: str = "") -> ValueError:
+        return ValueError(
             f'{self.source} has a quotation mark (") that opens a cell and is never closed, '
-            f"in data row {above + 1} or below."
+            f"in data row {above + 1} or below{place}."
         )
 
     def _parse(self, block: str) -> tuple[pa.RecordBatch, Faults] | None:
@@ -175,9 +188,12 @@ class DelimitedTable(Table):
         named = max((i + 1 for i, name in enumerate(self.names) if name), default=0)
         rows, faults = [], {}
         for position, text in ragged.items():
-            cells = next(_split([text], self._header.separator), [])
+            try:
+                cells = next(csv.reader([text], delimiter=self._header.separator), [])
+            except csv.Error:  # A cell is longer than the csv module allows.
+                cells = text.split(self._header.separator)
             if text.strip() and (len(cells) < named or "".join(cells[width:]).strip()):
-                found = f"expected {named} cells but found {len(cells)}"
+                found = f"expected {counted(named, 'cell')} but found {len(cells)}"
                 faults[position] = f"{found} in {text[:60]!r}"
             rows.append((cells + [""] * width)[:width])
         is_ragged = np.zeros(len(table) + len(ragged), bool)
@@ -200,10 +216,6 @@ class DelimitedTable(Table):
                     "so it may be a totals row. Say --totals drop or --totals keep."
                 )
         return batch
-
-
-def _split(lines: Sequence[str], separator: str) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def _find_header(head: list[str], separators: str, expected: set[str]) -> _Header:

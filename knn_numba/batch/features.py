@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from knn_numba.batch import cells
-from knn_numba.batch.table import Column
+from knn_numba.batch.table import Column, counted
 from knn_numba.runtime.arrays import Array
 
 SCALES = ("standard", "minmax", "none", "degrees")
@@ -88,13 +88,15 @@ class Amount:
         return Coded(missing)
 
     def describe(self) -> str:
-        steps = [f"{self.width:,} numbers"] if self.kind == "vector" else []
+        steps = [counted(self.width, "number")] if self.kind == "vector" else []
         if self.spread != 1 or self.offset.any():
             spread = (
                 f"{self.spread / 86_400:.4g} days" if self.kind == "date" else f"{self.spread:.4g}"
             )
-            shift = "shifted" if self.kind == "vector" else f"less {self._shown(self.offset[0])}"
-            steps.append(f"{shift}, over {spread}")
+            shift = "shifted" if self.kind == "vector" else f"minus {self._shown(self.offset[0])}"
+            moves = [shift] if self.offset.any() else []
+            moves += [f"divided by {spread}"] if self.spread != 1 else []
+            steps.append(", ".join(moves))
         if self.n_missing and np.isnan(self.fill[0]):
             steps.append(f"{self.n_missing:,} missing")
         elif self.n_missing:
@@ -162,7 +164,7 @@ class Category:
 
     def describe(self) -> str:
         missing = f"; {self.n_missing:,} missing, as one of them" if self.n_missing else ""
-        return f"{self.width:,} levels, one-hot{missing}"
+        return f"{counted(self.width, 'level')}, one-hot{missing}"
 
     def to_json(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ("name", "kind", "n_missing", "levels")}

@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from knn_numba.batch import cells, spelling
-from knn_numba.batch.table import Column
+from knn_numba.batch.table import Column, listing
 
 MAX_LEVELS = 200
 MAX_DECLARED_LEVELS = 2_000
 _FEW_LEVELS = 20  # Up to this many, levels that occur once do not suggest an id.
+_STRAY_SHARE = 0.001  # A third answer beside yes and no is a slip if it is this rare, or alone.
 _PATTERNS = {
     "date": spelling.LOOSE_DATE,
     "number": f"{spelling.NUMBER}|{spelling.LOOSE_NUMBER}",
@@ -41,7 +42,11 @@ def infer_kind(column: Column) -> str | None:
     texts, counts = tally.field("values"), np.asarray(tally.field("counts"))
     if not len(texts):
         return None
-    if pc.all(pc.is_in(pc.utf8_lower(texts), pa.array(list(spelling.BOOLEANS)))).as_py():
+    if cells.are_floats(texts):
+        return "number"
+    answers = np.asarray(pc.is_in(pc.utf8_lower(texts), pa.array(list(spelling.BOOLEANS))))
+    strays = counts[~answers].sum()
+    if strays < counts[answers].sum() / 2 and strays <= max(1, _STRAY_SHARE * counts.sum()):
         return "boolean"
     for name, pattern in _PATTERNS.items():
         matches = np.asarray(pc.match_substring_regex(texts, pattern))
@@ -50,18 +55,33 @@ def infer_kind(column: Column) -> str | None:
     return "category"
 
 
-def check_levels(name: str, values: pa.DictionaryArray, *, declared: bool, whole: bool) -> None:
-    """Refuse text that names rows rather than groups them. It may be only the column's start."""
-    n_levels, limit = len(values.dictionary), MAX_DECLARED_LEVELS if declared else MAX_LEVELS
-    if n_levels > limit:
-        reason = f"the limit is {limit:,}"
-    elif whole and not declared and n_levels > max(_FEW_LEVELS, len(values) // 2):
-        reason = "nearly one for each row"
-    else:
+def check_levels(
+    columns: dict[str, pa.DictionaryArray], declared: set[str], *, whole: bool
+) -> None:
+    """Refuse text that names rows rather than groups them. These may be only the first rows."""
+    reasons = {
+        name: reason
+        for name, values in columns.items()
+        if (reason := _too_many_levels(values, name in declared, whole))
+    }
+    if not reasons:
         return
-    could_declare = not declared and n_levels <= MAX_DECLARED_LEVELS
+    name, *others = reasons
+    n_levels = len(columns[name].dictionary)
+    could_declare = name not in declared and n_levels <= MAX_DECLARED_LEVELS
     raise ValueError(
         f"Column {name!r} has too many levels to be a category: "
-        f"{'' if whole else 'at least '}{n_levels:,}, {reason}. Name it with --id if it identifies "
-        f"rows, or leave it out with --drop{' (--categorical insists)' if could_declare else ''}."
+        f"{'' if whole else 'at least '}{n_levels:,}, {reasons[name]}. Name it with --id if it "
+        "identifies rows, or leave it out with --drop"
+        + (" (--categorical insists)." if could_declare else ".")
+        + (f" The same goes for {listing(others)}." if others else "")
     )
+
+
+def _too_many_levels(values: pa.DictionaryArray, declared: bool, whole: bool) -> str | None:
+    n_levels, limit = len(values.dictionary), MAX_DECLARED_LEVELS if declared else MAX_LEVELS
+    if n_levels > limit:
+        return f"the limit is {limit:,}"
+    if whole and not declared and n_levels > max(_FEW_LEVELS, len(values) // 2):
+        return "nearly one for each row"
+    return None

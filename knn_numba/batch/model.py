@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from knn_numba.batch.preparation import Preparation
-from knn_numba.batch.table import ReadOptions, listing
+from knn_numba.batch.table import ReadOptions, counted, listing
 from knn_numba.batch.training import Layout, TrainingSet, read_training_set
 from knn_numba.estimator.atomic import FilePath
 from knn_numba.estimator.model_file import Record, write_record
@@ -49,11 +49,12 @@ class TableModel:
         """Say what the model predicts, and what it does with each column of its training table."""
         layout, estimator, features = self._layout, self.estimator, self._preparation.features
         if isinstance(estimator, KNeighborsClassifier):
-            target = f"{len(estimator.classes_):,} classes: {listing(estimator.classes_.tolist())}"
+            classes = estimator.classes_.tolist()
+            target = f"{counted(len(classes), 'class', 'classes')}: {listing(classes)}"
         else:
             target = f"from {estimator._targets.min():.5g} to {estimator._targets.max():.5g}"
         if layout.n_unlabelled:
-            target += f"; {layout.n_unlabelled:,} rows without one left out"
+            target += f"; {counted(layout.n_unlabelled, 'row')} without one left out"
         columns = [
             ("column", "used as", "preparation"),
             (layout.target, "target", target),
@@ -64,8 +65,9 @@ class TableModel:
         columns = [(n if n.isprintable() else repr(n), use, how) for n, use, how in columns]
         width = min(32, max(len(name) for name, _, _ in columns))
         heading = (
-            f"{layout.task} {layout.target!r} from {estimator.n_samples_fit_:,} rows of "
-            f"{len(features):,} features ({self._preparation.width:,} numbers a row)\n"
+            f"{layout.task} {layout.target!r} from {counted(len(self._ids), 'row')} of "
+            f"{counted(len(features), 'feature')} "
+            f"({counted(self._preparation.width, 'number')} a row)\n"
             f"k = {estimator.n_neighbors}, metric {estimator.effective_metric_}, "
             f"weights {estimator.weights}, scale {self._preparation.scale}\n"
         )
@@ -166,7 +168,7 @@ def fit_training_set(training: TrainingSet, scale: str | None = None, **params: 
     if estimator.n_neighbors > len(training):
         raise ValueError(
             f"-k is {estimator.n_neighbors}, but {training.source} has only "
-            f"{len(training)} data rows with a target."
+            f"{counted(len(training), 'data row')} with a target."
         )
     return TableModel(training.layout, preparation, estimator, training.ids)
 

@@ -18,7 +18,7 @@ from knn_numba.runtime.arrays import Array
 STREAM = "-"
 PARQUET_SUFFIXES = (".parquet", ".pq")
 TEXT_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
-_SUFFIXES = (*TEXT_SUFFIXES, *PARQUET_SUFFIXES, ".npy")
+TABLE_SUFFIXES = (*TEXT_SUFFIXES, *PARQUET_SUFFIXES, ".npy")
 _PARQUET_BUFFER_BYTES = 1 << 16  # Per column. Without one, Arrow holds a whole row group.
 
 
@@ -99,6 +99,8 @@ def open_table(
     options, path = options or ReadOptions(), Path(source)
     if os.fspath(source) == STREAM:
         return DelimitedTable(None, options, expected)
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder, where one file was expected.")
     if has_suffix(path, PARQUET_SUFFIXES):
         return ParquetTable(path, options)
     if has_suffix(path, (".npy",)):
@@ -106,7 +108,7 @@ def open_table(
     if has_suffix(path, (*TEXT_SUFFIXES, ".txt", ".txt.gz")) or path.is_fifo():
         return DelimitedTable(path, options, expected)
     raise ValueError(
-        f"Cannot tell the format of {path}: its name must end in {', '.join(_SUFFIXES)}."
+        f"Cannot tell the format of {path}: its name must end in {', '.join(TABLE_SUFFIXES)}."
     )
 
 
@@ -129,7 +131,7 @@ def find_inputs(patterns: Sequence[FilePath]) -> list[str]:
             for file in (_tables_in(Path(match)) if Path(match).is_dir() else [match])
         ]
         if not files:
-            raise ValueError(f"{pattern} holds no file that ends in {', '.join(_SUFFIXES)}.")
+            raise ValueError(f"{pattern} holds no file that ends in {', '.join(TABLE_SUFFIXES)}.")
         found += dict.fromkeys(files)
     if not found:
         raise ValueError("There is no input to score.")
@@ -141,7 +143,7 @@ def _tables_in(folder: Path) -> list[str]:
     return [
         str(path)
         for path in sorted(folder.rglob("*"))
-        if has_suffix(path, _SUFFIXES)
+        if has_suffix(path, TABLE_SUFFIXES)
         and path.is_file()
         and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
     ]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from knn_numba.batch.cells import spelt_out
 from knn_numba.batch.model import TableModel
 from knn_numba.batch.preparation import Prepared
 from knn_numba.batch.reading import ArrayTable
@@ -135,7 +136,7 @@ class Scorer:
             places = pa.array(np.cumsum(~bad) - 1, mask=bad)
             answers = [answer.take(places) for answer in answers]
             errors = pa.array(map(faults.get, range(chunk.n_rows)), pa.string())
-        carried = [chunk.columns[kept.name].cells.cast(kept.type) for kept in self._carried]
+        carried = [_carry(chunk.columns[kept.name].cells, kept.type) for kept in self._carried]
         columns = [*carried, *answers, errors][: len(self.schema)]
         return pa.record_batch(columns, schema=self.schema)
 
@@ -160,10 +161,21 @@ class Scorer:
 
 def _carried_fields(tables: Sequence[Table], names: list[str]) -> list[pa.Field]:
     types = [[table.types[position] for position in table.locate(names)] for table in tables]
-    return [
-        pa.field(name, found[0] if len(set(found)) == 1 else pa.string())
-        for name, found in zip(names, zip(*types, strict=True), strict=True)
-    ]
+    fields = []
+    for name, found in zip(names, zip(*types, strict=True), strict=True):
+        kinds = list(dict.fromkeys(found))
+        if len(kinds) > 1 and any(map(pa.types.is_nested, kinds)):
+            other = tables[found.index(kinds[1])]
+            raise ValueError(
+                f"Column {name!r} cannot be copied: it holds {kinds[0]} in {tables[0].source}, "
+                f"but {kinds[1]} in {other.source}."
+            )
+        fields.append(pa.field(name, kinds[0] if len(kinds) == 1 else pa.string()))
+    return fields
+
+
+def _carry(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    return cells if cells.type == kind else spelt_out(cells)
 
 
 def _check_array_width(table: Table, model: TableModel, carried: Sequence[str]) -> None:

@@ -6,9 +6,10 @@ from datetime import UTC, datetime, timedelta
 
 from knn_numba.batch.table import ReadOptions
 
-_MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"])
+_MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none"])
 PLAUSIBLE_LEVELS = frozenset(["nat", "none"])  # As categories, these are not missing.
 BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+AMBIGUOUS_MARK = "could have decimals or thousands (say --decimal , or --decimal .)"
 
 # These serve both Python and Arrow. The loose ones match what was meant as a number or a date,
 # such as "$1,500" or "12 kg", whether or not it can be read.
@@ -51,7 +52,7 @@ def number(text: str, options: ReadOptions) -> float:
     text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
     mark = options.decimal or "."
     if options.decimal is None and re.fullmatch(r"[+-]?[\d., ']*\d[, '][\d., ']*\d", text):
-        raise Misspelt("could have decimals or thousands (say --decimal , or --decimal .)")
+        raise Misspelt(AMBIGUOUS_MARK)
     if _GROUPED[mark].fullmatch(text):
         text = re.sub(rf"[^-\d{mark}]", "", text)
     if mark == "," and "." in text:

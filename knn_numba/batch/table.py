@@ -1,5 +1,6 @@
 """What every input format offers: named columns, streamed in chunks that know their place."""
 
+import codecs
 import re
 import unicodedata
 from abc import ABC, abstractmethod
@@ -13,6 +14,7 @@ import pyarrow as pa
 
 MAX_COLUMNS = 20_000
 _NAMES_SHOWN = 12
+_INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff]")
 
 # What is wrong with some of a run of rows, by position in that run.
 Faults: TypeAlias = dict[int, str]
@@ -25,6 +27,7 @@ class ReadOptions:
     Parameters
     ----------
     encoding : str, default="utf-8"
+        UTF-8 may start with a byte order mark.
     separator : str, optional
         By default whichever of comma, semicolon, tab and bar divides the header.
     decimal : {".", ","}, optional
@@ -55,6 +58,10 @@ class ReadOptions:
         except LookupError:
             raise ValueError(f"--encoding {self.encoding!r} is not a text encoding.") from None
         object.__setattr__(self, "missing", tuple(as_names(self.missing)))
+
+    @property
+    def _codec(self) -> str:
+        return "utf-8-sig" if codecs.lookup(self.encoding).name == "utf-8" else self.encoding
 
 
 class Column(NamedTuple):
@@ -169,7 +176,10 @@ class Table(ABC):
         try:
             yield
         except UnicodeError as error:
-            raise wrong_encoding(self.source, self.options) from error
+            raise ValueError(
+                f"{self.source} is not {self.options.encoding.upper()} text. Name its encoding, "
+                "such as --encoding cp1252 or --encoding utf-16."
+            ) from error
         except (pa.ArrowException, EOFError, OSError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
@@ -180,12 +190,14 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     """Drop the differences of storage that mean nothing to a reader."""
     if pa.types.is_dictionary(kind):
         kind = kind.value_type
+    if isinstance(kind, pa.BaseExtensionType) and kind != pa.uuid():  # A tensor, say, or JSON.
+        kind = kind.storage_type
     return pa.string() if kind in (pa.large_string(), pa.string_view(), pa.null()) else kind
 
 
 def name_key(name: str) -> str:
     """Reduce a column's name to what matters: ' Dep Time' is 'dep_time'."""
-    return "_".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return "_".join(_INVISIBLE.sub("", unicodedata.normalize("NFKC", name)).casefold().split())
 
 
 def with_missing(options: ReadOptions | None, missing: Sequence[str]) -> ReadOptions:
@@ -212,12 +224,10 @@ def listing(names: Sequence[object]) -> str:
     return ", ".join(repr(name)[:80] for name in names[:_NAMES_SHOWN]) + more
 
 
+def counted(count: int, one: str, many: str = "") -> str:
+    """Word a count for a message: "1 row", "2,000 rows"."""
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
 def too_many_columns(source: str) -> ValueError:
     return ValueError(f"{source} has more than {MAX_COLUMNS:,} columns, which is the limit.")
-
-
-def wrong_encoding(source: str, options: ReadOptions) -> ValueError:
-    return ValueError(
-        f"{source} is not {options.encoding.upper()} text. Name its encoding, "
-        "such as --encoding cp1252 or --encoding utf-16."
-    )

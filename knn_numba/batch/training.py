@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from knn_numba.batch import cells
+from knn_numba.batch.delimited import DelimitedTable
 from knn_numba.batch.features import PARSERS
 from knn_numba.batch.inference import check_levels, infer_kind
 from knn_numba.batch.reading import ArrayTable, open_table
@@ -30,6 +31,7 @@ from knn_numba.estimator.atomic import FilePath
 from knn_numba.runtime.arrays import Array
 
 _CHUNK_ROWS = 1 << 16
+_LEAST_ADDENDS = 4
 _DIRTY_CELL_ADVICE = (
     "Correct it, or see --missing (it marks a gap), --categorical (the column holds codes) "
     "and --drop."
@@ -111,19 +113,27 @@ def read_training_set(
     if not len(targets):
         raise ValueError(f"The target {labels.name!r} is missing in every row of {table.source}.")
 
-    kept, columns = np.flatnonzero(labelled), []
+    columns = []
     for name in names:
         if column := _parse_feature(whole, name, name in declared):
-            columns.append(column if labelled.all() else column.take(kept))
+            columns.append(column)
         else:
             unused[name] = "every cell is missing"
         if name != id:
             del whole.columns[name]  # Its text is no longer needed.
     if not columns:
         raise ValueError(f"{table.source} has no column to learn from besides {labels.name!r}.")
+    check_levels({c.name: c.values for c in columns if c.kind == "category"}, declared, whole=True)
+    kept = np.flatnonzero(labelled)
+    n_unlabelled = whole.n_rows - len(kept)
+    if labelled[-1] and _ends_in_totals(table, columns):
+        kept, targets = kept[:-1], targets[:-1]
+    if len(kept) < whole.n_rows:
+        for position, column in enumerate(columns):
+            columns[position] = column.take(kept)
     ids = pa.array(kept + 1) if id is None else _as_ids(whole.columns[id]).take(kept)
     missing = list(table.options.missing)
-    layout = Layout(labels.name, task, id, unused, missing, whole.n_rows - len(kept))
+    layout = Layout(labels.name, task, id, unused, missing, n_unlabelled)
     return TrainingSet(table.source, layout, columns, targets, ids, isinstance(table, ArrayTable))
 
 
@@ -164,11 +174,10 @@ def _read_whole(table: Table, names: list[str], features: list[str], declared: s
         if chunk.faults:
             raise chunk.error(chunk.faults)
         if len(chunks) == 1:  # A long file: do not read it all only to refuse it.
-            for name in features:
-                column = chunks[0].columns[name]
-                if name in declared or infer_kind(column) == "category":
-                    levels = cells.categories(column).values
-                    check_levels(name, levels, declared=name in declared, whole=False)
+            first = chunks[0].columns
+            texts = [n for n in features if n in declared or infer_kind(first[n]) == "category"]
+            levels = {name: cells.categories(first[name]).values for name in texts}
+            check_levels(levels, declared, whole=False)
         chunks.append(chunk)
     if not chunks:
         raise ValueError(f"{table.source} has a header but no data rows.")
@@ -203,9 +212,30 @@ def _parse_feature(whole: Chunk, name: str, declared: bool) -> TrainingColumn | 
     values, faults = PARSERS[kind](column)
     if faults:
         raise whole.error(faults, "" if "--" in faults[min(faults)] else _DIRTY_CELL_ADVICE)
-    if kind == "category":
-        check_levels(name, values, declared=declared, whole=True)
     return TrainingColumn(name, kind, values)
+
+
+def _ends_in_totals(table: Table, columns: list[TrainingColumn]) -> bool:
+    """Say whether to drop a last row that, whatever its label, adds up the rows above it."""
+    if not isinstance(table, DelimitedTable) or table.options.totals == "keep":
+        return False
+    numbers = [c.values for c in columns if c.kind == "number" and not np.isnan(c.values[-1])]
+    if 2 * sum(map(_ends_in_its_sum, numbers)) <= len(numbers):
+        return False
+    if table.options.totals is None:
+        raise ValueError(
+            f"{table.source}, data row {len(numbers[0])}: the last row adds up those above it, "
+            "so it may be a totals row. Say --totals drop or --totals keep."
+        )
+    return True
+
+
+def _ends_in_its_sum(values: Array) -> bool:
+    last, sizes = values[-1], np.abs(values[:-1])
+    if np.count_nonzero(sizes > 0) < _LEAST_ADDENDS or abs(last) <= np.nanmax(sizes):
+        return False  # It could be chance.
+    with np.errstate(over="ignore"):
+        return bool(np.isclose(np.nansum(values[:-1]), last, rtol=1e-4, atol=0))
 
 
 def _as_ids(column: Column) -> pa.Array:

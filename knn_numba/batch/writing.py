@@ -13,12 +13,20 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from knn_numba.batch.reading import PARQUET_SUFFIXES, STREAM, TEXT_SUFFIXES, has_suffix
+from knn_numba.batch.cells import spelt_out
+from knn_numba.batch.reading import (
+    PARQUET_SUFFIXES,
+    STREAM,
+    TABLE_SUFFIXES,
+    TEXT_SUFFIXES,
+    has_suffix,
+)
 from knn_numba.estimator.atomic import FilePath
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _HARMLESS = r"^\s*[+-]?[0-9.,]*([0-9][eE][+-]?[0-9]+)?\s*$"  # A signed number, or a lone sign.
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+_TEXTUAL = (pa.string(), pa.binary(), pa.large_binary(), pa.uuid())
 
 
 class Writer:
@@ -41,10 +49,12 @@ class Writer:
 class _TextWriter(Writer):
     def __init__(self, file: IO[bytes], schema: pa.Schema, separator: str, escape: bool) -> None:
         if nested := [field.name for field in schema if pa.types.is_nested(field.type)]:
-            raise ValueError(f"CSV cannot hold the column {nested[0]!r}. Write Parquet instead.")
+            raise _not_for_csv(nested[0])
         self._escape, self._on_terminal = escape, file.isatty()
         self._names = self._as_text(pa.array(schema.names)).to_pylist()
-        schema = self._safe(pa.RecordBatch.from_pylist([], schema)).schema
+        schema = self._safe(
+            pa.record_batch([pa.nulls(0, f.type) for f in schema], schema=schema)
+        ).schema
         options = pa.csv.WriteOptions(delimiter=separator)
         self._arrow = pa.csv.CSVWriter(file, schema, write_options=options)
 
@@ -52,11 +62,13 @@ class _TextWriter(Writer):
         super().write(self._safe(batch))
 
     def _safe(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        textual = (pa.string(), pa.binary(), pa.large_binary())
-        columns = [
-            self._as_text(cells.cast(pa.string())) if cells.type in textual else cells
-            for cells in batch.columns
-        ]
+        columns = batch.columns
+        for position, field in enumerate(batch.schema):
+            if field.type in _TEXTUAL or pa.types.is_fixed_size_binary(field.type):
+                try:
+                    columns[position] = self._as_text(spelt_out(columns[position]))
+                except pa.ArrowInvalid as error:  # Bytes that are not text.
+                    raise _not_for_csv(field.name) from error
         return pa.record_batch(columns, self._names)
 
     def _as_text(self, cells: pa.Array) -> pa.Array:
@@ -71,6 +83,10 @@ class _TextWriter(Writer):
         runs = pc.and_not(runs, pc.match_substring_regex(cells, _HARMLESS))
         self.escaped += runs.true_count
         return pc.if_else(runs, pc.binary_join_element_wise("'", cells, ""), cells)
+
+
+def _not_for_csv(name: str) -> ValueError:
+    return ValueError(f"CSV cannot hold the column {name!r}. Write Parquet instead.")
 
 
 @contextmanager
@@ -96,6 +112,13 @@ def check_table_name(path: Path) -> None:
     """Refuse an output whose name gives no format."""
     if not has_suffix(path, suffixes := (*TEXT_SUFFIXES, *PARQUET_SUFFIXES)):
         raise ValueError(f"The name of the output, {path}, must end in {', '.join(suffixes)}.")
+
+
+def check_model_destination(path: Path, inputs: Iterable[FilePath]) -> None:
+    """As `check_destination`. A table's name is refused too: the model might replace data."""
+    check_destination(path, inputs)
+    if os.fspath(path) == STREAM or has_suffix(path, TABLE_SUFFIXES):
+        raise ValueError(f"The output is a model, so give it a name such as model.knn, not {path}.")
 
 
 def check_destination(path: Path, inputs: Iterable[FilePath]) -> None:

@@ -9,7 +9,10 @@ from knn_numba.cli.terminal import say
 
 _PARAMS = ("n_neighbors", "weights", "metric", "p", "algorithm", "leaf_size")
 _LINES_SHOWN = 60
-_ID_NAME = r"(?i:(.*[\W_])?id|index|unnamed: 0)|.*[a-z]I[dD]"
+_DOUBTFUL_AMOUNTS = {
+    r"(?i:(.*[\W_])?id|index|unnamed: 0)|.*[a-z]I[dD]": "If it is an id, use --id or --drop.",
+    r"(?i:(.*[\W_])?zip|.*code)": "If it holds codes, use --categorical or --drop.",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,10 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from knn_numba.batch import fit
-    from knn_numba.batch.writing import check_destination
+    from knn_numba.batch.writing import check_model_destination
 
-    labels = [arguments.target] if Path(arguments.target).suffix == ".npy" else []
-    check_destination(arguments.output, [arguments.train, *labels])
+    check_model_destination(arguments.output, [arguments.train])
     model = fit(
         arguments.train,
         arguments.target,
@@ -51,6 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
         say(f"... and {len(lines) - _LINES_SHOWN:,} more columns, which 'knn-numba info' lists")
     say("")
     for feature in model._preparation.features:
-        if feature.kind == "number" and re.fullmatch(_ID_NAME, feature.name):
-            say(f"Note: {feature.name!r} is used as an amount. If it is an id, use --id or --drop.")
+        for pattern, advice in _DOUBTFUL_AMOUNTS.items():
+            if feature.kind == "number" and re.fullmatch(pattern, feature.name):
+                say(f"Note: {feature.name!r} is used as an amount. {advice}")
     say(f"Saved {arguments.output}.")

@@ -5,9 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from typing import TextIO
 
 from knn_numba.runtime.extras import require
+
+_LOG_SECONDS = 30  # Between lines of progress, where there is no terminal to draw a bar on.
 
 
 def say(*lines: str, file: TextIO | None = None) -> None:
@@ -17,16 +20,46 @@ def say(*lines: str, file: TextIO | None = None) -> None:
         print(shown, file=file or sys.stderr)
 
 
+class _Pace:
+    """Rates count from the first report, so neither compiling nor resumed rows distort them."""
+
+    def __init__(self) -> None:
+        self._first: tuple[float, int, float] | None = None
+        self._logged = time.perf_counter()
+
+    def describe(self, rows: int, share: float | None) -> str:
+        now, text = time.perf_counter(), f"{rows:,} rows"
+        if self._first is None:
+            self._first = now, rows, share or 0.0
+            return text
+        began, rows_before, share_before = self._first
+        text += f", {(rows - rows_before) / (now - began):,.0f} rows/s"
+        if share is not None and share > share_before:
+            left = (now - began) * (1 - share) / (share - share_before)
+            text += f", {timedelta(seconds=round(left))} left"
+        return text
+
+    def log(self, label: str, rows: int, share: float | None) -> None:
+        now, text = time.perf_counter(), self.describe(rows, share)
+        if now - self._logged >= _LOG_SECONDS:
+            self._logged = now
+            say(f"{label}: {text}")
+
+
 @contextmanager
 def progress_bar(
     label: str, *, beside_output: bool = False
 ) -> Iterator[Callable[[int, float | None], None]]:
-    """Show a bar if there is a terminal, unless the rows themselves are going there.
+    """Show a bar on a terminal, unless the rows are going there; in a log, a line now and then.
 
     Yields a function that takes the rows done and their share of the whole, if that is known.
     """
     console = require("rich.console", "cli").Console(stderr=True)
-    if not sys.stderr.isatty() or (beside_output and sys.stdout.isatty()):
+    pace = _Pace()
+    if not sys.stderr.isatty():
+        yield partial(pace.log, label)
+        return
+    if beside_output and sys.stdout.isatty():
         yield lambda rows, share: None
         return
     rich = require("rich.progress", "cli")
@@ -40,19 +73,9 @@ def progress_bar(
         redirect_stdout=False,
     )
     task = bars.add_task("", total=None)
-    # Rates count from the first report, so neither compiling nor resumed rows distort them.
-    first: list[tuple[float, int, float]] = []
 
     def advance(rows: int, share: float | None) -> None:
-        now, text = time.perf_counter(), f"{rows:,} rows"
-        if first:
-            began, rows_before, share_before = first[0]
-            text += f", {(rows - rows_before) / (now - began):,.0f} rows/s"
-            if share is not None and share > share_before:
-                left = (now - began) * (1 - share) / (share - share_before)
-                text += f", {timedelta(seconds=round(left))} left"
-        else:
-            first.append((now, rows, share or 0.0))
+        text = pace.describe(rows, share)
         bars.update(task, description=text, completed=share, total=None if share is None else 1)
 
     with bars:

@@ -73,6 +73,20 @@ def test_full_disk(model, monkeypatch):
     assert finish(model) == 10
 
 
+@pytest.mark.parametrize("n_bytes", [100, 3_000])
+def test_a_write_that_the_system_cuts_short(model, n_bytes):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    batch.predict(model, "in*", "warm.parquet")  # The limit would cut the kernel cache short too.
+    resource.setrlimit(resource.RLIMIT_FSIZE, (n_bytes, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            batch.predict(model, "in*", "out.parquet")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert bool(finish(model)) == (n_bytes > 100)
+
+
 def test_a_changed_job_is_refused_and_its_work_kept(model):
     interrupt_at(model, 30)
     with pytest.raises(ValueError, match="the model changed"):

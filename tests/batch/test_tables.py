@@ -1,7 +1,11 @@
 """Every kind of column is prepared as documented, to the same bits from any file."""
 
+from uuid import UUID
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from knn_numba import KNeighborsClassifier, batch
@@ -96,6 +100,10 @@ def test_a_fold_learns_from_its_own_rows_alone():
         (["1,234.5", "\N{MINUS SIGN}2"], {"decimal": "."}, [1234.5, -2]),
         (["1", "?", "-99.0"], {"missing": ["?", "-99"]}, [1, np.nan, np.nan]),
         (["1", "2", "Total"], {"totals": "drop"}, [1, 2]),
+        (["1", "2", "3", "4", "10"], {"totals": "drop"}, [1, 2, 3, 4]),
+        (["1", "2", "3", "4", "10"], {"totals": "keep"}, [1, 2, 3, 4, 10]),
+        (["1", "2", "3"], {}, [1, 2, 3]),
+        (["-nan", "NA", "1"], {}, [np.nan, np.nan, 1]),
         (["02/01/1970", "Jan 1, 1970 1:00 PM"], {"dates": "dmy"}, [86_400, 46_800]),
         (["1970-01-01T01:00+01:00", "1970/1/2"], {}, [0, 86_400]),
         (["TRUE", "no"], {}, [1, 0]),
@@ -107,6 +115,10 @@ def test_spellings(cells, reading, expected):
 
 def test_a_level_is_one_however_it_is_typed():
     assert set(parsed(["New York", " new  york.", "NEW YORK"]).to_pylist()) == {"new york"}
+
+
+def test_a_third_answer_that_recurs_makes_a_category():
+    assert set(parsed(["yes", "no"] * 50 + ["maybe"] * 2).to_pylist()) == {"yes", "no", "maybe"}
 
 
 def test_a_dirty_cell_far_down_is_named():
@@ -123,6 +135,30 @@ def test_ragged_rows_keep_their_places(tmp_path):
     assert batch.predict(model, "new", "out.parquet", on_error="skip").skipped == 2
     out = pd.read_parquet("out.parquet").fillna("-")
     assert " ".join(out["id"] + out["prediction"]) == "01b 02- 03- 04a 05a"
+
+
+def test_a_ragged_row_of_any_length_can_be_skipped(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n0,a\n")
+    (tmp_path / "new.csv").write_text(f"x,note\n1,{'z' * 200_000},more\n2,\n")
+    model = batch.fit("t.csv", "y", n_neighbors=1)
+    summary = batch.predict(model, "new.csv", "out.csv", on_error="skip")
+    assert (summary.rows, summary.skipped) == (2, 1)
+
+
+def test_uuids_name_rows_and_tensors_are_vectors():
+    ids = [UUID(int=2**127), UUID(int=0)]
+    columns = {
+        "id": pa.array([key.bytes for key in ids], pa.uuid()),
+        "x": pa.FixedShapeTensorArray.from_numpy_ndarray(np.eye(2)),
+        "y": ["a", "b"],
+    }
+    pa.parquet.write_table(pa.table(columns), "t.parquet")
+    model = batch.fit("t.parquet", "y", id="id", n_neighbors=1)
+    batch.predict(model, "t.parquet", "out.csv", neighbors=True)
+    out = pd.read_csv("out.csv")
+    assert list(out["id"]) == list(out["neighbor_1"]) == list(map(str, ids))
+    batch.predict(model, "t.parquet", "out.parquet")
+    assert pa.parquet.read_table("out.parquet")["id"].to_pylist() == ids
 
 
 def test_arrays_are_not_scaled():

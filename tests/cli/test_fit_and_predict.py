@@ -1,5 +1,6 @@
 """The command line gives the right predictions."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from knn_numba.batch import delimited, scoring
-from knn_numba.cli import main
+from knn_numba.cli import main, terminal
 from knn_numba.datasets import table_path
 
 
@@ -101,6 +102,8 @@ def test_typed_parquet_labels(cli, labels):
     [
         "\ufeffa,b\r\n9,8\r\n\r\n0,1",
         "b;a\n8;9\n1;0\n",
+        "b;a\n8.125;9.125\n1.125;0.5\n",
+        '\ufeff"a","b\u200b"\n9,8\n0,1\n',
         "Report, May\n\nA|B|\n9|8\n  \n||\n0|1||\n",
         ' a , b ,note\n +9 , 8.0 ,"two\nlines"\n"0",1e0,\n',
     ],
@@ -140,11 +143,24 @@ def test_info_repeats_what_fit_said(cli, model, capsys):
     assert said.startswith(shown)
 
 
-def test_progress_shows_only_on_a_terminal(cli, model, monkeypatch):
+def test_the_bar_shows_only_on_a_terminal(cli, model, monkeypatch):
     assert "Scoring" not in cli("predict model.knn train.csv -o out.csv")
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert "100%" in cli("predict model.knn train.csv -o out.csv")
+
+
+def test_a_log_gets_a_line_of_progress_now_and_then(cli, model, monkeypatch):
+    monkeypatch.setattr(terminal, "_LOG_SECONDS", 0)
+    monkeypatch.setattr(scoring, "_CHUNK_ROWS", 2)
+    messages = cli("predict model.knn train.csv -o out.csv")
+    assert re.search(r"^Scoring: 4 rows, [\d,]+ rows/s, 0:00:00 left$", messages, re.MULTILINE)
+
+
+def test_numbers_that_may_be_ids_or_codes_get_a_note(cli):
+    Path("t.csv").write_text("order_id,zip,paid,y\n1,00501,3,a\n2,10001,4,b\n")
+    notes = re.findall("Note: '(.*)'.* use (.*) or", cli("fit t.csv --target y -k 1 -o model.knn"))
+    assert notes == [("order_id", "--id"), ("zip", "--categorical")]
 
 
 def test_help_imports_nothing_heavy():

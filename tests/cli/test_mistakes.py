@@ -19,16 +19,25 @@ from knn_numba.batch.scoring import Scorer
         (b"x,z\n1,a\n", "no column 'y'. Its header has 'x', 'z'"),
         (b"x,x,y\n1,2,a\n", "more than one column called 'x'"),
         (b'x,y\n1,"a\n2,b\n', "never closed"),
+        (b'x,y\n1,"a\n2,b\n3,"c\n4,d\n', "never closed, in data row 1 or below, before 'a'"),
         (b"x,y\n1,a\n2,b\n3,Total\n", "--totals drop"),
+        (b"x,y\n1,.5\n2,1\n3,1\n4,1\n10,3.5\n", "data row 5: the last row adds up"),
+        (b"x;y\n12;a\n1.500;b\n", "'1.500' could have decimals or thousands"),
+        (b"x,y\nyes,a\nno,b\nno,a\nyse,b\n", "row 4, column 'x': 'yse' is neither true nor false"),
         (b"x,y\n01/02/2024,a\n", "--dates dmy"),
         (b"x,y\n1,a\n2,NA\n", "--missing NA"),
         pytest.param(b"x,y\n" + b"".join(b"t%d,a\n" % i for i in range(300)), "--id", id="levels"),
+        pytest.param(
+            b"u,v,w,y\n" + b"".join(b"u%d,v%d,w%d,a\n" % (i, i, i) for i in range(30)),
+            "The same goes for 'v', 'w'",
+            id="levels in three columns",
+        ),
         pytest.param(b"x," * 20_000 + b"y\n", "20,000 columns", id="columns"),
-        (b"x,y\n1,a\n", "only 1 data rows"),
+        (b"x,y\n1,a\n", "only 1 data row"),
         (b"x,y\n1,a\n2\n", "data row 2, expected 2 cells"),
         (b"x,y\n1,a\n1o,b\n", "data row 2, column 'x': '1o' is not a number"),
         (b"x,y\n1,a\ninf,b\n", "data row 2, column 'x': 'inf' is not finite"),
-        (b"x,y\n1,a\n2, \n", "only 1 data rows with a target"),
+        (b"x,y\n1,a\n2, \n", "only 1 data row with a target"),
         (b"x;y\n1,5;a\n2;b\n", "--decimal ,"),
         (b"x;y\n1;1,5\n2;2,5\n", "--decimal ,"),
         (b"x,y\n1,1\n2,2\n3,3\n", "could be classes or amounts"),
@@ -51,6 +60,9 @@ def test_bad_training_table(cli, content, cause):
         ("fit absent.csv --target y -o m.knn", "No such file"),
         ("fit train.xlsx --target y -o m.knn", "must end in .csv, .tsv"),
         ("fit train.csv --target y -k 1 -o ./train.csv", "also an input"),
+        ("fit train.csv --target y -k 1 -o new.csv", "such as model.knn"),
+        ("fit train.csv --target y -k 1 -o -", "such as model.knn"),
+        ("fit . --target y -o m.knn", "is a folder"),
         ("predict model.knn train.csv -o train.csv", "also an input"),
         ("predict model.knn train.csv -o model.knn", "also an input"),
         ("predict model.knn train.csv -o out.txt", "must end in .csv, .tsv"),
@@ -77,6 +89,17 @@ def test_bad_parquet(cli, model):
     pd.DataFrame({"a": [[1.0]], "b": [1.0]}).to_parquet("list.parquet")
     assert "text.parquet cannot be read" in cli("predict model.knn text.parquet -o o.csv", status=1)
     assert "'a' holds list" in cli("predict model.knn list.parquet -o o.csv", status=1)
+
+
+def test_columns_that_cannot_be_copied(cli, model):
+    pd.DataFrame({"a": [1], "b": [1], "c": [b"\xff"]}).to_parquet("bytes.parquet")
+    pd.DataFrame({"a": [1], "b": [1], "c": [[1]]}).to_parquet("list.parquet")
+    for inputs, cause in [
+        ("bytes.parquet", "CSV cannot hold the column 'c'"),
+        ("list.parquet", "CSV cannot hold the column 'c'"),
+        ("*.parquet", "it holds binary in bytes.parquet, but list"),
+    ]:
+        assert cause in cli(f"predict model.knn {inputs} --keep c -o o.csv", status=1)
 
 
 def test_model_saved_from_python(cli, model):
