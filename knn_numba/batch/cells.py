@@ -149,8 +149,10 @@ def vectors(column: Column, width: int | None = None) -> Parsed:
         width = int(np.bincount(lengths[lengths > 0], minlength=2)[1:].argmax()) + 1
     fits = lengths == width
     items = (lists if fits.all() else lists.filter(fits)).flatten()
-    values = np.full((len(lists), width), np.nan)
-    values[fits] = _numbers(Column(items, column.name, ReadOptions())).values.reshape(-1, width)
+    values = found = _numbers(Column(items, column.name, ReadOptions())).values.reshape(-1, width)
+    if not fits.all():
+        values = np.full((len(lists), width), np.nan)
+        values[fits] = found
     bad = np.flatnonzero((lengths >= 0) & ~np.isfinite(values).all(axis=1)).tolist()
     problem = f"is not a list of {width:,} finite numbers"
     return Parsed(values, {position: column.fault(position, problem) for position in bad})

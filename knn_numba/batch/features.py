@@ -50,7 +50,9 @@ class Amount:
         """Measure the cells that are present. A constant column is shifted but not stretched."""
         matrix = values.reshape(len(values), -1)
         missing = np.isnan(matrix[:, 0])
-        present = np.zeros((1, matrix.shape[1])) if missing.all() else matrix[~missing]
+        present = matrix[~missing] if missing.any() else matrix
+        if not len(present):
+            present = np.zeros((1, matrix.shape[1]))
         with np.errstate(all="ignore"):
             fill = present.mean(axis=0) if kind == "vector" else np.median(present, axis=0)
             low, high = present.min(axis=0), present.max(axis=0)

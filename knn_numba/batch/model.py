@@ -161,10 +161,10 @@ def fit_training_set(training: TrainingSet, scale: str | None = None, **params: 
     if estimator.metric == "precomputed":
         raise ValueError("A table holds features, so its metric cannot be 'precomputed'.")
     preparation = Preparation.learn(training, scale, estimator.metric)
-    rows = preparation.transform(training)
+    rows = _narrowed(preparation.transform(training))
     if estimator.metric == "haversine" and preparation.width == 2:
         _check_radians(rows, preparation.names)
-    estimator.fit(_narrowed(rows), training.targets)
+    estimator.fit(rows, training.targets)
     if estimator.n_neighbors > len(training):
         raise ValueError(
             f"-k is {estimator.n_neighbors}, but {training.source} has only "

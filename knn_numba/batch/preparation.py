@@ -11,8 +11,10 @@ from knn_numba.batch.table import Chunk, Faults, check_choice
 from knn_numba.batch.training import TrainingSet
 from knn_numba.estimator.model_file import check_model_size
 from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.threads import spans
 
 MAX_WIDTH = 65_536
+_BLOCK_CELLS = 1 << 22  # Training rows are coded a block at a time, so as not to be held twice.
 _LARGEST = 1e150  # Beyond it a sum of squares can leave float64.
 
 # Shifting or stretching columns would change what these metrics mean.
@@ -72,7 +74,11 @@ class Preparation:
     def transform(self, training: TrainingSet) -> Array:
         """Return the float64 rows of a training set, or of another fold of the same table."""
         values = {column.name: column.values for column in training.columns}
-        return self._code([values[name] for name in self.names], len(training))[0]
+        rows = np.empty((len(training), self.width))
+        for span in spans(len(rows), _BLOCK_CELLS // self.width):
+            block = [values[name][span] for name in self.names]
+            rows[span] = self._code(block, span.stop - span.start)[0]
+        return rows
 
     def prepare(self, chunk: Chunk) -> Prepared:
         """Parse and code a chunk. A bad row is reported by its first fault, not raised."""
@@ -90,7 +96,7 @@ class Preparation:
             filled[name] = int(np.count_nonzero(marks.missing[good]))
             if marks.unseen is not None:
                 unseen[name] = int(np.count_nonzero(marks.unseen[good]))
-        return Prepared(chunk, rows[good], faults, filled, unseen)
+        return Prepared(chunk, np.ascontiguousarray(rows[good]), faults, filled, unseen)
 
     def _code(self, columns: Sequence[Any], n_rows: int) -> tuple[Array, list[Coded]]:
         rows = np.zeros((n_rows, self.width), order="F")  # Each feature writes its own memory.
@@ -98,7 +104,7 @@ class Preparation:
         for feature, values in zip(self.features, columns, strict=True):
             coded.append(feature.code(values, rows[:, start : start + feature.width]))
             start += feature.width
-        return np.ascontiguousarray(rows), coded
+        return rows, coded
 
     def _too_large(self, rows: Array, chunk: Chunk) -> Faults:
         if rows.min() >= -_LARGEST and rows.max() <= _LARGEST:
