@@ -15,6 +15,7 @@ from asv_benchmarks.probes import Probe
 from asv_benchmarks.workloads import WORKLOADS, Workload
 
 ROWS = 10_000_000
+FEWER_ROWS = 2_000_000  # The script by hand would take many minutes over all of them.
 COMMAND = ["-m", "knn_numba", "predict", "model.knn", "new.parquet", "-o", "scored.parquet"]
 
 BY_HAND = """
@@ -97,21 +98,28 @@ def _seconds(*arguments: str, folder: Path | None = None) -> float:
     return time.perf_counter() - start
 
 
+def _ratio(what: str, measured: float, against: float) -> float:
+    print(f"({what}: {measured:,.1f} against {against:,.1f})", file=sys.stderr)
+    return measured / against
+
+
 def memory_growth(workload: Callable[[], Workload], n_rows: int) -> float:
     """The command's peak memory at ``n_rows``, over that at a tenth of them."""
-    return Job(workload(), n_rows).peak_memory() / Job(workload(), n_rows // 10).peak_memory()
+    return _ratio(
+        "peak memory", *(Job(workload(), n).peak_memory() for n in (n_rows, n_rows // 10))
+    )
 
 
 def over_in_memory(workload: Callable[[], Workload], n_rows: int) -> float:
     """The command's time, from start to exit, over that of ``predict`` in memory."""
     job = Job(workload(), n_rows)
-    return job.seconds(*COMMAND) / job.seconds_in_memory()
+    return _ratio("seconds", job.seconds(*COMMAND), job.seconds_in_memory())
 
 
 def over_by_hand(workload: Callable[[], Workload], n_rows: int) -> float:
     """The command's time over the script's. Each builds its index from the training rows."""
     job = Job(workload(), n_rows)
-    ratio = job.seconds(*COMMAND) / job.seconds("-c", BY_HAND)
+    ratio = _ratio("seconds", job.seconds(*COMMAND), job.seconds("-c", BY_HAND))
     job.check_agreement()
     return ratio
 
@@ -122,10 +130,12 @@ def help_seconds() -> float:
 
 
 _FLIGHTS = WORKLOADS["flights"]
+_BY_HAND = partial(over_by_hand, _FLIGHTS)
 
 BATCH_PROBES = [
     Probe("batch", "batch-memory", partial(memory_growth, _FLIGHTS, ROWS), "x", 1.15),
     Probe("batch", "batch-over-in-memory", partial(over_in_memory, _FLIGHTS, ROWS), "x", 1.3),
-    Probe("batch", "batch-over-by-hand", partial(over_by_hand, _FLIGHTS, ROWS), "x", 1 / 5),
+    Probe("batch", "batch-over-by-hand-2m", partial(_BY_HAND, FEWER_ROWS), "x", 1 / 5),
     Probe("batch", "help", help_seconds, "s", 0.3),
+    Probe("batch-long", "batch-over-by-hand", partial(_BY_HAND, ROWS), "x", 1 / 5),
 ]
