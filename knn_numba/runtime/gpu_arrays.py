@@ -49,12 +49,16 @@ def holding(array: Any) -> contextlib.AbstractContextManager[Any]:
 
 def to_host(values: Any) -> Any:
     """Copy a GPU array to a NumPy one. Anything else passes through."""
-    return as_cupy(values).get() if is_on_gpu(values) else values
+    if not is_on_gpu(values):
+        return values
+    array = as_cupy(values)
+    with array.device:  # Otherwise the copy is queued on a stream of the current GPU.
+        return array.get()
 
 
 def beside(X: Any, result: Array) -> Array:
     """Put a result on the GPU that holds ``X``, if one does and the result is numeric."""
     if not is_on_gpu(X) or result.dtype.kind not in "biuf":
         return result
-    with holding(X):
-        return require("cupy", "cuda13").asarray(result, blocking=True)  # type: ignore[no-any-return]
+    with holding(X):  # CuPy's own `blocking` does not wait for a copy between GPUs.
+        return as_cupy(require("cupy", "cuda13").asarray(result))  # type: ignore[no-any-return]

@@ -65,6 +65,31 @@ def test_rows_beyond_the_budget(monkeypatch, metric):
     assert 0 < peak.most - before <= budget
 
 
+def test_a_limit_on_cupys_pool_is_kept():
+    import cupy
+
+    pool = cupy.get_default_memory_pool()
+    limit = pool.get_limit()
+    pool.free_all_blocks()
+    pool.set_limit(pool.used_bytes() + 2**26)
+    try:
+        check(*gaussian(400_000, 64, 500))
+    finally:
+        pool.set_limit(limit)
+
+
+def test_a_freed_result_is_not_reused_under_the_callers_stream():
+    import cupy
+
+    rows, queries, k = gaussian(10_000, 16, 100)
+    model = NearestNeighbors(n_neighbors=k, device="cuda").fit(rows)
+    cupy.get_default_memory_pool().free_all_blocks()
+    with cupy.cuda.Stream(non_blocking=True):
+        queries = cupy.asarray(queries)
+        freed = {part.data.ptr for part in model.kneighbors(queries)}
+    assert freed.isdisjoint(part.data.ptr for part in model.kneighbors(queries))
+
+
 def test_threads_with_streams_of_their_own():
     import cupy
 
@@ -87,6 +112,7 @@ def test_arrays_on_another_gpu():
         pytest.skip("needs two GPUs")
     rows, queries, k = gaussian(10_000, 16, 100)
     model = NearestNeighbors(n_neighbors=k, device="cuda:1").fit(cupy.asarray(rows))
-    found = model.kneighbors(cupy.asarray(queries))[1]
+    strided = cupy.asarray(queries.repeat(2, axis=1))[:, ::2]
+    found = model.kneighbors(strided)[1]
     assert found.device.id == 0
     assert_same([found.get()], [NearestNeighbors(n_neighbors=k).fit(rows).kneighbors(queries)[1]])

@@ -31,7 +31,7 @@ pytestmark = [
 ARCHITECTURES = {"sm_80": (8, 0, ""), "sm_90a": (9, 0, "a")}  # As numba-cuda targets those cards.
 METRICS = sorted(set(METRIC_NAMES) - {"haversine", "precomputed", "seuclidean"})
 PAIRWISE = {"euclidean", "mahalanobis", "minkowski"}  # Its kernels share the rest of their code.
-MEASURING = {"_stage", "_scan", "_tabulate", "_refine", "_measure_zeros"}
+MEASURING = {"_stage", "_scan", "_tabulate", "_refine", "_measure_zeros", "_widen"}
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +113,7 @@ def test_kernels_assemble_without_spills_or_fusing(backend, name, dtype, tmp_pat
         assert assemble(ptx, architecture, tmp_path) == {0}, (kernel, architecture)
         if kernel in MEASURING and name != "minkowski":  # The library's pow fuses within itself.
             assert "fma.rn.f64" not in ptx, kernel
+            assert ".ftz" not in ptx, kernel  # It reads subnormal numbers as 0.
             # Correlation subtracts its mean from an exact product, which fusing cannot change.
             assert not fusable(ptx, "add" if name == "correlation" else "add|sub"), kernel
         backend.assembled.add(ptx)
@@ -132,7 +133,7 @@ def test_every_kernel_is_compiled(backend):
     compiled |= compile_search(backend, "mahalanobis", "float32", pairwise=False)
     assert {kernel for kernel, _ in compiled} == {
         name
-        for module in (collect, direct, half)
+        for module in (collect, direct, half, toolchain)
         for name, value in vars(module).items()
         if isinstance(value, toolchain.Kernel)
     }

@@ -25,7 +25,7 @@ class StandIn:
     __cuda_array_interface__ = None
     device = contextlib.nullcontext()
 
-    def __init__(self, values, blocking=False):
+    def __init__(self, values):
         while not isinstance(values, np.ndarray):
             values = values.values
         self.values = values

@@ -67,6 +67,17 @@ def test_other_metrics(cuda, metric):
     check(rows, queries, 30 if metric == "nan_euclidean" else 4, metric=metric)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "hamming"])
+def test_subnormal_queries_are_not_read_as_zero(cuda, metric):
+    rows = normal(20, 3) * np.float32(1e-40)
+    check(rows, rows[:2], 2, metric=metric)
+
+
+@pytest.mark.parametrize("dtype", [">f4", ">f8", np.float16, np.int64, bool])
+def test_queries_of_any_dtype_and_layout(cuda, dtype):
+    check(normal(20, 3), (abs(normal(3, 4, 1)) * 2).astype(dtype).T[::-2], 2)
+
+
 def test_weights(route):
     check(normal(40, 9), normal(2, 9, 1), 3, metric_params={"w": np.arange(9.0)})
 
@@ -119,7 +130,7 @@ def test_filter_skips_most_rows_even_when_they_are_sorted_and_one_is_far(cuda, m
     listed, settle = [], cuda.collect.settle
 
     def count(metric, block, shard, lists, best):
-        listed.append(int(lists.counts.sum()))
+        listed.append(cuda.toolchain.download(lists.counts).sum())
         settle(metric, block, shard, lists, best)
 
     monkeypatch.setattr(cuda.collect, "settle", count)
@@ -140,11 +151,34 @@ def test_rows_and_queries_stream_under_a_small_budget(route, cuda, monkeypatch):
     assert len(index._kept) < len(index._spans)
 
 
+def test_a_search_fits_in_what_is_left_when_the_gpu_has_filled_up(route, cuda, monkeypatch):
+    rows, queries = normal(40, 3), normal(3, 3, 1)
+    model = NearestNeighbors(device="cuda").fit(rows)
+    monkeypatch.setattr(cuda.shards, "free_bytes", lambda: 2000)
+    with mock.patch.object(cuda.collect, "settle", wraps=cuda.collect.settle) as settle:
+        assert_same(model.kneighbors(queries), NearestNeighbors().fit(rows).kneighbors(queries))
+    assert {len(call.args[1]) for call in settle.call_args_list} == {1}
+
+
 def test_rows_are_uploaded_once(route, cuda, monkeypatch):
     model = NearestNeighbors(device="cuda").fit(normal(40, 3))
     with mock.patch.object(cuda.index, "upload", wraps=cuda.index.upload) as upload:
         model.kneighbors(normal(2, 3))
     assert [call.args[0].shape for call in upload.call_args_list] == [(2, 3)]
+
+
+def test_a_product_as_wrong_as_the_bound_allows_loses_no_row(cuda, monkeypatch):
+    multiply = cuda.toolchain.multiply
+
+    def low(queries, rows, out):
+        multiply(queries, rows, out)
+        out *= 1 - 0.9 * rows.shape[1] * 2**-22
+
+    monkeypatch.setattr(cuda.toolchain, "multiply", low)
+    monkeypatch.setattr(cuda.half, "bound_holds", lambda *_: True)
+    rows = (normal(60, 16) > 0).astype(np.float32)  # Coded exactly, so their errors give no slack.
+    rows[::3] += 512
+    assert check(rows, rows[[0, 30, 57]], 3).n_stepped_down == 0
 
 
 @pytest.mark.parametrize("fault", ["less accurate", "cuBLAS failed"])
@@ -208,6 +242,23 @@ def test_radius_queries_are_refused_or_left_to_the_cpu(cuda):
         model.radius_neighbors([[0]])
     assert model.set_params(device="auto").radius_neighbors([[0]])[1][0].tolist() == [0, 1]
     assert model.device_ == "cuda:0"
+
+
+@pytest.mark.parametrize("step", ["count_gpus", "as_float64"])
+def test_a_gpu_that_cannot_run_kernels_is_refused_or_left_until_it_can(cuda, step):
+    def fit(device):
+        return NearestNeighbors(device=device).fit([[0]])
+
+    cuda.devices._admit.cache_clear()
+    with mock.patch.object(cuda.toolchain, step, side_effect=OSError("too old")):
+        with pytest.raises(RuntimeError, match=r"device='cuda' cannot be used: .*: too old\.$"):
+            fit("cuda")
+        assert fit("auto").device_ == "cpu"
+    assert fit("auto").device_ == "cuda:0"
+    with mock.patch.object(cuda.toolchain, step, side_effect=OSError("lost in a fork")):
+        assert fit("auto").device_ == "cuda:0"
+        with mock.patch.object(cuda.devices, "os", getpid=lambda: -1):
+            assert fit("auto").device_ == "cpu"
 
 
 def test_mistakes_are_named(cuda, monkeypatch):

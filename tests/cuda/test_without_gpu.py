@@ -17,7 +17,7 @@ ROWS, TARGETS = [[0.0], [1.0], [9.0]], [1, 2, 7]
 @pytest.fixture(autouse=True)
 def no_packages(monkeypatch):
     monkeypatch.setattr(devices.numba.config, "ENABLE_CUDASIM", 0)
-    monkeypatch.setattr(devices, "_survey", devices._survey.__wrapped__)
+    monkeypatch.setattr(devices, "_admit", devices._admit.__wrapped__)
     monkeypatch.setitem(sys.modules, "cupy", None)
 
 

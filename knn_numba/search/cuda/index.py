@@ -9,9 +9,9 @@ from knn_numba.distances.metric import Metric, Space
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import is_on_gpu
 from knn_numba.runtime.threads import spans
-from knn_numba.search.cuda import collect, direct, half, shards
+from knn_numba.search.cuda import collect, direct, half, shards, toolchain
 from knn_numba.search.cuda.shards import Shard
-from knn_numba.search.cuda.toolchain import download, upload, upload_fields, working_on, xp
+from knn_numba.search.cuda.toolchain import download, upload, upload_fields, working_on
 from knn_numba.search.index import Batch, Index, check_distances
 
 FEWEST_FILTERED_ROWS = 4096
@@ -21,9 +21,11 @@ ROWS_PER_NEIGHBOUR = 16  # With fewer, the filter would list most of them.
 class _Output:
     """Gathers the parts of a result where the queries were: on the host or on the GPU."""
 
-    def __init__(self, queries: Array, n_columns: int, dtype: Any) -> None:
-        self._on_gpu = is_on_gpu(queries)
-        self.array: Array = (xp if self._on_gpu else np).empty((len(queries), n_columns), dtype)
+    def __init__(self, queries: Array, n_columns: int, dtype: Any, gpu: int) -> None:
+        self._on_gpu, shape = is_on_gpu(queries), (len(queries), n_columns)
+        self.array = (
+            toolchain.empty_result(gpu, shape, dtype) if self._on_gpu else np.empty(shape, dtype)
+        )
 
     def __setitem__(self, place: Any, part: Array) -> None:
         self.array[place] = part if self._on_gpu else download(part)
@@ -33,7 +35,7 @@ def _query_blocks(queries: Array, query_bytes: int, n_bytes: int) -> Iterator[tu
     """Yield blocks as float64 on the GPU. A query needs ``query_bytes`` besides its copies."""
     size = n_bytes // (query_bytes + 32 * queries.shape[1])
     for span in spans(len(queries), min(shards.MOST_QUERIES, max(1, size))):
-        yield span, upload(queries[span]).astype(np.float64, copy=False)
+        yield span, toolchain.as_float64(upload(queries[span]))
 
 
 def _check(metric: Metric, distances: Array) -> None:
@@ -68,12 +70,13 @@ class CudaIndex(Index):
             self._kept_codes = [self._encode(shard) for shard in self._kept if filtered]
 
     def nearest(self, queries: Array, k: int, n_threads: int) -> tuple[Array, Array]:
+        out = _Output(queries, k, np.float64, self.gpu), _Output(queries, k, np.int64, self.gpu)
         with working_on(self.gpu):
-            out = _Output(queries, k, np.float64), _Output(queries, k, np.int64)
+            work = self._budget.work_now()
             # Of the work space, tiles take a half, queries a quarter and `_encode` an eighth.
             query_bytes = 32 * k + collect.ENTRY_BYTES * half.list_capacity(k)
-            for span, block in _query_blocks(queries, query_bytes, self._budget.work // 4):
-                distances, rows = self._search_block(block, k, self._budget.work // 2)
+            for span, block in _query_blocks(queries, query_bytes, work // 4):
+                distances, rows = self._search_block(block, k, work // 2)
                 _check(self.metric, distances)
                 out[0][span], out[1][span] = distances, rows
         return out[0].array, out[1].array
@@ -101,7 +104,7 @@ class CudaIndex(Index):
 
     def _encode(self, shard: Shard) -> half.Codes:
         assert self._frame is not None
-        return half.encode(self._metric, self._frame, shard, self._budget.work // 8)
+        return half.encode(self._metric, self._frame, shard, self._budget.work_now() // 8)
 
     def _shards(self) -> Iterator[Shard]:
         yield from self._kept
@@ -117,9 +120,9 @@ class CudaIndex(Index):
 
 def all_distances(queries: Array, rows: Array, metric: Metric, gpu: int) -> Array:
     """Return the distance from every query to every row, where the queries are."""
+    out = _Output(queries, len(rows), np.float64, gpu)  # First, so that the budget allows for it.
     with working_on(gpu):
         budget, on_gpu = shards.memory_budget(), upload_fields(metric)
-        out = _Output(queries, len(rows), np.float64)
         fitting = min(budget.shard // rows[0].nbytes, budget.work // 16, shards.MOST_SHARD_ROWS)
         for columns in spans(len(rows), max(1, fitting)):
             part = upload(rows[columns])

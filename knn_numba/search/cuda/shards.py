@@ -26,6 +26,10 @@ class Budget(NamedTuple):
     shard: int
     work: int
 
+    def work_now(self) -> int:
+        """Return the bytes for a search, fewer if the GPU has since filled up."""
+        return min(self.work, int(_SHARE_OF_FREE * free_bytes()))
+
 
 def memory_budget() -> Budget:
     """Divide ``KNN_NUMBA_GPU_MEMORY`` bytes, or else most of what the current GPU has free."""

@@ -17,7 +17,7 @@ from numba import cuda, types
 import knn_numba.distances.resolve  # noqa: F401  Puts every metric's functions in GPU_FORMS.
 from knn_numba.distances.summation import add
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import to_host
+from knn_numba.runtime.gpu_arrays import as_cupy, to_host
 from knn_numba.runtime.jit import GPU_FORMS, Function
 
 __all__ = ["cuda"]
@@ -148,10 +148,18 @@ def gpu_kernel(
 
 def count_gpus() -> int:
     """Count the GPUs, or raise what CUDA has to say."""
+    if SIMULATED:
+        return 1
     count = int(xp.cuda.runtime.getDeviceCount())
     if count and not cuda.is_available():
         raise RuntimeError("numba-cuda finds no driver or no NVVM library")
     return count
+
+
+def try_out(gpu: int) -> None:
+    """Run a kernel of ours and one of CuPy's, or raise what keeps this GPU from doing so."""
+    with working_on(gpu):
+        float(as_float64(upload(np.ones((1, 1), np.float32))).max())
 
 
 @contextlib.contextmanager
@@ -165,22 +173,64 @@ def working_on(gpu: int) -> Iterator[None]:
             yield
             return
         with xp.cuda.Device(gpu), cuda.gpus[gpu], xp.cuda.Stream.null:
-            yield
-            xp.cuda.Stream.null.synchronize()
+            try:
+                yield
+            finally:
+                xp.cuda.Stream.null.synchronize()
+
+
+def empty_result(gpu: int, shape: tuple[int, int], dtype: Any) -> Array:
+    """Make an array for the caller, to be filled in a later `working_on`.
+
+    CuPy hands freed memory at once to the stream that it came from. Had this array come from
+    ours, a later search could overwrite it while the caller's stream was still reading it.
+    """
+    if SIMULATED:
+        return np.empty(shape, dtype)
+    with xp.cuda.Device(gpu):
+        return as_cupy(xp.empty(shape, dtype))  # type: ignore[no-any-return]
 
 
 def free_bytes() -> int:
-    """Return what the current GPU can still give, with what CuPy's pool holds unused."""
+    """Return what CuPy's pool can still give on the current GPU, within any limit set on it."""
     if SIMULATED:
         return _SIMULATED_MEMORY
-    return int(xp.cuda.runtime.memGetInfo()[0] + xp.get_default_memory_pool().free_bytes())
+    pool = xp.get_default_memory_pool()
+    free = xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+    return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
 
 
 def upload(array: Array) -> Array:
     """Return a C-contiguous array on the current GPU, which is ``array`` if that is one."""
     if SIMULATED:
         return np.array(to_host(array), order="C")
-    return xp.ascontiguousarray(xp.asarray(array, blocking=True))  # type: ignore[no-any-return]
+    on_gpu: Any = array
+    if isinstance(array, np.ndarray):
+        # `asarray` would go through page-locked host memory of this size, and then keep it.
+        native = array.astype(array.dtype.newbyteorder("="), copy=False)
+        on_gpu = xp.empty(native.shape, native.dtype)
+        on_gpu.set(native)
+    elif on_gpu.device.id != xp.cuda.Device().id:
+        with on_gpu.device:  # Only contiguous arrays cross, and the two GPUs share no stream.
+            packed = as_cupy(xp.ascontiguousarray(array))
+        on_gpu = as_cupy(xp.asarray(packed))
+    return xp.ascontiguousarray(on_gpu)  # type: ignore[no-any-return]
+
+
+@gpu_kernel(32, 4)
+def _widen(singles: Array, doubles: Array) -> None:
+    column, row = cuda.grid(2)
+    if row < singles.shape[0] and column < singles.shape[1]:
+        doubles[row, column] = singles[row, column]
+
+
+def as_float64(block: Array) -> Array:
+    """Convert a block of queries. CuPy's ``astype`` would read subnormal float32 values as 0."""
+    if block.dtype != np.float32:
+        return block.astype(np.float64, copy=False)
+    doubles: Array = xp.empty(block.shape)
+    _widen[block.shape[1], len(block)](block, doubles)
+    return doubles
 
 
 def upload_fields(fields: Any) -> Any:
