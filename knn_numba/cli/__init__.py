@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from knn_numba import __version__
-from knn_numba.cli import fit, info, predict, tune
+from knn_numba.cli import evaluate, fit, info, predict, tune
 from knn_numba.cli.terminal import say
 from knn_numba.runtime.extras import MissingExtraError
 
@@ -18,6 +18,7 @@ _COMMANDS = {
     "fit": fit,
     "predict": predict,
     "tune": tune,
+    "evaluate": evaluate,
     "info": info,
 }
 

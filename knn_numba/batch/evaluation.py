@@ -1,0 +1,171 @@
+"""Stream labelled tables past a model, and score its predictions against their targets."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from knn_numba.batch import cells, spelling
+from knn_numba.batch.model import TableModel
+from knn_numba.batch.overlap import read_ahead
+from knn_numba.batch.preparation import Prepared
+from knn_numba.batch.reading import ArrayTable, find_inputs, open_table
+from knn_numba.batch.scoring import _check_array_width
+from knn_numba.batch.table import Chunk, Column, ReadOptions, Table, listing, with_missing
+from knn_numba.batch.tallies import ClassTally, ErrorTally
+from knn_numba.estimator.atomic import FilePath
+from knn_numba.neighbors import KNeighborsClassifier
+from knn_numba.runtime.arrays import Array
+
+MAX_CLASSES = 5_000
+MAX_NEW_CLASSES = 200
+
+_CHUNK_ROWS = 1 << 16
+_CHUNK_CELLS = 1 << 21
+_NO_LABEL = -1
+
+
+@dataclass
+class Evaluation:
+    """A model's scores on ``rows`` rows. A score that they leave undefined is None."""
+
+    target: str
+    rows: int = 0
+    unlabelled: int = 0
+    skipped: int = 0
+    scores: dict[str, float | None] = field(default_factory=dict)
+    classes: list[object] = field(default_factory=list)  # The model's, and then any new ones.
+    new_classes: list[str] = field(default_factory=list)
+    confusion: Array | None = None
+
+
+def evaluate(
+    model: TableModel,
+    inputs: Sequence[FilePath],
+    *,
+    target: str | None = None,
+    on_error: str = "stop",
+    reading: ReadOptions | None = None,
+    on_progress: Callable[[int, float | None], None] | None = None,
+) -> Evaluation:
+    """Score ``model`` on the rows of ``inputs`` that have a target, by default its own."""
+    result = Evaluation(model._layout.target if target is None else target)
+    reading, estimator = with_missing(reading, model._layout.missing), model.estimator
+    expected = [*model._preparation.names, result.target]
+    tables = [open_table(source, reading, expected) for source in find_inputs(inputs)]
+    apart = _labels_apart(tables, result.target, given=target is not None)
+    names = expected[:-1] if apart else expected
+    for table in tables:
+        table.locate(names)
+        _check_array_width(table, model, names)
+
+    judge = _Classes(estimator, reading) if isinstance(estimator, KNeighborsClassifier) else None
+    errors, row_cells = ErrorTally(), model._preparation.width + (len(judge.names) if judge else 0)
+
+    def read() -> Generator[tuple[Prepared, Column], None, None]:
+        for table in tables:
+            for chunk in table.chunks(names, min(_CHUNK_ROWS, 1 + _CHUNK_CELLS // row_cells)):
+                labels = _rows_of(apart, chunk) if apart else chunk.columns[result.target]
+                yield model._preparation.prepare(chunk), labels
+
+    with read_ahead(read()) as chunks:
+        for (chunk, rows, faults, *_), labels in chunks:
+            truth, bad_targets = (judge.codes(labels), {}) if judge else cells.numbers(labels)
+            if (faults or bad_targets) and on_error != "skip":
+                raise chunk.error(
+                    bad_targets | faults, "--on-error skip carries on past such rows."
+                )
+            truth = np.delete(truth, list(faults))
+            usable = truth != _NO_LABEL if judge else np.isfinite(truth)
+            n_usable, n_bad = int(usable.sum()), len(bad_targets | faults)
+            if n_usable and judge:
+                judge.add(truth[usable], rows[usable])
+            elif n_usable:
+                errors.add(truth[usable], estimator.predict(rows[usable]))
+            result.rows += n_usable
+            result.skipped += n_bad
+            result.unlabelled += chunk.n_rows - n_usable - n_bad
+            if on_progress:
+                on_progress(result.rows, chunk.share_read if len(tables) == 1 else None)
+
+    if not result.rows:
+        raise ValueError(
+            f"There is nothing to score: {result.unlabelled:,} rows have no {result.target!r}, "
+            f"and {result.skipped:,} were skipped."
+        )
+    result.scores = (judge.tally if judge else errors).scores()
+    if judge:
+        size = len(judge.names)
+        result.classes, result.confusion = judge.names, judge.tally.confusion[:size, :size]
+        result.new_classes = list(map(str, judge.names[judge.n_known :]))
+    return result
+
+
+class _Classes:
+    """Recognises a classifier's classes in a column of labels, and tallies its votes on them.
+
+    A label's code depends on its text alone, so neither the format nor the chunks can change it.
+    """
+
+    def __init__(self, estimator: KNeighborsClassifier, reading: ReadOptions) -> None:
+        self._estimator, self._reading = estimator, reading
+        self.names: list[object] = estimator.classes_.tolist()
+        self.n_known = len(self.names)
+        if self.n_known > MAX_CLASSES:
+            raise ValueError(
+                f"The model has {self.n_known:,} classes; a confusion matrix may have "
+                f"{MAX_CLASSES:,}."
+            )
+        self.tally = ClassTally(self.n_known, self.n_known + MAX_NEW_CLASSES)
+        self._exact = {str(name): code for code, name in enumerate(self.names)}
+        self._loose: dict[str, list[int]] = {}
+        for name, code in self._exact.items():
+            self._loose.setdefault(spelling.level(name), []).append(code)
+
+    def codes(self, labels: Column) -> Array:
+        text = cells.as_text(labels).dictionary_encode()
+        distinct = [self._code(label, labels.name) for label in text.dictionary.to_pylist()]
+        return np.array(distinct, np.int64).take(text.indices)
+
+    def add(self, truth: Array, rows: Array) -> None:
+        self.tally.add(truth, self._estimator.predict_proba(rows))
+
+    def _code(self, label: str, column: str) -> int:
+        """Allow for other spellings, such as 1.0 for 1 or TRUE for true, if just one class fits."""
+        declared = label.lower() in [word.strip().lower() for word in self._reading.missing]
+        if label in self._exact and not declared:
+            return self._exact[label]
+        alike = self._loose.get(level := spelling.level(label), [])
+        if len(alike) == 1 and not declared:
+            return alike[0]
+        if label.lower() in spelling.missing_words(self._reading):
+            return _NO_LABEL
+        if len(self.names) == self.n_known + MAX_NEW_CLASSES:
+            raise ValueError(
+                f"Column {column!r} has over {MAX_NEW_CLASSES} labels that the model never saw. "
+                f"Its classes are {listing(self.names[: self.n_known])}."
+            )
+        code = self._exact[label] = len(self.names)
+        self._loose.setdefault(level, []).append(code)
+        self.names.append(label)
+        return code
+
+
+def _labels_apart(tables: list[Table], target: str, given: bool) -> ArrayTable | None:
+    """Open the ``.npy`` file that holds the targets, if they are not a column."""
+    if not target.lower().endswith(".npy") or tables[0].has(target):
+        return None
+    if not given:
+        raise ValueError(
+            f"The model learned from {target}. Name these rows' targets with --target."
+        )
+    labels = ArrayTable(Path(target), ReadOptions())
+    if [table.n_rows for table in tables] != [labels.n_rows] or len(labels.names) != 1:
+        raise ValueError(f"{target} must hold one target for each row of one .npy or Parquet file.")
+    return labels
+
+
+def _rows_of(labels: ArrayTable, chunk: Chunk) -> Column:
+    (column,) = next(labels.chunks(labels.names, chunk.n_rows, chunk.start)).columns.values()
+    return column._replace(name=Path(labels.source).name)
