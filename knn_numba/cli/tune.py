@@ -144,16 +144,16 @@ def _seed(text: str) -> int:
 
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
-    from knn_numba.batch.writing import check_destination
+    from knn_numba.batch.writing import check_destination, check_model_destination
 
-    labels = [arguments.target] if Path(arguments.target).suffix == ".npy" else []
-    outputs = [path for path in (arguments.output, arguments.plot) if path]
-    for path in outputs:
-        check_destination(path, [arguments.train, *labels])
-    if len({path.resolve() for path in outputs}) < len(outputs):
+    model, plot = arguments.output, arguments.plot
+    if model:
+        check_model_destination(model, [arguments.train])
+    if plot:
+        check_destination(plot, [arguments.train])
+        plotting.check_plot(plot)
+    if model and plot and model.resolve() == plot.resolve():
         raise ValueError("The model and the plot need different names.")
-    if arguments.plot:
-        plotting.check_plot(arguments.plot)
 
 
 def _grid(arguments: argparse.Namespace) -> dict[str, Any]:

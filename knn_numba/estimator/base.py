@@ -69,7 +69,7 @@ class Estimator(ABC):
         defaults = self._defaults()
         changed = [
             f"{name}={value!r}"
-            for name, value in sorted(self.get_params().items())
+            for name, value in sorted(self.get_params(deep=False).items())
             if repr(value) != repr(defaults[name])
         ]
         return f"{type(self).__name__}({', '.join(changed)})"

@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
 
 import knn_numba
 from knn_numba import KNeighborsClassifier, KNeighborsRegressor, pairwise_distances
@@ -166,6 +167,14 @@ def test_the_search_stands_for_its_best_estimator(tmp_path):
     search.set_params(refit=False).fit(frame, THREE)
     with pytest.raises(AttributeError, match="refit was False"):
         search.predict(frame)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("estimator", [KNeighborsClassifier(), KNeighborsRegressor()], ids=repr)
+def test_scikit_learns_checks(estimator):
+    search = NeighborsSearchCV(estimator, {"n_neighbors": [1, 3]})
+    check_estimator(search)
+    assert repr(search).startswith(f"NeighborsSearchCV(estimator={estimator}, param_grid=")
 
 
 def test_in_a_pipeline_and_in_nested_folds():
