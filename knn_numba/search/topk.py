@@ -59,7 +59,7 @@ def start(radii: Array, k: int) -> Best:
     width = _LANES if k <= _LANES else 1 + _capacity(k) + PADDING
     distances, rows = room_for(len(radii), width)
     distances[:, :_LANES], rows[:, :_LANES] = radii[:, None], NO_ROW
-    distances[:, k:_LANES] = -np.inf  # Nothing beats the lanes beyond k.
+    distances[:, k:_LANES] = np.nan  # Nothing beats the lanes beyond k, not even minus infinity.
     return Best(distances, rows, np.zeros(len(radii), np.int64), int(k), spare_for(width))
 
 
