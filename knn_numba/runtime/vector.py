@@ -264,6 +264,10 @@ def _comparison(symbol: str) -> Callable[..., Any]:
     return compare
 
 
+def _sum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.add(a, b) if isinstance(a.type.element, ir.IntType) else builder.fadd(a, b)
+
+
 def _pick(symbol: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.select(_comparison(symbol)(builder, b, a), b, a)
 
@@ -282,7 +286,7 @@ _lanewise(round, _llvm("rint"))
 _lanewise(min, _pick("<"))
 _lanewise(max, _pick(">"))
 
-lane_sum = _reduction(ir.IRBuilder.fadd)
+lane_sum = _reduction(_sum)
 lane_min = _reduction(_pick("<"))
 lane_max = _reduction(_pick(">"))
 

@@ -10,10 +10,12 @@ from knn_numba.distances.metric import Metric, Space
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import checkpoint, parallel_map
 from knn_numba.search import direct, topk
-from knn_numba.search.brute.codes import TILE_QUERIES, Codec, codecs_for
+from knn_numba.search.brute.axes import leading_axes
+from knn_numba.search.brute.codes import TILE_QUERIES, Codec, Int8, codecs_for
 from knn_numba.search.brute.pack import Layout, pack
 from knn_numba.search.brute.pool import EXACT, MISSED, pool_bytes
 from knn_numba.search.brute.scan import Plan, scan
+from knn_numba.search.brute.sieve import Sieve, make_sieve
 from knn_numba.search.embedding import sample_rows
 from knn_numba.search.index import INLINE_COST, TASK_COST, Batch, Index
 
@@ -21,6 +23,9 @@ _FEWEST_ROWS = 512  # Below this, or at fewer than this many rows for each neigh
 _ROWS_PER_NEIGHBOUR = 8  # ...no filter repays its overhead.
 _SCANS_PER_PACK = 16  # Packing takes about as long as this many direct scans.
 _MOST_MISSED = 1 / 8  # Past this share of the queries, bold guesses cost more than they save.
+_SCANS_PER_SIEVE = 1024  # Making a sieve takes about as long as it saves on this many queries...
+_SIEVE_COST = 2.0**31  # ...and on this much more work, for choosing its axes.
+_FEWEST_TO_SIFT = 32  # Fewer queries than this do not repay unpacking the panels.
 _BLOCK_QUERIES = 384
 _BLOCK_BYTES = 2**19  # Of the queries' codes or values: they stay in the second-level cache.
 _PAIR_COST = 4  # What a pair costs the direct scan besides its columns.
@@ -106,6 +111,8 @@ class BruteForce(Index):
         self._codecs = _filters_for(rows, metric)
         self._layouts = [pack(metric, rows, codec, n_threads) for codec in self._codecs[:1]]
         self._n_scanned_directly = self._n_guessed = self._n_missed = 0
+        self._sieve: Sieve | None = None
+        self._work_until_sieve = _SCANS_PER_SIEVE * query_cost(rows, metric) + _SIEVE_COST
         self.n_refined = 0  # Rows measured in float64 so far: a gauge for benchmarks.
 
     def _search(self, batch: Batch) -> None:
@@ -136,17 +143,28 @@ class BruteForce(Index):
                 outcomes[missed] = self._scan(batch, ids[missed], layout, bold=False)
         return ids[outcomes != EXACT]  # type: ignore[no-any-return]
 
+    def _sieve_for(self, layout: Layout, n_queries: int, n_threads: int) -> Sieve | None:
+        """Return the sieve, if there is one. It is tried once enough queries have come to pay."""
+        if n_queries < _FEWEST_TO_SIFT or not isinstance(layout.codec, Int8):
+            return None
+        self._work_until_sieve -= n_queries * query_cost(self.rows, self.metric)
+        if self._work_until_sieve <= 0:
+            self._work_until_sieve = math.inf
+            if axes := leading_axes(self.metric, self.rows, layout.grid):
+                self._sieve = make_sieve(layout, axes, n_threads)
+        return self._sieve
+
     def _scan(self, batch: Batch, ids: Array, layout: Layout, bold: bool) -> Array:
         panels = _scrambled(len(layout.panels))
+        sieve = self._sieve_for(layout, len(ids), batch.n_threads)
 
         def scan_part(queries: Array, best: topk.Best, part: int, n_parts: int) -> Array:
             share = panels[len(panels) * part // n_parts : len(panels) * (part + 1) // n_parts]
             # Even a perfect filter passes about k * log(n / k) rows on the way to its limit.
             n_rows, k = len(self.rows) / n_parts, batch.k
             budget = layout.codec.most_passed * n_rows + 3 * (k + 16) * math.log(2 + n_rows / k)
-            states = scan(
-                self.metric, self.rows, layout, Plan(share, int(budget), bold), queries, best
-            )
+            plan = Plan(share, int(budget), bold)
+            states = scan(self.metric, self.rows, layout, plan, queries, best, sieve)
             self.n_refined += int(states["n_refined"].sum())
             return states["outcome"]
 
@@ -154,6 +172,8 @@ class BruteForce(Index):
         pair_cost = _row_cost(self.metric, self.rows.shape[1], layout.codec)
         pair_cost += layout.codec.most_passed / 10 * self.metric.cost(self.rows.shape[1])
         cost = len(self.rows) * pair_cost
+        if sieve is not None:
+            cost /= 4
         code_bytes = layout.panels[0, :, 0].nbytes
         most = min(
             _BLOCK_QUERIES, _BLOCK_BYTES / code_bytes, max(8 * TILE_QUERIES, TASK_COST / cost)

@@ -83,25 +83,30 @@ def round_row(metric: Metric, layout: Layout, row: Array, is_query: bool, scratc
     return Rounded(scale, norm, (missed + error + size * 2.0**-50) * MARGIN, offset)
 
 
+@helper
+def place_row(layout: Layout, panel: int, lane: int, code: Array, rounded: Rounded) -> None:
+    words, terms = layout.panels[panel], layout.terms[panel]
+    scale, norm, error, _ = rounded
+    terms[BASE, lane] = fixed_terms(layout.codec, scale, norm, error)[0]
+    terms[SCALE, lane], terms[ERROR, lane], terms[NORM, lane] = scale, error, norm
+    for word in range(len(words)):
+        words[word, lane] = code[word]
+
+
 @kernel
 def _pack(
     metric: Metric, rows: Array, start: int, stop: int, layout: Layout, scratch: Scratch
 ) -> None:
     """Fill panels ``start:stop``."""
-    _, depth, n_lanes = layout.panels.shape
     for panel in range(start, stop):
-        words, terms = layout.panels[panel], layout.terms[panel]
-        for lane in range(n_lanes):
+        for lane in range(layout.panels.shape[2]):
             row = row_at(layout, panel, lane)
             prefetch_row(rows, min(row_at(layout, panel, lane + 4), len(rows) - 1))
-            if row >= len(rows):
-                terms[BASE, lane] = math.nan
-                continue
-            scale, norm, error, _ = round_row(metric, layout, rows[row], False, scratch)
-            terms[BASE, lane] = fixed_terms(layout.codec, scale, norm, error)[0]
-            terms[SCALE, lane], terms[ERROR, lane], terms[NORM, lane] = scale, error, norm
-            for word in range(depth):
-                words[word, lane] = scratch.words[word]
+            if row < len(rows):
+                rounded = round_row(metric, layout, rows[row], False, scratch)
+                place_row(layout, panel, lane, scratch.words, rounded)
+            else:
+                layout.terms[panel, BASE, lane] = math.nan
 
 
 def _ranked(values: Array, share: float) -> Array:
@@ -130,17 +135,21 @@ def _choose_grid(metric: Metric, rows: Array) -> Grid:
     return Grid(np.pad(centre, (0, -len(centre) % POINT_LANES)), unit, error)
 
 
+def _panel_rows(codec: Codec) -> int:
+    return PANEL_BYTES // np.dtype(codec.word).itemsize
+
+
+def empty_layout(codec: Codec, grid: Grid, n_panels: int, width: int) -> Layout:
+    depth, n_lanes = -(-width // codec.columns_per_word), _panel_rows(codec)
+    panels = aligned_zeros((n_panels, depth, n_lanes), codec.word)
+    return Layout(codec, grid, panels, aligned_zeros((n_panels, 4, n_lanes), np.float32))
+
+
 def pack(metric: Metric, rows: Array, codec: Codec, n_threads: int) -> Layout:
     """Round every row with ``codec``."""
-    n_lanes = PANEL_BYTES // np.dtype(codec.word).itemsize
-    n_panels = -(-len(rows) // n_lanes)
-    depth = -(-metric.embedded_width(rows.shape[1]) // codec.columns_per_word)
-    layout = Layout(
-        codec,
-        _choose_grid(metric, rows),
-        aligned_zeros((n_panels, depth, n_lanes), codec.word),
-        aligned_zeros((n_panels, 4, n_lanes), np.float32),
-    )
+    n_lanes = _panel_rows(codec)
+    n_panels, width = -(-len(rows) // n_lanes), metric.embedded_width(rows.shape[1])
+    layout = empty_layout(codec, _choose_grid(metric, rows), n_panels, width)
     row_cost = 4 * metric.cost(rows.shape[1]) + 200
     parallel_map(
         lambda span: _pack(metric, rows, span.start, span.stop, layout, scratch_for(layout)),

@@ -30,8 +30,6 @@ _STATE = np.dtype(
     [
         ("reach", np.float32),  # In the grid's units. Farther rows are dropped.
         ("guess", np.float32),  # The least reach that no measured distance backs.
-        ("norm", np.float64),
-        ("error", np.float64),
         ("size", np.int64),
         ("next_review", np.int64),
         ("n_passed", np.int64),

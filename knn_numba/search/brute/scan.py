@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.distances.metric import Metric
-from knn_numba.runtime.arrays import CACHE_LINE, Array, aligned_zeros
+from knn_numba.runtime.arrays import CACHE_LINE, Array
 from knn_numba.runtime.instructions import count_bits, lowest_bit, prefetch
 from knn_numba.runtime.jit import helper, kernel, signed, unsigned
 from knn_numba.search.brute import pack
-from knn_numba.search.brute.codes import PANEL_BYTES, TILE_QUERIES, aim, bracket, fixed_terms
+from knn_numba.search.brute.codes import PANEL_BYTES, TILE_QUERIES, bracket
 from knn_numba.search.brute.pack import ERROR, NORM, SCALE, WILD, Layout, round_row, row_at
 from knn_numba.search.brute.pool import (
     EXACT,
@@ -22,11 +22,17 @@ from knn_numba.search.brute.pool import (
     refine,
     review,
 )
-from knn_numba.search.brute.tile import GAIN, LIMIT, PULL, Probes, tile
+from knn_numba.search.brute.sieve import (
+    Sieve,
+    Sifting,
+    add_query,
+    sift,
+    start_sifting,
+    unpack_panel,
+)
+from knn_numba.search.brute.tile import GAIN, Probes, empty_probes, place_query, set_reach, tile
 from knn_numba.search.index import MARGIN
 from knn_numba.search.topk import Best
-
-_LARGEST_RADIUS = WILD / 32
 
 
 class Plan(NamedTuple):
@@ -43,36 +49,35 @@ class Work(NamedTuple):
 
 
 @helper
-def _aim(layout: Layout, work: Work, query: int) -> None:
-    """Set the tile's test for this query from its reach."""
-    state, terms = work.pools.states[query], work.probes.terms[divmod(query, TILE_QUERIES)]
-    radius = state.reach + state.error
-    if state.outcome == GIVEN_UP:
-        terms[LIMIT] = math.nan
-    elif radius < _LARGEST_RADIUS:
-        terms[PULL], terms[LIMIT] = aim(layout.codec, radius, state.norm)
-    else:
-        terms[PULL], terms[LIMIT] = 0.0, math.inf
+def _aim(layout: Layout, work: Work, sifting: Sifting | None, query: int) -> None:
+    """Set the tests for this query from its reach."""
+    state = work.pools.states[query]
+    reach = math.nan if state.outcome == GIVEN_UP else state.reach
+    set_reach(layout, work.probes, query, reach)
+    if sifting is not None:
+        set_reach(sifting.sieve.short, sifting.probes, query, reach)
 
 
 @kernel
 def _begin(
-    metric: Metric, layout: Layout, queries: Array, best: Best, work: Work, scratch: pack.Scratch
+    metric: Metric,
+    layout: Layout,
+    queries: Array,
+    best: Best,
+    work: Work,
+    sifting: Sifting | None,
+    scratch: pack.Scratch,
 ) -> None:
     """Round the queries and open their pools."""
-    depth = layout.panels.shape[1]
     for query in range(len(queries)):
-        scale, norm, error, start = round_row(metric, layout, queries[query], True, scratch)
-        group, member = divmod(query, TILE_QUERIES)
-        for word in range(depth):
-            work.probes.words[group, word, member] = scratch.words[word]
-        work.probes.words[group, depth, member] = start
-        work.probes.terms[group, member, GAIN] = fixed_terms(layout.codec, scale, norm, error)[1]
+        rounded = round_row(metric, layout, queries[query], True, scratch)
+        place_query(layout, work.probes, query, scratch.words, rounded)
+        if sifting is not None:
+            add_query(sifting, query, scratch.words, rounded)
         state = work.pools.states[query]
-        state.norm, state.error, state.guess = norm, error, math.inf
-        state.outcome = GIVEN_UP if error == WILD else EXACT
-        state.reach = measured_reach(metric, layout.grid.unit, best, query)
-        _aim(layout, work, query)
+        state.outcome = GIVEN_UP if rounded.error == WILD else EXACT
+        state.reach, state.guess = measured_reach(metric, layout.grid.unit, best, query), math.inf
+        _aim(layout, work, sifting, query)
 
 
 @helper
@@ -91,8 +96,8 @@ def _admit(layout: Layout, panel: int, work: Work, group: int, member: int, bold
         lane = unsigned(lowest_bit(mask))
         mask &= mask - 1
         product = totals[lane] * gain * terms[SCALE, lane]
-        lower, upper = bracket(layout.codec, product, state.norm + terms[NORM, lane])
-        error = (state.error + terms[ERROR, lane]) * MARGIN
+        lower, upper = bracket(layout.codec, product, probes.norms[own] + terms[NORM, lane])
+        error = (probes.errors[own] + terms[ERROR, lane]) * MARGIN
         pools.lowers[own, size] = lower - error
         pools.estimates[own, size] = upper + likely * error
         pools.rows[own, size] = row_at(layout, panel, signed(lane))
@@ -119,14 +124,30 @@ def _prefetch_piece(layout: Layout, panel: int, piece: int) -> None:
 
 @kernel
 def _scan(
-    metric: Metric, rows: Array, layout: Layout, plan: Plan, queries: Array, best: Best, work: Work
+    metric: Metric,
+    rows: Array,
+    layout: Layout,
+    plan: Plan,
+    queries: Array,
+    best: Best,
+    work: Work,
+    sifting: Sifting | None,
 ) -> None:
+    n_groups = len(work.probes.words)
     pools, unit, n_given_up = work.pools, layout.grid.unit, 0
     for step in range(len(plan.panels)):
         panel, upcoming = plan.panels[step], plan.panels[min(step + 1, len(plan.panels) - 1)]
-        for group in range(len(work.probes.words)):
-            _prefetch_piece(layout, upcoming, group)
-            members = tile(layout, panel, work.probes, group)
+        if sifting is not None:
+            unpack_panel(layout, panel, sifting)
+        for group in range(n_groups):
+            if sifting is None:
+                _prefetch_piece(layout, upcoming, group)
+                members = tile(layout, panel, work.probes, group)
+            else:
+                _prefetch_piece(sifting.sieve.short, upcoming, group)
+                for piece in range(group, layout.panels.shape[1], n_groups):
+                    _prefetch_piece(layout, upcoming, piece)
+                members = sift(layout, panel, work.probes, group, sifting)
             while members:
                 member = lowest_bit(members)
                 members &= members - 1
@@ -145,7 +166,7 @@ def _scan(
                 elif 4 * state.size > 3 * pools.capacity:
                     refine(metric, rows, unit, queries, query, pools, best)
                 state.next_review = min(pools.capacity, state.size + max(8, rank // 2))
-                _aim(layout, work, query)
+                _aim(layout, work, sifting, query)
         if n_given_up == len(queries):
             return
     for query in range(len(queries)):
@@ -158,21 +179,20 @@ def _scan(
 
 
 def scan(
-    metric: Metric, rows: Array, layout: Layout, plan: Plan, queries: Array, best: Best
+    metric: Metric,
+    rows: Array,
+    layout: Layout,
+    plan: Plan,
+    queries: Array,
+    best: Best,
+    sieve: Sieve | None = None,
 ) -> Array:
     """Search the planned panels and return each query's state, of which ``outcome`` is one field.
 
     A shortlist is complete only if the outcome is EXACT.
     """
-    _, depth, n_lanes = layout.panels.shape
-    n_groups = -(-len(queries) // TILE_QUERIES)
-    probes = Probes(
-        np.zeros((n_groups, depth + 1, TILE_QUERIES), layout.codec.word),
-        np.full((n_groups, TILE_QUERIES, 3), np.nan, np.float32),
-        aligned_zeros((TILE_QUERIES, n_lanes), layout.codec.word),
-        np.empty(TILE_QUERIES, np.int64),
-    )
-    work = Work(probes, empty_pools(len(queries), best.k))
-    _begin(metric, layout, queries, best, work, pack.scratch_for(layout))
-    _scan(metric, rows, layout, plan, queries, best, work)
+    work = Work(empty_probes(layout, len(queries)), empty_pools(len(queries), best.k))
+    sifting = None if sieve is None else start_sifting(sieve, layout, len(queries))
+    _begin(metric, layout, queries, best, work, sifting, pack.scratch_for(layout))
+    _scan(metric, rows, layout, plan, queries, best, work, sifting)
     return work.pools.states

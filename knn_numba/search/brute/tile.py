@@ -1,16 +1,19 @@
 """The register tile: six queries against one panel, with no table of distances ever stored."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.arrays import Array, aligned_zeros
 from knn_numba.runtime.jit import helper, unsigned
 from knn_numba.runtime.vector import Vector, bits, cast, fill, load, multiply_add, store
-from knn_numba.search.brute.codes import TILE_QUERIES, accumulate, lanes
-from knn_numba.search.brute.pack import BASE, ERROR, SCALE, Layout
+from knn_numba.search.brute.codes import TILE_QUERIES, Rounded, accumulate, aim, fixed_terms, lanes
+from knn_numba.search.brute.pack import BASE, ERROR, SCALE, WILD, Layout
 
 GAIN, PULL, LIMIT = range(3)  # The columns of `Probes.terms`.
+
+_LARGEST_RADIUS = WILD / 32
 
 assert TILE_QUERIES == 6, "`tile` names one total for each query"
 
@@ -20,8 +23,63 @@ class Probes(NamedTuple):
 
     words: Array  # [group, word, member]. The last word is what a total starts from.
     terms: Array  # [group, member, term], float32. A NaN limit passes no row.
+    norms: Array  # [query]
+    errors: Array  # [query]
     totals: Array  # [member, lane]
     masks: Array  # [member]: a bit for each lane that passed.
+
+
+def empty_probes(layout: Layout, n_queries: int) -> Probes:
+    _, depth, n_lanes = layout.panels.shape
+    n_groups = -(-n_queries // TILE_QUERIES)
+    return Probes(
+        np.zeros((n_groups, depth + 1, TILE_QUERIES), layout.codec.word),
+        np.full((n_groups, TILE_QUERIES, 3), np.nan, np.float32),
+        np.empty(n_queries),
+        np.empty(n_queries),
+        aligned_zeros((TILE_QUERIES, n_lanes), layout.codec.word),
+        np.empty(TILE_QUERIES, np.int64),
+    )
+
+
+@helper
+def place_query(layout: Layout, probes: Probes, query: int, code: Array, rounded: Rounded) -> None:
+    (group, member), depth = divmod(query, TILE_QUERIES), layout.panels.shape[1]
+    scale, norm, error, start = rounded
+    for word in range(depth):
+        probes.words[group, word, member] = code[word]
+    probes.words[group, depth, member] = start
+    probes.terms[group, member, GAIN] = fixed_terms(layout.codec, scale, norm, error)[1]
+    probes.norms[query], probes.errors[query] = norm, error
+
+
+@helper
+def set_reach(layout: Layout, probes: Probes, query: int, reach: float) -> None:
+    """Have the tile pass every row whose point may lie within ``reach``, or none if that is NaN."""
+    terms, radius = probes.terms[divmod(query, TILE_QUERIES)], reach + probes.errors[query]
+    if radius >= _LARGEST_RADIUS:
+        terms[PULL], terms[LIMIT] = 0.0, math.inf
+    else:
+        terms[PULL], terms[LIMIT] = aim(layout.codec, radius, probes.norms[query])
+
+
+@helper
+def row_terms(layout: Layout, panel: int) -> tuple[Vector, ...]:
+    like, terms = cast(lanes(layout.codec), np.float32), layout.terms[unsigned(panel)]
+    return (
+        load(terms, (BASE, 0), like),
+        load(terms, (SCALE, 0), like),
+        load(terms, (ERROR, 0), like),
+    )
+
+
+@helper
+def passing(totals: Vector, row: tuple[Vector, ...], terms: Array, member: int) -> int:
+    """Return a bit for each lane that passes, given `row_terms` and a group's `Probes.terms`."""
+    base, scale, error = row
+    lowered = multiply_add(error, terms[member, PULL], base)
+    scores = multiply_add(cast(totals, np.float32) * scale, terms[member, GAIN], lowered)
+    return bits(scores <= terms[member, LIMIT])  # type: ignore[no-any-return]
 
 
 @helper
@@ -29,10 +87,7 @@ def _test(
     totals: Vector, row: tuple[Vector, ...], terms: Array, probes: Probes, member: int
 ) -> int:
     store(probes.totals, (member, 0), totals)  # At once, which frees the registers.
-    base, scale, error = row
-    lowered = multiply_add(error, terms[member, PULL], base)
-    scores = multiply_add(cast(totals, np.float32) * scale, terms[member, GAIN], lowered)
-    return bits(scores <= terms[member, LIMIT])  # type: ignore[no-any-return]
+    return passing(totals, row, terms, member)
 
 
 @helper
@@ -51,13 +106,7 @@ def tile(layout: Layout, panel: int, probes: Probes, group: int) -> int:
         t4 = accumulate(codec, t4, words, q[word, 4])
         t5 = accumulate(codec, t5, words, q[word, 5])
 
-    floats, terms = cast(like, np.float32), layout.terms[unsigned(panel)]
-    row = (
-        load(terms, (BASE, 0), floats),
-        load(terms, (SCALE, 0), floats),
-        load(terms, (ERROR, 0), floats),
-    )
-    own = probes.terms[unsigned(group)]
+    row, own = row_terms(layout, panel), probes.terms[unsigned(group)]
     m0, m1 = _test(t0, row, own, probes, 0), _test(t1, row, own, probes, 1)
     m2, m3 = _test(t2, row, own, probes, 2), _test(t3, row, own, probes, 3)
     m4, m5 = _test(t4, row, own, probes, 4), _test(t5, row, own, probes, 5)
