@@ -34,6 +34,16 @@ OTHER_METRICS = (
     "precomputed",
 )
 
+WIDE_MEAN_TARGET = 7.5  # For the geometric mean of the "wide" group.
+
+_HELD_TO_AVX2 = {
+    "KNN_NUMBA_ISA": "avx2",
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+64bit,+cmov,+sse2,+avx,+avx2,+fma,+bmi,+bmi2,+popcnt",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "FAISS_SIMD_LEVEL": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 _BRUTE_PEERS = ("faiss", "intelex", "sklearn")
 _TREE_PEERS = ("pykdtree", "intelex", "ckdtree", "sklearn")
 _FORCED = ("knn_numba-brute", "knn_numba-kd_tree", "knn_numba-cover_tree")
@@ -59,6 +69,7 @@ class Case:
     dtype: str | None = None
     k: int | None = None
     n_queries: int | None = None
+    one_at_a_time: bool = False  # If so, the fit is not timed.
     device: str = "cpu"  # On a GPU, the data is put there before the clock starts.
     most_seconds: float | None = None  # A second target, for our own time.
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -101,7 +112,14 @@ def _hard_case(name: str) -> Case:
 
 
 CASES = [
-    *(_case("wide", name, _BRUTE_PEERS, 4) for name in WIDE),
+    *(_case("wide", name, _BRUTE_PEERS, 10 if name == "fashion" else 4) for name in WIDE),
+    _case("narrow", "cities", _TREE_PEERS, 2),
+    _case("narrow", "flights", _TREE_PEERS, 3),
+    _case("narrow", "gauss-3", _TREE_PEERS, 5),
+    *(_case("k100", name, _BRUTE_PEERS, 4, k=100) for name in WIDE),
+    *(_case("k1000", name, _BRUTE_PEERS, 2, k=1_000) for name in WIDE),
+    _case("single", "gauss-128", _BRUTE_PEERS, 5, n_queries=300, one_at_a_time=True),
+    *(_case("avx2", name, _BRUTE_PEERS, 2.5, environment=_HELD_TO_AVX2) for name in WIDE),
     *(
         _case("portable", name, _BRUTE_PEERS, 1.5, environment={"KNN_NUMBA_ISA": "portable"})
         for name in WIDE
@@ -109,9 +127,6 @@ CASES = [
     *(_case("float64", name, ("knn_numba-float32",), 1 / 1.3, dtype="float64") for name in WIDE),
     _case("uint8", "fashion", ("knn_numba-float32",), 1 / 1.3, dtype="uint8"),
     *(_hard_case(name) for name in HARD_INPUTS),
-    _case("narrow", "cities", _TREE_PEERS, 1.2),
-    _case("narrow", "flights", _TREE_PEERS, 1.5),
-    _case("narrow", "gauss-3", _TREE_PEERS, 3),
     _case("manhattan", "fashion", ("faiss",), 15, metric="manhattan", n_queries=2_000),
     _case("cosine", "tokens", ("faiss",), 4, metric="cosine"),
     *(_metric_case(metric) for metric in OTHER_METRICS),

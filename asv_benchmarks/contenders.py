@@ -1,14 +1,14 @@
 """Each library's search, at its best settings.
 
 A contender takes a case and its workload, does any conversion that is not to be timed, and
-returns the timed job: fit, search, and give back the neighbours' indices.
+returns its `Steps`.
 """
 
 import warnings
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,40 +17,48 @@ from asv_benchmarks.workloads import Workload
 
 US = "knn_numba"
 
-Job = Callable[[], np.ndarray]
+
+class Steps(NamedTuple):
+    """``search(fit(), queries)`` gives the neighbours' indices."""
+
+    fit: Callable[[], Any]
+    search: Callable[[Any, Any], np.ndarray]
+    queries: Any
 
 
-def _estimator(module: str, case: Case, work: Workload, **settings: Any) -> Job:
+def _estimator(module: str, case: Case, work: Workload, **settings: Any) -> Steps:
     options = metric_options(case.metric, work.rows) | settings
     make = partial(import_module(module).NearestNeighbors, n_neighbors=work.k, **options)
-    return lambda: make().fit(work.rows).kneighbors(work.queries)[1]
+    return Steps(
+        lambda: make().fit(work.rows), lambda model, some: model.kneighbors(some)[1], work.queries
+    )
 
 
-def _ours(case: Case, work: Workload, algorithm: str | None = None) -> Job:
+def _ours(case: Case, work: Workload, **settings: Any) -> Steps:
     if case.device != "cpu":
         import cupy
 
         on_gpu = Workload(cupy.asarray(work.rows), cupy.asarray(work.queries), work.k)
-        search = _estimator(US, case, on_gpu, device=case.device)
-        return lambda: search().get()
-    return _estimator(US, case, work, algorithm=algorithm or case.algorithm)
+        steps = _estimator(US, case, on_gpu, device=case.device)
+        return steps._replace(search=lambda model, some: steps.search(model, some).get())
+    return _estimator(US, case, work, **{"algorithm": case.algorithm} | settings)
 
 
-def _ours_in_float32(case: Case, work: Workload) -> Job:
+def _ours_in_float32(case: Case, work: Workload) -> Steps:
     rows, queries = work.rows.astype(np.float32), work.queries.astype(np.float32)
     return _ours(case, Workload(rows, queries, work.k))
 
 
-def _sklearn(case: Case, work: Workload, algorithm: str = "auto") -> Job:
+def _sklearn(case: Case, work: Workload, algorithm: str = "auto") -> Steps:
     warnings.filterwarnings("ignore", module="sklearn")  # Overflow on the hard inputs.
     return _estimator("sklearn.neighbors", case, work, algorithm=algorithm, n_jobs=-1)
 
 
-def _intelex(case: Case, work: Workload) -> Job:
+def _intelex(case: Case, work: Workload) -> Steps:
     return _estimator("sklearnex.neighbors", case, work, n_jobs=-1)
 
 
-def _faiss(case: Case, work: Workload) -> Job:
+def _faiss(case: Case, work: Workload) -> Steps:
     import faiss
 
     rows, queries = work.rows.astype(np.float32), work.queries.astype(np.float32)
@@ -63,15 +71,15 @@ def _faiss(case: Case, work: Workload) -> Job:
         "cosine": faiss.METRIC_INNER_PRODUCT,
     }[case.metric]
 
-    def job() -> np.ndarray:
+    def fit() -> faiss.IndexFlat:
         index = faiss.IndexFlat(rows.shape[1], metric)
         index.add(rows)
-        return index.search(queries, work.k)[1]
+        return index
 
-    return job
+    return Steps(fit, lambda index, some: index.search(some, work.k)[1], queries)
 
 
-def _torch(case: Case, work: Workload) -> Job:
+def _torch(case: Case, work: Workload) -> Steps:
     import torch
 
     if not torch.cuda.is_available():
@@ -80,30 +88,31 @@ def _torch(case: Case, work: Workload) -> Job:
     p = {"euclidean": 2.0, "manhattan": 1.0}[case.metric]
     chunk = max(1, 2**29 // len(rows))  # 2 GiB of distances at a time, as in our own tiles.
 
-    def job() -> np.ndarray:
+    def search(rows: torch.Tensor, some: torch.Tensor) -> np.ndarray:
         found = [
             torch.cdist(part, rows, p).topk(work.k, largest=False).indices
-            for part in queries.split(chunk)
+            for part in some.split(chunk)
         ]
         return torch.cat(found).cpu().numpy()
 
-    return job
+    return Steps(lambda: rows, search, queries)
 
 
-def _ckdtree(case: Case, work: Workload) -> Job:
+def _ckdtree(case: Case, work: Workload) -> Steps:
     from scipy.spatial import cKDTree
 
     build = partial(cKDTree, work.rows, balanced_tree=False)  # Midpoint splits build faster.
-    return lambda: build().query(work.queries, work.k, workers=-1)[1]
+    return Steps(build, lambda tree, some: tree.query(some, work.k, workers=-1)[1], work.queries)
 
 
-def _pykdtree(case: Case, work: Workload) -> Job:
+def _pykdtree(case: Case, work: Workload) -> Steps:
     from pykdtree.kdtree import KDTree
 
-    return lambda: KDTree(work.rows).query(work.queries, work.k)[1]
+    build = partial(KDTree, work.rows)
+    return Steps(build, lambda tree, some: tree.query(some, work.k)[1], work.queries)
 
 
-CONTENDERS: dict[str, Callable[[Case, Workload], Job]] = {
+CONTENDERS: dict[str, Callable[[Case, Workload], Steps]] = {
     US: _ours,
     "knn_numba-float32": _ours_in_float32,
     "knn_numba-brute": partial(_ours, algorithm="brute"),

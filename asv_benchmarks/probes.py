@@ -33,7 +33,7 @@ class Probe:
     name: str
     measure: Callable[[], float]
     unit: str
-    high: float
+    high: float | None = None
     low: float | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
 

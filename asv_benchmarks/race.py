@@ -2,8 +2,10 @@
 
 import gc
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from asv_benchmarks.answers import share_wrong
 from asv_benchmarks.cases import Case
@@ -25,9 +27,18 @@ class Entry:
 
 def shrink(work: Workload, metric: str, n_rows: int) -> Workload:
     """Cut a workload down to ``n_rows`` rows and a tenth as many queries."""
-    n_rows = max(n_rows, work.k)
+    n_rows = max(n_rows, work.k + 1)
     columns = slice(n_rows if metric == "precomputed" else None)
     return Workload(work.rows[:n_rows, columns], work.queries[: n_rows // 10, columns], work.k)
+
+
+def _job(contender: str, case: Case, work: Workload) -> Callable[[], np.ndarray]:
+    """Return what is timed: fit plus search, or else each query alone on a fitted model."""
+    fit, search, queries = CONTENDERS[contender](case, work)
+    if not case.one_at_a_time:
+        return lambda: search(fit(), queries)
+    model = fit()
+    return lambda: np.concatenate([search(model, query[None]) for query in queries])
 
 
 def race(case: Case, peers: Sequence[str], repeats: int, n_rows: int | None) -> dict[str, Entry]:
@@ -43,7 +54,7 @@ def race(case: Case, peers: Sequence[str], repeats: int, n_rows: int | None) -> 
         # We warm up in full, since which kernels get compiled depends on the data.
         warm_up = work if name == US else shrink(work, case.metric, 1_000)
         try:
-            CONTENDERS[name](case, warm_up)()
+            _job(name, case, warm_up)()
         except ModuleNotFoundError as error:
             if library(name) == US:
                 raise
@@ -51,7 +62,7 @@ def race(case: Case, peers: Sequence[str], repeats: int, n_rows: int | None) -> 
         except ValueError as error:
             entry.failure = f"refused: {error}"
         else:
-            jobs[name] = CONTENDERS[name](case, work)
+            jobs[name] = _job(name, case, work)
 
     for _ in range(repeats):
         for name, job in jobs.items():

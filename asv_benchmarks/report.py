@@ -1,10 +1,12 @@
 """Results as plain records, and those records as Markdown."""
 
+import math
+import statistics
 from dataclasses import asdict
 from typing import Any
 
 from asv_benchmarks.answers import CHECKED_QUERIES
-from asv_benchmarks.cases import Case
+from asv_benchmarks.cases import WIDE, WIDE_MEAN_TARGET, Case
 from asv_benchmarks.contenders import US
 from asv_benchmarks.probes import Probe
 from asv_benchmarks.race import Entry
@@ -46,7 +48,7 @@ def probe_record(probe: Probe, value: float) -> Record:
         "unit": probe.unit,
         "low": probe.low,
         "high": probe.high,
-        "met": bool(value <= probe.high and (probe.low is None or value >= probe.low)),
+        "met": bool((probe.low or -math.inf) <= value <= (probe.high or math.inf)),
     }
 
 
@@ -74,11 +76,22 @@ def race_row(record: Record, repeats: int) -> str:
     )
 
 
+def wide_mean_row(races: list[Record]) -> str | None:
+    """Format the geometric mean of the wide races, if they all have a ratio."""
+    ratios = [race["ratio"] for race in races if race["name"] in WIDE and race["ratio"]]
+    if len(ratios) < len(WIDE):
+        return None
+    mean = statistics.geometric_mean(ratios)
+    cells = "geometric mean of the wide four", "", "", f"{mean:.2f}", f"{WIDE_MEAN_TARGET}"
+    return _row(*cells, met=mean >= WIDE_MEAN_TARGET)
+
+
 def probe_row(record: Record) -> str:
     """Format a line under ``PROBE_HEADER``."""
     value = f"{record['value']:.4g} {record['unit']}".strip()
-    start = "at most" if record["low"] is None else f"{record['low']} to"
-    return _row(record["name"], value, f"{start} {record['high']}", met=record["met"])
+    limits = {"at least": record["low"], "at most": record["high"]}
+    target = ", ".join(f"{words} {limit}" for words, limit in limits.items() if limit is not None)
+    return _row(record["name"], value, target, met=record["met"])
 
 
 def machine_lines(machine: Record) -> str:

@@ -17,12 +17,15 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from asv_benchmarks import machine, report
+from asv_benchmarks import chart, machine, report
 from asv_benchmarks.batch_jobs import BATCH_PROBES
 from asv_benchmarks.cases import CASES
 from asv_benchmarks.contenders import CONTENDERS, US, library
 from asv_benchmarks.probes import PROBES
 from asv_benchmarks.race import race
+from asv_benchmarks.scaling import SCALING_PROBES
+
+_PROBES = [*SCALING_PROBES, *PROBES, *BATCH_PROBES]
 
 Task = tuple[Mapping[str, str], Callable[[], Any]]
 
@@ -43,7 +46,7 @@ def _run_apart(tasks: Sequence[Task]) -> Iterator[Any]:
 
 def _parse_arguments() -> argparse.Namespace:
     groups: dict[str, list[str]] = {}
-    for item in (*CASES, *PROBES, *BATCH_PROBES):
+    for item in (*CASES, *_PROBES):
         groups.setdefault(item.group, []).append(item.name)
     libraries = sorted({library(name) for name in CONTENDERS} - {US})
     parser = argparse.ArgumentParser(
@@ -59,6 +62,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--repeats", type=int, default=3, help="timed runs of each contender (%(default)s)")
     add("--rows", type=int, help="cut every race to this many rows, to try the script out")
     add("--json", type=Path, metavar="FILE", help="also write every figure to this file")
+    add("--chart", type=Path, metavar="FILE", help="also draw the races, as SVG or PNG")
     arguments = parser.parse_args()
 
     arguments.peers = set(arguments.peers.split(",")) - {"none"}
@@ -75,7 +79,7 @@ def main() -> int:
     arguments = _parse_arguments()
     names, libraries = set(arguments.names), arguments.peers | {US}
     cases = [case for case in CASES if names & {"all", case.group, case.name}]
-    probes = [probe for probe in PROBES + BATCH_PROBES if names & {"all", probe.group, probe.name}]
+    probes = [probe for probe in _PROBES if names & {"all", probe.group, probe.name}]
 
     tasks: list[Task] = [({}, machine.describe)]
     for case in cases:
@@ -101,6 +105,10 @@ def main() -> int:
     for case in cases:
         record = report.race_record(case, next(outcomes))
         keep("races", record, header, report.race_row(record, arguments.repeats))
+    if mean := report.wide_mean_row(results["races"]):
+        print(mean)
+    if arguments.chart:
+        chart.draw(results, arguments.chart)
     for probe, value in zip(probes, outcomes, strict=True):
         record = report.probe_record(probe, value)
         keep("probes", record, report.PROBE_HEADER, report.probe_row(record))

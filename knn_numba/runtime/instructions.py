@@ -4,11 +4,12 @@ The byte products take a vector of words, each packing several small codes, and 
 set against every lane. They are the only code in the package that names an instruction set.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from knn_numba.runtime.arrays import CACHE_LINE, Array
 from knn_numba.runtime.cpu import ISA, REGISTER_BYTES
@@ -26,6 +27,8 @@ HAS_BYTE_PRODUCTS = ISA != "portable"
 
 # AVX2 adds pairs of products in 16 bits, where 2 * 255 * 63 fits and 2 * 255 * 127 saturates.
 MAX_SIGNED_BYTE = 63 if ISA == "avx2" else 127
+
+SQUARE = 16  # The side of the squares that `transpose_square` copies.
 
 _PREFETCH_LINES = 64
 
@@ -131,6 +134,34 @@ def append_where(typing: Any, array: Any, size: Any, vector: Any, mask: Any) -> 
         return builder.add(args[1], count)
 
     return types.int64(array, types.int64, vector, mask), emit
+
+
+@primitive
+def transpose_square(typing: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
+    """Copy the square at ``source[row, column]``, transposed, to ``target[column, row]``."""
+    assert source.dtype == target.dtype
+    pairs = [lane for half in range(SQUARE) for lane in (half, SQUARE + half)]
+    zips = [ir.VectorType(I32, SQUARE)(picks) for picks in (pairs[:SQUARE], pairs[SQUARE:])]
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        line = ir.VectorType(context.get_value_type(source.dtype), SQUARE).as_pointer()
+
+        def lines(kind: Any, value: Any, top: Any, left: Any) -> Iterator[Any]:
+            array = context.make_array(kind)(context, builder, value)
+            for down in range(SQUARE):
+                index = [builder.add(top, top.type(down)), left]
+                yield builder.bitcast(
+                    cgutils.get_item_pointer(context, builder, kind, array, index), line
+                )
+
+        square = [builder.load(at, align=1) for at in lines(source, args[0], args[2], args[3])]
+        for _ in range(SQUARE.bit_length() - 1):  # Each round rotates an element's index one bit.
+            halves = zip(square[: SQUARE // 2], square[SQUARE // 2 :], strict=True)
+            square = [builder.shuffle_vector(a, b, picks) for a, b in halves for picks in zips]
+        for values, at in zip(square, lines(target, args[1], args[3], args[2]), strict=True):
+            builder.store(values, at, align=1)
+
+    return types.void(source, target, types.intp, types.intp), emit
 
 
 @primitive

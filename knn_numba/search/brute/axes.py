@@ -3,6 +3,7 @@
 Whatever is chosen here affects only speed, provided that `Axes.unit` is as stated.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +11,17 @@ import numpy as np
 from knn_numba.distances.metric import Metric
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.instructions import MAX_SIGNED_BYTE
+from knn_numba.runtime.jit import helper, kernel
+from knn_numba.runtime.vector import lane_sum, load, multiply_add, zeros
 from knn_numba.search.brute.codes import LARGEST_PEAK, POINT_LANES
 from knn_numba.search.brute.pack import Grid
 from knn_numba.search.embedding import embed_rows, sample_rows
+from knn_numba.search.index import MARGIN
 
 # These were set on the "fashion" and "tokens" workloads.
 _COLUMNS_PER_AXIS, _FEWEST_AXES, _MOST_AXES = 8, 32, 192
 _GLANCE_ROWS, _FIT_ROWS, _TRIAL_ROWS, _TRIAL_QUERIES = 64, 1024, 512, 32
+_ROUNDS = 2
 _MOST_PASSED = 1 / 8
 _WIDEST = 2**12  # Which keeps the sample within the memory allowed to a query.
 
@@ -24,15 +29,57 @@ _WIDEST = 2**12  # Which keeps the sample within the memory allowed to a query.
 class Axes(NamedTuple):
     """The matrix ``codes * unit``, which makes no vector longer."""
 
-    codes: Array  # [axis, column], int8
+    codes: Array  # [axis, column], int8, padded as points are.
     unit: float
 
 
+@helper
+def _dot(first: Array, second: Array) -> float:
+    sums = zeros(np.float32, POINT_LANES)
+    for start in range(0, len(first), POINT_LANES):
+        sums = multiply_add(load(first, start, sums), load(second, start, sums), sums)
+    return lane_sum(sums)  # type: ignore[no-any-return]
+
+
+@kernel
+def _fill_products(first: Array, second: Array, out: Array) -> None:
+    for i in range(len(first)):
+        for j in range(len(second)):
+            out[i, j] = _dot(first[i], second[j])
+
+
+def _products(first: Array, second: Array) -> Array:
+    """Return ``first @ second.T`` in float32, for widths that are multiples of `POINT_LANES`.
+
+    BLAS would start threads that ``n_jobs`` does not govern, and leave them spinning.
+    """
+    out = np.empty((len(first), len(second)), np.float32)
+    _fill_products(*(np.ascontiguousarray(each, np.float32) for each in (first, second)), out)
+    return out
+
+
+@kernel
+def _orthonormalise(basis: Array) -> None:
+    """Apply Gram and Schmidt's method to the rows. One that adds no direction becomes zero."""
+    for i in range(len(basis)):
+        row = basis[i]
+        before = _dot(row, row)
+        for earlier in basis[:i]:
+            overlap = _dot(row, earlier)
+            for column in range(len(row)):
+                row[column] -= overlap * earlier[column]
+        after = _dot(row, row)
+        factor = after**-0.5 if after > 2.0**-24 * before else 0.0
+        for column in range(len(row)):
+            row[column] *= factor
+
+
 def _sample(metric: Metric, rows: Array, grid: Grid, count: int) -> Array:
-    """Return some points on the grid, as float32. Wild coordinates become zero."""
-    points = embed_rows(metric, sample_rows(rows, count))[0]
+    """Return some points on the grid, padded, as float32. Wild coordinates become zero."""
+    embedded = embed_rows(metric, sample_rows(rows, count))[0]
+    points, width = np.zeros((count, len(grid.centre)), np.float32), embedded.shape[1]
     with np.errstate(over="ignore", invalid="ignore"):
-        points = ((points - grid.centre[: points.shape[1]]) * grid.unit).astype(np.float32)
+        points[:, :width] = (embedded - grid.centre[:width]) * grid.unit
     points[~(np.abs(points) <= LARGEST_PEAK)] = 0.0
     return points
 
@@ -44,19 +91,23 @@ def _directions(points: Array) -> Array:
 
 def _looks_flat(points: Array, n_axes: int) -> bool:
     """Directions drawn evenly from n dimensions have a mean squared cosine of 1 / n."""
-    cosines = np.einsum("ik,jk->ij", *np.array_split(_directions(points), 2))
-    return bool(np.mean(cosines**2) > 2 / n_axes)
+    return bool(np.mean(_products(*np.split(_directions(points), 2)) ** 2) > 2 / n_axes)
 
 
 def _fit(points: Array, n_axes: int) -> Axes:
     sample = _directions(points)
-    basis = np.linalg.qr(sample.T @ (sample @ sample[:n_axes].T))[0]  # Subspace iteration.
+    basis, columns = sample[:n_axes].copy(), sample.T.copy()
+    _orthonormalise(basis)
+    for _ in range(_ROUNDS):  # Of subspace iteration.
+        basis = _products(_products(sample, basis).T, columns)
+        _orthonormalise(basis)
     # A cosine transform evens out the coordinates, which then lose less to rounding.
     halves = np.arange(n_axes) + 0.5
-    mixed = np.cos(np.outer(halves, halves) * np.pi / n_axes) @ basis.T
-    codes = np.rint(mixed * (MAX_SIGNED_BYTE / np.abs(mixed).max()))
-    stretch = np.linalg.eigvalsh(codes @ codes.T)[-1] ** 0.5
-    return Axes(codes.astype(np.int8), float(1.0 / (stretch * (1.0 + 2.0**-20))))
+    mixed = _products(np.cos(np.outer(halves, halves) * np.pi / n_axes), basis.T)
+    codes = np.rint(mixed * (MAX_SIGNED_BYTE / max(np.abs(mixed).max(), 2.0**-20)))
+    gram = np.einsum("ik,jk->ij", codes, codes, dtype=np.float64)  # Whole numbers, so exact.
+    stretch = math.sqrt(np.linalg.eigvalsh(gram)[-1] + 1.0)
+    return Axes(codes.astype(np.int8), 1.0 / (stretch * MARGIN))
 
 
 def _share_passed(points: Array, axes: Axes) -> float:
@@ -65,9 +116,9 @@ def _share_passed(points: Array, axes: Axes) -> float:
     def squares(points: Array) -> Array:
         queries, rows = np.split(points, [_TRIAL_QUERIES])
         norms = np.add.outer((queries**2).sum(axis=1), (rows**2).sum(axis=1))
-        return norms - 2 * queries @ rows.T  # type: ignore[no-any-return]
+        return norms - 2 * _products(queries, rows)  # type: ignore[no-any-return]
 
-    projected = points @ (axes.codes.T * np.float32(axes.unit))
+    projected = _products(points, axes.codes) * axes.unit
     return float(np.mean(squares(projected) <= squares(points).min(axis=1, keepdims=True)))
 
 

@@ -9,19 +9,24 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.runtime.arrays import Array, aligned_zeros
-from knn_numba.runtime.instructions import add_byte_products, count_bits, lowest_bit
+from knn_numba.runtime.instructions import (
+    SQUARE,
+    add_byte_products,
+    count_bits,
+    lowest_bit,
+    transpose_square,
+)
 from knn_numba.runtime.jit import helper, kernel, unsigned
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import lane_sum, load, zeros
 from knn_numba.search.brute.axes import Axes
-from knn_numba.search.brute.codes import TILE_QUERIES, Rounded, encode, lanes
+from knn_numba.search.brute.codes import TILE_QUERIES, Rounded, encode
 from knn_numba.search.brute.pack import ERROR, SCALE, Layout, Scratch, empty_layout, place_row
 from knn_numba.search.brute.tile import (
     Probes,
     empty_probes,
-    passing,
+    passes,
     place_query,
-    row_terms,
     tile,
 )
 from knn_numba.search.index import MARGIN
@@ -80,9 +85,9 @@ def _dot(unsigned_codes: Array, signed_codes: Array) -> int:
 def unpack_panel(whole: Layout, panel: int, sifting: Sifting) -> None:
     """Copy a panel's codes to ``sifting.rows``."""
     words, rows = whole.panels[unsigned(panel)], sifting.rows
-    for lane in range(unsigned(len(rows))):
-        for word in range(unsigned(len(words))):
-            rows[lane, word] = words[word, lane]
+    for word in range(0, len(words), SQUARE):
+        for lane in range(0, len(rows), SQUARE):
+            transpose_square(words, rows, min(word, len(words) - SQUARE), lane)
 
 
 @helper
@@ -145,18 +150,20 @@ def sift(whole: Layout, panel: int, probes: Probes, group: int, sifting: Sifting
     if n_pairs * _PAIR_COST > probes.totals.size:
         return tile(whole, panel, probes, group)  # type: ignore[no-any-return]
 
+    members, own = 0, probes.terms[unsigned(group)]
     while candidates:
-        member = unsigned(lowest_bit(candidates))
+        member = lowest_bit(candidates)
         candidates &= candidates - 1
-        query = sifting.queries[unsigned(group * TILE_QUERIES) + member]
-        start, mask = probes.words[unsigned(group), -1, member], masks[member]
+        at = unsigned(member)
+        query = sifting.queries[unsigned(group * TILE_QUERIES + member)]
+        start, mask = probes.words[unsigned(group), -1, at], masks[at]
+        passed = 0
         while mask:
-            lane = unsigned(lowest_bit(mask))
+            lane = lowest_bit(mask)
             mask &= mask - 1
-            probes.totals[member, lane] = start + _dot(sifting.rows[lane], query)
-    members, row, own = 0, row_terms(whole, panel), probes.terms[unsigned(group)]
-    for member in range(TILE_QUERIES):
-        totals = load(probes.totals, (member, 0), lanes(whole.codec))
-        probes.masks[member] = masks[member] & passing(totals, row, own, member)
-        members |= (probes.masks[member] != 0) << member
+            total = start + _dot(sifting.rows[unsigned(lane)], query)
+            probes.totals[at, unsigned(lane)] = total
+            passed |= passes(whole, panel, lane, total, own, at) << lane
+        probes.masks[at] = passed
+        members |= (passed != 0) << member
     return members

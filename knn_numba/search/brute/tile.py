@@ -7,7 +7,7 @@ import numpy as np
 
 from knn_numba.runtime.arrays import Array, aligned_zeros
 from knn_numba.runtime.jit import helper, unsigned
-from knn_numba.runtime.vector import Vector, bits, cast, fill, load, multiply_add, store
+from knn_numba.runtime.vector import Vector, bits, cast, fill, load, multiply_add, store, zeros
 from knn_numba.search.brute.codes import TILE_QUERIES, Rounded, accumulate, aim, fixed_terms, lanes
 from knn_numba.search.brute.pack import BASE, ERROR, SCALE, WILD, Layout
 
@@ -80,6 +80,14 @@ def passing(totals: Vector, row: tuple[Vector, ...], terms: Array, member: int) 
     lowered = multiply_add(error, terms[member, PULL], base)
     scores = multiply_add(cast(totals, np.float32) * scale, terms[member, GAIN], lowered)
     return bits(scores <= terms[member, LIMIT])  # type: ignore[no-any-return]
+
+
+@helper
+def passes(layout: Layout, panel: int, lane: int, total: int, terms: Array, member: int) -> int:
+    """Put one pair to the tile's test. Return 1 or 0."""
+    own, one = layout.terms[unsigned(panel)], zeros(np.float32, 1)
+    row = load(own, (BASE, lane), one), load(own, (SCALE, lane), one), load(own, (ERROR, lane), one)
+    return passing(fill(one, total), row, terms, member)
 
 
 @helper

@@ -1,0 +1,119 @@
+"""How the search scales: to the processor's limit, over threads, and with the size of the job."""
+
+import time
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+import knn_numba
+from asv_benchmarks.probes import Probe
+from asv_benchmarks.workloads import WORKLOADS, Workload, gaussian
+
+_STEPS = 10_000_000
+
+
+Job = Callable[[], object]
+
+
+def _best_seconds(*jobs: Job) -> np.ndarray:
+    """Time the jobs in turns. The first round is only a warm-up."""
+    runs = np.empty((6, len(jobs)))
+    for turn, position in np.ndindex(runs.shape):
+        start = time.perf_counter()
+        jobs[position]()
+        runs[turn, position] = time.perf_counter() - start
+    return runs[1:].min(axis=0)
+
+
+def _peak_bytes(job: Job) -> int:
+    tracemalloc.start()
+    job()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak
+
+
+def _fit(work: Workload, **options: object) -> "knn_numba.NearestNeighbors":
+    return knn_numba.NearestNeighbors(n_neighbors=work.k, **options).fit(work.rows)
+
+
+def _search(work: Workload, **options: object) -> object:
+    return _fit(work, **options).kneighbors(work.queries)
+
+
+def int8_peak() -> float:
+    """Billions of byte products a second on all cores, with every operand in a register."""
+    import numba
+
+    from knn_numba.runtime.cpu import REGISTER_BYTES
+    from knn_numba.runtime.instructions import add_byte_products
+    from knn_numba.runtime.threads import parallel_map, usable_cores
+    from knn_numba.runtime.vector import load, store, zeros
+
+    lanes = REGISTER_BYTES  # Four registers of int32.
+
+    @numba.njit(nogil=True)
+    def spin(words):
+        x = load(words, (0, 0), zeros(np.int32, lanes))
+        a, b, c = load(words, (1, 0), x), load(words, (2, 0), x), load(words, (3, 0), x)
+        for _ in range(_STEPS):
+            a = add_byte_products(a, x, words[0, 0])
+            b = add_byte_products(b, x, words[0, 1])
+            c = add_byte_products(c, x, words[0, 2])
+        store(words, (1, 0), a)
+        store(words, (2, 0), b)
+        store(words, (3, 0), c)
+
+    operands = [np.ones((4, lanes), np.int32) for _ in range(usable_cores())]
+    (seconds,) = _best_seconds(lambda: parallel_map(spin, operands, len(operands)))
+    return len(operands) * _STEPS * 3 * lanes * 4 / seconds / 1e9
+
+
+def share_of_peak() -> float:
+    """The byte products a second of a whole ``kneighbors`` call on gauss-128, over the peak."""
+    work = WORKLOADS["gauss-128"]()
+    (seconds,) = _best_seconds(partial(_fit(work).kneighbors, work.queries))
+    return work.rows.size * len(work.queries) / seconds / 1e9 / int8_peak()
+
+
+def gain_from_a_second_thread(workload: str) -> float:
+    work = WORKLOADS[workload]()
+    one, two = _best_seconds(*(partial(_search, work, n_jobs=n_jobs) for n_jobs in (1, 2)))
+    return one / two
+
+
+def growth(step: Callable[[Workload], object], large: tuple[int, ...], part: str, of: str) -> float:
+    """How the time or memory ``of`` a step grows from a tenth of the rows or queries to all."""
+    work = gaussian(*large)
+    whole = getattr(work, part)
+    tenth = work._replace(**{part: whole[: len(whole) // 10]})
+    jobs = partial(step, tenth), partial(step, work)
+    jobs[1]()
+    small, big = _best_seconds(*jobs) if of == "time" else map(_peak_bytes, jobs)
+    return big / small
+
+
+_GROWTH = {  # The step, the larger workload's shape, what grows, and the limit.
+    "brute-rows": (_search, (1_000_000, 128, 2_000), "rows", 11),
+    "brute-queries": (_search, (100_000, 128, 20_000), "queries", 11),
+    "tree-rows": (_search, (2_000_000, 3, 200_000), "rows", 11),
+    "tree-queries": (_search, (200_000, 3, 2_000_000), "queries", 11),
+    "tree-build": (_fit, (2_000_000, 3, 0), "rows", 13),
+}
+
+SCALING_PROBES = [
+    Probe("scaling", "share-of-int8-peak", share_of_peak, "", low=0.75),
+    *(
+        Probe(
+            "scaling", f"two-threads-{name}", partial(gain_from_a_second_thread, name), "x", low=1.8
+        )
+        for name in ("gauss-128", "gauss-3")
+    ),
+    *(
+        Probe("scaling", f"tenfold-{name}-{of}", partial(growth, *setting, of), "x", limit)
+        for name, (*setting, limit) in _GROWTH.items()
+        for of in ("time", "memory")
+    ),
+]
