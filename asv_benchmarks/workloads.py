@@ -25,6 +25,14 @@ def gaussian(n_rows: int, n_features: int, n_queries: int) -> Workload:
     return Workload(values[:n_rows], values[n_rows:])
 
 
+def flat(n_rows: int, n_features: int, n_queries: int) -> Workload:
+    """Float32 values that vary along twelve directions, and a little along all the others."""
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal((n_rows + n_queries, 12)) @ rng.standard_normal((12, n_features))
+    values = (values + 0.5 * rng.standard_normal(values.shape)).astype(np.float32)
+    return Workload(values[:n_rows], values[n_rows:])
+
+
 def for_metric(metric: str, n_rows: int, n_queries: int) -> Workload:
     """Sixty-four random columns of the kind that ``metric`` is meant for, where it takes them."""
     values = gaussian(n_rows + n_queries, 64, 0).rows

@@ -1,4 +1,4 @@
-"""Time and peak memory of fit plus ``kneighbors``."""
+"""Fit, query and predict, along one axis at a time."""
 
 import os
 from importlib import import_module
@@ -7,70 +7,43 @@ import numpy as np
 
 import knn_numba
 from asv_benchmarks.cases import OTHER_METRICS, metric_options
-from asv_benchmarks.workloads import Workload, for_metric, gaussian, hard
+from asv_benchmarks.workloads import Workload, flat, for_metric, gaussian, hard
 
 
-class _Search:
+class _Fitted:
     """A subclass's ``setup`` picks the workload and the estimator's options."""
 
+    rounds, repeat = 2, (3, 5, 2.0)
+
     def prepare(self, work, **options):
-        self.work, self.options = work, options
-        self.search()  # Compile, or load from the cache.
-
-    def search(self):
-        model = knn_numba.NearestNeighbors(n_neighbors=self.work.k, **self.options)
-        model.fit(self.work.rows).kneighbors(self.work.queries)
-
-    def time_search(self, *_):
-        self.search()
+        self.rows, self.queries, k = work
+        self.labels = np.arange(len(self.rows)) % 10
+        self.model = knn_numba.KNeighborsClassifier(k, **options).fit(self.rows, self.labels)
+        self.model.predict(self.queries)  # Compile, or load from the cache.
 
 
-class _SearchAndMemory(_Search):
-    """A subclass compiles in ``setup_cache``, a process apart, to keep LLVM out of the peak."""
+class _Queries(_Fitted):
+    def time_query(self, *_):
+        self.model.kneighbors(self.queries)
 
-    def peakmem_search(self, *_):
-        self.search()
-
-
-class Wide(_SearchAndMemory):
-    params = (32, 128, 784)
-    param_names = ("n_features",)
-
-    def setup_cache(self):
-        self.setup(128)
-
-    def setup(self, n_features):
-        self.prepare(gaussian(6_400_000 // n_features, n_features, 2_000))
+    def time_predict(self, *_):
+        self.model.predict(self.queries)
 
 
-class Float32Tile(_SearchAndMemory):
-    def setup_cache(self):
-        self.setup()
-
-    def setup(self):
-        os.environ["KNN_NUMBA_ISA"] = "portable"  # asv gives each benchmark its own process.
-        assert import_module("knn_numba.runtime.cpu").ISA == "portable"
-        self.prepare(gaussian(50_000, 128, 2_000))
+class _FitAndQueries(_Queries):
+    def time_fit(self, *_):
+        self.model.fit(self.rows, self.labels)
 
 
-class Dtypes(_Search):
-    params = ("float32", "float64", "uint8")
-    param_names = ("dtype",)
+class Algorithm(_FitAndQueries):
+    params = ("auto", "brute", "kd_tree", "cover_tree")
+    param_names = ("algorithm",)
 
-    def setup(self, dtype):
-        pixels = np.random.default_rng(0).integers(0, 256, (22_000, 256)).astype(dtype)
-        self.prepare(Workload(pixels[:20_000], pixels[20_000:]))
-
-
-class HardInputs(_Search):
-    params = ("f32_two_far_clusters", "f32_near_duplicates", "ties_binary", "farthest_first")
-    param_names = ("input",)
-
-    def setup(self, name):
-        self.prepare(hard(name, 20_000))
+    def setup(self, algorithm):
+        self.prepare(gaussian(50_000, 4, 10_000), algorithm=algorithm)
 
 
-class Metrics(_Search):
+class Metric(_FitAndQueries):
     params = ("manhattan", "cosine", *OTHER_METRICS)
     param_names = ("metric",)
 
@@ -79,17 +52,83 @@ class Metrics(_Search):
         self.prepare(work, **metric_options(metric, work.rows))
 
 
-class Narrow(_SearchAndMemory):
-    def setup_cache(self):
-        self.setup()
+class Dtype(_FitAndQueries):
+    params = ("float32", "float64", "uint8")
+    param_names = ("dtype",)
 
+    def setup(self, dtype):
+        pixels = np.random.default_rng(0).integers(0, 256, (22_000, 256)).astype(dtype)
+        self.prepare(Workload(pixels[:20_000], pixels[20_000:]))
+
+
+class Width(_FitAndQueries):
+    params = (2, 32, 128, 784)
+    param_names = ("n_features",)
+
+    def setup(self, n_features):
+        self.prepare(gaussian(min(200_000, 6_400_000 // n_features), n_features, 2_000))
+
+
+class Neighbors(_Queries):
+    params = (1, 100, 1_000)
+    param_names = ("k",)
+
+    def setup(self, k):
+        self.prepare(gaussian(50_000, 128, 1_000)._replace(k=k))
+
+
+class BatchSize(_Queries):
+    params = (1, 100, 10_000)
+    param_names = ("n_queries",)
+
+    def setup(self, n_queries):
+        self.prepare(gaussian(50_000, 128, n_queries))
+
+
+_PATHS = {  # Data that sends a search down each of its paths.
+    "int8": lambda: gaussian(50_000, 128, 2_000),
+    "sieve": lambda: flat(20_000, 512, 12_000),
+    "step_down": lambda: hard("f32_two_far_clusters", 20_000),
+    "near_duplicates": lambda: hard("f32_near_duplicates", 20_000),
+    "ties": lambda: hard("ties_binary", 20_000),
+    "sorted": lambda: hard("farthest_first", 20_000),
+}
+
+
+class BruteForcePath(_Fitted):
+    params = tuple(_PATHS)
+    param_names = ("path",)
+
+    def setup(self, path):
+        # One thread, so that the count is the same on any number of cores.
+        self.prepare(_PATHS[path](), algorithm="brute", n_jobs=1)
+
+    def time_query(self, _):
+        self.model.kneighbors(self.queries)
+
+    def track_rows_refined_per_query(self, _):
+        return self.model._index.n_refined / len(self.queries)
+
+    track_rows_refined_per_query.unit = "rows"
+
+
+class Float32Tile(_Queries):
     def setup(self):
-        self.prepare(gaussian(200_000, 3, 200_000))
+        os.environ["KNN_NUMBA_ISA"] = "portable"  # asv gives each benchmark its own process.
+        assert import_module("knn_numba.runtime.cpu").ISA == "portable"
+        self.prepare(gaussian(50_000, 128, 2_000))
 
 
-class Algorithms(_Search):
-    params = (("auto", "brute", "kd_tree", "cover_tree"), (2, 8))
-    param_names = ("algorithm", "n_features")
+class Memory(_Fitted):
+    params = (3, 128)
+    param_names = ("n_features",)
 
-    def setup(self, algorithm, n_features):
-        self.prepare(gaussian(20_000, n_features, 5_000), algorithm=algorithm)
+    def setup_cache(self):
+        for n_features in self.params:  # Compile in a process apart, to keep LLVM out of the peak.
+            self.prepare(gaussian(20_000, n_features, 1_000))
+
+    def setup(self, n_features):
+        self.work = gaussian(*{3: (1_000_000, 3, 500_000), 128: (200_000, 128, 2_000)}[n_features])
+
+    def peakmem_fit_and_predict(self, _):
+        self.prepare(self.work)

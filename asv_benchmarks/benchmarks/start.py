@@ -1,6 +1,14 @@
-"""What a new process pays for its first result."""
+"""What a new process pays for the import and for its first result."""
 
 from asv_benchmarks.probes import FIRST_RESULT
+
+
+class Import:
+    def timeraw_package(self):
+        return "import knn_numba"
+
+    def timeraw_estimator(self):
+        return "from knn_numba import KNeighborsClassifier"
 
 
 class FirstResult:

@@ -28,8 +28,8 @@ def test_brute_force_is_exact_on_an_older_processor(level):
     if not set(features.replace("+", "").split(",")) <= cpu.FEATURES:
         pytest.skip(f"this processor cannot run {level} x86 code")
     target = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features, "KNN_NUMBA_ISA": level}
-    tests = Path(__file__).with_name("test_brute.py")
-    result = python("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", str(tests), **target)
+    tests = [Path(__file__).with_name(name) for name in ("test_brute.py", "test_sieve.py")]
+    result = python("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *tests, **target)
     assert result.returncode == 0, result.stdout[-3000:]
 
 

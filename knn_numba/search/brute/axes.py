@@ -64,10 +64,10 @@ def _orthonormalise(basis: Array) -> None:
     for i in range(len(basis)):
         row = basis[i]
         before = _dot(row, row)
-        for earlier in basis[:i]:
-            overlap = _dot(row, earlier)
+        for j in range(i):
+            overlap = _dot(row, basis[j])
             for column in range(len(row)):
-                row[column] -= overlap * earlier[column]
+                row[column] -= overlap * basis[j, column]
         after = _dot(row, row)
         factor = after**-0.5 if after > 2.0**-24 * before else 0.0
         for column in range(len(row)):

@@ -1,0 +1,70 @@
+"""The filter on short codes. ``test_instruction_sets`` reruns this file at each level."""
+
+import numpy as np
+import pytest
+
+from asv_benchmarks.workloads import flat, gaussian
+from knn_numba.runtime.instructions import HAS_BYTE_PRODUCTS
+from knn_numba.search.brute import index as brute
+from knn_numba.search.brute.axes import leading_axes
+from tests import reference
+from tests.reference import assert_same, index_of
+
+pytestmark = pytest.mark.skipif(not HAS_BYTE_PRODUCTS, reason="only int8 codes are sifted")
+
+
+@pytest.fixture(autouse=True)
+def _sift_at_once(monkeypatch):
+    monkeypatch.setattr(brute, "_SCANS_PER_SIEVE", 0)
+    monkeypatch.setattr(brute, "_SIEVE_COST", 0)
+
+
+def flat_values(width, noise=True):
+    values = np.vstack(flat(1601, width, 37)[:2]).astype(np.float64)
+    return values if noise else values[:, :5] @ np.random.default_rng(1).random((5, width))
+
+
+def with_outliers(values):
+    values[[3, 700, -1]] *= [[1e6], [1e200], [1e30]]
+    return values
+
+
+INPUTS = {
+    "flat": lambda: flat_values(256),
+    "ragged width": lambda: flat_values(387),
+    "nothing lost to projection": lambda: flat_values(300, noise=False),
+    "ties": lambda: np.rint(flat_values(260) / 4)[np.arange(1638) % 900],
+    "far from the origin": lambda: flat_values(256) * 1e-3 + 1e9,
+    "tiny": lambda: flat_values(256) * 1e-120,
+    "outliers": lambda: with_outliers(flat_values(256)),
+}
+
+
+@pytest.mark.parametrize("name", INPUTS)
+def test_sifting_loses_no_neighbour(name):
+    rows, queries = np.split(INPUTS[name](), [1601])
+    index, table = index_of(rows), reference.euclidean(queries, rows)
+    for k in (1, 10, 200):
+        assert_same(index.nearest(queries, k, 2), reference.nearest(table, k))
+    assert index._sieve is not None
+    radii = np.sort(table, axis=1)[:, 5]
+    counts = np.diff(index.within(queries, radii, 1)[0])
+    np.testing.assert_array_equal(counts, (table <= radii[:, None]).sum(axis=1))
+
+
+def axes_of(rows):
+    index = index_of(rows)
+    return leading_axes(index.metric, index.rows, index._layouts[0].grid)
+
+
+@pytest.mark.parametrize("name", INPUTS)
+def test_axes_stretch_no_vector(name):
+    codes, unit = axes_of(INPUTS[name]())
+    assert 0.99 < np.linalg.norm(codes * unit, 2) < 1
+
+
+def test_no_axes_where_they_would_not_pay():
+    round_rows = gaussian(1601, 256, 0).rows.astype(np.float64)
+    assert axes_of(round_rows) is None
+    assert axes_of(round_rows + 3 * (np.arange(1601) % 2)[:, None]) is None  # Flat at a glance.
+    assert axes_of(np.ones((1601, 256))) is None
