@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from asv_benchmarks.hard_inputs import HARD_INPUTS
 from knn_numba.runtime.instructions import HAS_BYTE_PRODUCTS
 from knn_numba.search import topk
-from knn_numba.search.brute.codes import codecs_for
-from knn_numba.search.brute.pack import WILD, pack
+from knn_numba.search.brute.codes import LARGEST_PEAK, codecs_for
+from knn_numba.search.brute.pack import pack
 from knn_numba.search.brute.pool import EXACT, GIVEN_UP, MISSED
 from knn_numba.search.brute.scan import Plan, scan
 from tests import reference
@@ -51,7 +51,10 @@ def test_each_filter_is_exact_even_where_it_would_give_up(name, metric):
     expected = reference.nearest(getattr(reference, metric)(queries, rows), k)
     for codec in codecs_for(index.metric.space, rows.shape[1]):
         states, found = scan_with(codec, index, queries, k)
-        kept = states["error"] < WILD  # Others lie too far out for float32.
+        grid = pack(index.metric, index.rows, codec, 1).grid
+        with np.errstate(over="ignore"):  # Other queries lie too far out for float32.
+            moved = (queries - grid.centre[: rows.shape[1]]) * grid.unit
+            kept = np.abs(moved).sum(axis=1) + grid.error <= LARGEST_PEAK
         assert kept.any()
         np.testing.assert_array_equal(states["outcome"], np.where(kept, EXACT, GIVEN_UP))
         assert_same([part[kept] for part in found], [part[kept] for part in expected])

@@ -54,7 +54,8 @@ def _products(first: Array, second: Array) -> Array:
     BLAS would start threads that ``n_jobs`` does not govern, and leave them spinning.
     """
     out = np.empty((len(first), len(second)), np.float32)
-    _fill_products(*(np.ascontiguousarray(each, np.float32) for each in (first, second)), out)
+    first, second = (np.ascontiguousarray(each, np.float32) for each in (first, second))
+    _fill_products(first, second, out)
     return out
 
 

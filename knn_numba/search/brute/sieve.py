@@ -148,7 +148,7 @@ def sift(whole: Layout, panel: int, probes: Probes, group: int, sifting: Sifting
     for member in range(TILE_QUERIES):
         n_pairs += count_bits(masks[member])
     if n_pairs * _PAIR_COST > probes.totals.size:
-        return tile(whole, panel, probes, group)  # type: ignore[no-any-return]
+        return tile(whole, panel, probes, group)
 
     members, own = 0, probes.terms[unsigned(group)]
     while candidates:
