@@ -3,6 +3,9 @@
 import argparse
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +15,7 @@ from knn_numba.cli.terminal import progress_bar, say
 if TYPE_CHECKING:
     from knn_numba.batch import Summary
 
-_PASSED_ON = ("id", "keep", "proba", "neighbors", "on_error", "resume", "escape")
+_PASSED_ON = ("id", "keep", "proba", "neighbors", "on_error", "resume")
 _COLUMNS_SHOWN = 8
 
 
@@ -22,6 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", nargs="+", metavar="INPUT", help="files, globs or folders of any size, or -")
     add("-o", "--output", required=True, help="a .csv, .tsv or .parquet file, or - for CSV")
     add("--resume", action="store_true", help="finish a job that was stopped")
+    add(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="score on this Dask cluster; OUTPUT is then a folder of Parquet files",
+    )
     add(
         "--on-error",
         choices=["stop", "skip"],
@@ -44,35 +52,56 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from knn_numba.batch import predict
     from knn_numba.batch.journal import work_folder
-    from knn_numba.batch.writing import check_destination
 
     output, to_file = Path(arguments.output), arguments.output != "-"
-    if to_file:
-        check_destination(output, [arguments.model])
-        if work_folder(output).exists() and not arguments.resume:
+    with (_here if arguments.scheduler is None else _on_cluster)(arguments) as predict:
+        if to_file and work_folder(output).exists() and not arguments.resume:
             say(f"Starting {output} afresh, since --resume was not given.")
-    model = options.load_table_model(arguments.model)
-    model.estimator.set_params(**options.running_params(arguments))
-    start = time.perf_counter()
-    try:
-        with progress_bar("Scoring", beside_output=not to_file) as advance:
-            summary = predict(
-                model,
-                arguments.inputs,
-                arguments.output,
-                reading=options.read_options(arguments),
-                on_progress=advance,
-                **options.given(arguments, *_PASSED_ON),
-            )
-    except BaseException as error:
-        if to_file and work_folder(output).exists() and "resume" not in str(error):
-            error.add_note(f"The rows scored so far are in {work_folder(output)}, for --resume.")
-        raise
+        model = options.load_table_model(arguments.model)
+        model.estimator.set_params(**options.running_params(arguments))
+        start = time.perf_counter()
+        try:
+            with progress_bar("Scoring", beside_output=not to_file) as advance:
+                summary = predict(
+                    model,
+                    arguments.inputs,
+                    arguments.output,
+                    reading=options.read_options(arguments),
+                    on_progress=advance,
+                    **options.given(arguments, *_PASSED_ON),
+                )
+        except BaseException as error:
+            if to_file and (kept := work_folder(output)).exists() and "resume" not in str(error):
+                error.add_note(f"The rows scored so far are in {kept}, for --resume.")
+            raise
     _report(summary, output if to_file else "standard output", time.perf_counter() - start)
     if model._layout.id is not None and summary.id is None:
         say(f"The input has no column {model._layout.id!r}, so the output has no ids (see --id).")
+
+
+@contextmanager
+def _here(arguments: argparse.Namespace) -> Iterator[Callable[..., "Summary"]]:
+    """Check the output, and yield the function that scores into it on this machine."""
+    from knn_numba.batch import predict
+    from knn_numba.batch.writing import check_destination
+
+    if arguments.output != "-":
+        check_destination(Path(arguments.output), [arguments.model])
+    yield partial(predict, escape=arguments.escape)
+
+
+@contextmanager
+def _on_cluster(arguments: argparse.Namespace) -> Iterator[Callable[..., "Summary"]]:
+    """Check the output, connect, and yield the function that has the workers score into it."""
+    from knn_numba.batch.folder import check_folder, predict_to_folder
+    from knn_numba.cli.cluster import connect
+
+    if arguments.n_jobs is not None:
+        raise ValueError("--jobs is for this machine. Give 'dask worker' its --nthreads instead.")
+    check_folder(arguments.output, [arguments.model])
+    with connect(arguments.scheduler) as cluster:
+        yield partial(predict_to_folder, workers=cluster)
 
 
 def _report(summary: "Summary", output: object, seconds: float) -> None:

@@ -1,0 +1,158 @@
+"""Score files into Parquet parts. This is what a cluster's workers run; it knows of no cluster.
+
+Each input is cut every `part_rows` rows, and each stretch becomes one file, named by the input's
+number and its own, so that names sort as the rows do. A part appears whole or not at all, with
+its counts in its metadata, and is the same whoever writes it. The parts are thus their own journal.
+"""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import groupby, starmap
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from knn_numba.batch.scoring import Scorer
+from knn_numba.batch.table import Chunk, Table
+from knn_numba.batch.writing import Writer
+from knn_numba.estimator.atomic import atomic_write
+
+PART_NAME = re.compile(r"part-([0-9]{6})-[0-9]{6}\.parquet")
+MAX_PARTS = 10**6  # Of one input, and the most inputs: names have six digits for each.
+
+# A part takes one core a few seconds at most, which is all that a lost worker costs.
+_PART_PRODUCTS = 1 << 40
+_PART_ROWS = (1 << 12, 1 << 18)
+_COUNTS_KEY = b"knn_numba.counts"
+
+
+@dataclass
+class Counts:
+    """What went into a part. ``share`` is how much of its input it covers."""
+
+    rows: int = 0
+    skipped: int = 0
+    share: float = 0.0
+    filled: Counter[str] = field(default_factory=Counter)
+    unseen: Counter[str] = field(default_factory=Counter)
+
+
+class Assignment(NamedTuple):
+    """One task: to write some ``parts`` of the input numbered ``input``, if it is that long."""
+
+    table: Table
+    input: int
+    parts: range
+    part_rows: int
+    folder: Path
+
+    def path(self, part: int) -> Path:
+        return self.folder / part_name(self.input, part)
+
+
+def part_name(input: int, part: int) -> str:
+    return f"part-{input:06}-{part:06}.parquet"
+
+
+def part_rows(scorer: Scorer) -> int:
+    """Choose the rows in a part, from the model alone."""
+    estimator, (least, most) = scorer.model.estimator, _PART_ROWS
+    searchable = _PART_PRODUCTS // (estimator.n_samples_fit_ * estimator.n_features_in_)
+    return min(max(least, searchable), most)
+
+
+def score_parts(scorer: Scorer, assignment: Assignment) -> list[str]:
+    """Write the assigned parts that are not there yet, and return the names of them all."""
+    if not assignment.folder.is_dir():
+        raise ValueError(
+            f"A worker cannot see {assignment.folder}. The inputs and the output must have the "
+            "same paths on every worker as here, as on a shared file system."
+        )
+    table, _, parts, size, _ = assignment
+    names: list[str] = []
+    while parts and assignment.path(parts[0]).exists():
+        names.append(assignment.path(parts[0]).name)
+        parts = parts[1:]
+    if not parts:
+        return names
+    pieces = _pieces(scorer.chunks(table, parts[0] * size), table, parts, size)
+    for part, own in groupby(pieces, lambda piece: piece[0].start // size):
+        if not assignment.path(part).exists():
+            _score_part(scorer, own, assignment.path(part))
+        names.append(assignment.path(part).name)
+    return names
+
+
+def _pieces(
+    chunks: Iterable[Chunk], table: Table, parts: range, size: int
+) -> Iterator[tuple[Chunk, float]]:
+    """Cut chunks where parts end. Yield the pieces in ``parts``, and their shares of the file."""
+    read_before: float | None = None if parts[0] else 0.0
+    for chunk in chunks:
+        start, end, read = chunk.start, chunk.start + chunk.n_rows, chunk.share_read or 0.0
+        if table.n_rows:
+            row_share = 1 / table.n_rows
+        else:  # Only the bytes of a text file are known.
+            row_share = read / end if read_before is None else (read - read_before) / chunk.n_rows
+        read_before = read
+        while start < end:
+            part = start // size
+            if part >= MAX_PARTS:
+                raise too_many_parts(table, size)
+            stop = min(end, (part + 1) * size)
+            if part in parts:
+                yield _rows_of(chunk, start, stop), row_share * (stop - start)
+            if stop == parts.stop * size and parts.stop < MAX_PARTS:
+                return
+            start = stop
+
+
+def too_many_parts(table: Table, size: int) -> ValueError:
+    return ValueError(
+        f"{table.source} has more than {MAX_PARTS * size:,} rows, which is the limit for one "
+        "file with this model. Split it."
+    )
+
+
+def _rows_of(chunk: Chunk, start: int, stop: int) -> Chunk:
+    """Narrow a chunk to the rows from ``start`` to ``stop`` of its table."""
+    first, last = start - chunk.start, stop - chunk.start
+    columns = {name: c._replace(cells=c.cells[first:last]) for name, c in chunk.columns.items()}
+    faults = {row - first: fault for row, fault in chunk.faults.items() if first <= row < last}
+    return replace(chunk, columns=columns, faults=faults, start=start, n_rows=stop - start)
+
+
+def _score_part(scorer: Scorer, pieces: Iterable[tuple[Chunk, float]], path: Path) -> None:
+    counts = Counts()
+
+    def score(chunk: Chunk, share: float) -> pa.RecordBatch:
+        prepared = scorer.prepare(chunk)
+        counts.rows += chunk.n_rows
+        counts.skipped += len(prepared.faults)
+        counts.share += share
+        counts.filled.update(prepared.filled)
+        counts.unseen.update(prepared.unseen)
+        return scorer.score(prepared)
+
+    write_part(path, scorer.schema, starmap(score, pieces), counts)
+
+
+def write_part(
+    path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch], counts: Counts
+) -> None:
+    """Write a part, whole or not at all. ``counts`` is read after the last batch."""
+    with atomic_write(path) as file, closing(Writer(file, schema)) as writer:
+        for batch in batches:
+            writer.write(batch)
+        writer._arrow.add_key_value_metadata({_COUNTS_KEY: json.dumps(vars(counts))})
+
+
+def read_counts(path: Path) -> Counts:
+    stored = json.loads(pa.parquet.read_metadata(path).metadata[_COUNTS_KEY])
+    return Counts(**stored | {name: Counter(stored[name]) for name in ("filled", "unseen")})

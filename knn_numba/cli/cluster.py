@@ -1,0 +1,92 @@
+"""A Dask cluster as the workers of ``predict --scheduler``."""
+
+# mypy: allow-untyped-calls
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from functools import partial
+
+from knn_numba.runtime.extras import require
+
+require("distributed", "dask")
+
+from distributed import Client, KilledWorker, as_completed  # noqa: E402
+from distributed.comm.addressing import get_address_host_port  # noqa: E402
+
+from knn_numba.batch.parts import Assignment, score_parts  # noqa: E402
+from knn_numba.batch.scoring import Scorer  # noqa: E402
+from knn_numba.cli.terminal import say  # noqa: E402
+from knn_numba.distributed.blocks import unique_name  # noqa: E402
+from knn_numba.distributed.parcel import Parcel  # noqa: E402
+
+_CONNECT_SECONDS = 5
+_POLL_SECONDS = 0.05
+_LOOK_SECONDS = 0.5  # Between listings of the parts' folder.
+
+
+class Cluster:
+    """Runs a job's assignments as Dask tasks, which share one copy of the model in each worker."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.n_threads = sum(client.nthreads().values())
+
+    def run(
+        self, scorer: Scorer, assignments: list[Assignment], while_waiting: Callable[[], None]
+    ) -> list[str]:
+        with _in_plain_words():
+            parcel, name = Parcel.of(scorer).send(self._client), unique_name("knn-score")
+            tasks = {(name, n): (partial(_score, job), parcel) for n, job in enumerate(assignments)}
+            pending = as_completed(self._client.get(tasks, list(tasks), sync=False))
+            names: list[str] = []
+            looked = time.monotonic()
+            while not pending.is_empty():
+                time.sleep(_POLL_SECONDS)
+                for written in self._client.gather(pending.next_batch(block=False)):
+                    names += written
+                if time.monotonic() > looked + _LOOK_SECONDS:
+                    while_waiting()
+                    looked = time.monotonic()
+            return names
+
+
+def _score(assignment: Assignment, parcel: Parcel) -> list[str]:
+    return score_parts(parcel.open(), assignment)
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Cluster]:
+    """Reach the scheduler at ``address``, and wait until it has a worker."""
+    try:
+        get_address_host_port(address)
+    except ValueError:
+        raise ValueError(
+            f"--scheduler takes an address such as tcp://HOST:8786, got {address!r}."
+        ) from None
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS)
+    except OSError as error:
+        raise ConnectionError(
+            f"No Dask scheduler answered at {address} within {_CONNECT_SECONDS} s. "
+            "Give the address that 'dask scheduler' printed."
+        ) from error
+    with client:
+        if not client.nthreads():
+            say(f"Waiting for a worker to join {address}.")
+            client.wait_for_workers(1)
+        yield Cluster(client)
+
+
+@contextmanager
+def _in_plain_words() -> Iterator[None]:
+    try:
+        yield
+    except KilledWorker as error:
+        raise ChildProcessError(
+            "Every worker that took up one of the tasks died. Their logs say why; "
+            "the model may not fit in their memory."
+        ) from error
+    except CancelledError as error:
+        raise ConnectionError("The scheduler was lost, or it ended the job.") from error

@@ -1,0 +1,17 @@
+"""Search on a Dask cluster, with the same bits as on one machine.
+
+Both ways read a collection as ``blocks`` of rows. For many queries, ``replicated`` sends every
+worker the whole model in a ``parcel``. For many training rows, ``sharded`` builds a ``shard`` of
+each block, and the ``anchor`` keeps each one, and the searches of it, on one worker.
+
+Every task runs on one thread, since Dask runs as many tasks at once as a worker has threads.
+"""
+
+from knn_numba.runtime.extras import require
+
+require("distributed", "dask")
+
+from knn_numba.distributed.replicated import kneighbors, predict, predict_proba  # noqa: E402
+from knn_numba.distributed.sharded import ShardedNeighbors  # noqa: E402
+
+__all__ = ["ShardedNeighbors", "kneighbors", "predict", "predict_proba"]

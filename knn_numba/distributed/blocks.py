@@ -1,0 +1,201 @@
+"""Dask collections as numbered blocks of rows, and blocks of answers as Dask arrays."""
+
+# mypy: allow-untyped-calls
+
+import math
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple, TypeAlias
+
+import dask.array as da
+import numpy as np
+from dask.base import is_dask_collection
+from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
+from dask.typing import Key
+from distributed import get_client
+
+from knn_numba.estimator.feature_names import check_feature_names, feature_names
+from knn_numba.estimator.targets import _require_targets, as_label_array
+from knn_numba.runtime.arrays import Array
+
+# Tasks by key. Each is a function and the keys of its arguments; constants are bound beforehand.
+Layer: TypeAlias = dict[Key, Any]
+
+
+class Blocks(NamedTuple):
+    """A collection cut between rows only. A length that Dask does not know is NaN."""
+
+    graph: HighLevelGraph
+    name: str  # Of the graph's layer that has the keys.
+    keys: list[Key]
+    lengths: tuple[float, ...]
+    row_shape: tuple[int, ...]
+
+    @property
+    def are_counted(self) -> bool:
+        return not math.isnan(sum(self.lengths))
+
+    def places(self) -> list[str]:
+        """Describe each block for an error message."""
+        return [
+            f"block {number}" + ("" if math.isnan(start) else f", which starts at row {start}")
+            for number, start in enumerate(accumulate(self.lengths[:-1], initial=0))
+        ]
+
+
+def graph_over(inputs: Sequence[Blocks], name: str, layer: Layer) -> HighLevelGraph:
+    """Join a ``layer`` of tasks to the graphs of the blocks that they use."""
+    below = HighLevelGraph.merge(*(blocks.graph for blocks in inputs))
+    needs = {blocks.name for blocks in inputs}
+    return HighLevelGraph({**below.layers, name: layer}, {**below.dependencies, name: needs})
+
+
+@contextmanager
+def errors_in(place: str) -> Iterator[None]:
+    """Say which block an error is about, since the rows that it names count from the block's."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"In {place}: {error}") from error
+
+
+def unique_name(prefix: str) -> str:
+    return f"{prefix}-{uuid.uuid4().hex}"
+
+
+def is_collection(values: Any) -> bool:
+    """Say whether ``values`` is a Dask array, dataframe or series."""
+    return is_dask_collection(values) and hasattr(values, "npartitions")
+
+
+def feature_blocks(X: Any) -> Blocks:
+    """Cut a Dask array or dataframe of features."""
+    if not is_collection(X):
+        raise TypeError(
+            f"X must be a Dask array or dataframe, got {type(X).__name__}. "
+            "dask.array.from_array and dask.dataframe.from_pandas make one."
+        )
+    if X.ndim != 2:
+        raise ValueError(f"Expected 2D array for X, got {X.ndim}D.")
+    return _blocks(X)
+
+
+def _blocks(values: Any) -> Blocks:
+    if isinstance(values, da.Array):
+        values = values.rechunk(dict.fromkeys(range(1, values.ndim), -1))
+        keys = list(flatten(values.__dask_keys__()))
+        return Blocks(values.dask, values.name, keys, values.chunks[0], values.shape[1:])
+    # This reads only the columns in use. Dask's full optimiser would also join partitions, and
+    # then those of X, of y and of the frame that is to take the answers would no longer pair.
+    plan = values.simplify().expr.lower_completely()
+    # Dask would name the layer by the frame's id(), which a later frame may be given too.
+    name, keys = unique_name("knn-frame"), plan.__dask_keys__()
+    graph = HighLevelGraph({name: plan.__dask_graph__()}, {name: set()})
+    row_shape = (len(values.columns),) if values.ndim == 2 else ()
+    return Blocks(graph, name, keys, (math.nan,) * len(keys), row_shape)
+
+
+def target_blocks(y: Any, rows: Blocks) -> Blocks:
+    """Cut targets where the rows are cut.
+
+    Partitions that neither side has counted are taken to pair if there are as many of each. The
+    lengths of every pair are compared later, on the workers.
+    """
+    _require_targets(y)
+    if not is_collection(y):
+        y, wanted = np.atleast_1d(as_label_array(y)), _counted(rows)
+        _check_totals(wanted, [len(y)])
+        return _blocks(da.from_array(y, (wanted, *y.shape[1:]), name=False))
+    targets = _blocks(y)
+    if len(targets.keys) == len(rows.keys) and not (rows.are_counted or targets.are_counted):
+        return targets
+    wanted, given = _counted(rows), _counted(targets)
+    _check_totals(wanted, given)
+    # Dask's rechunk takes only arrays, and would cast every piece to the dtype of the first.
+    name, edges = unique_name("knn-targets"), np.cumsum([0, *given])
+    layer: Layer = {}
+    for number, (start, stop) in enumerate(pairwise(accumulate(wanted, initial=0))):
+        held = np.flatnonzero(np.minimum(edges[1:], stop) > np.maximum(edges[:-1], start))
+        spans = [slice(max(start - edges[n], 0), stop - edges[n]) for n in held]
+        layer[name, number] = (partial(_joined, spans), *(targets.keys[n] for n in held))
+    return Blocks(graph_over([targets], name, layer), name, list(layer), wanted, targets.row_shape)
+
+
+def _joined(spans: list[slice], *blocks: Any) -> Array:
+    pieces = [as_label_array(block)[span] for span, block in zip(spans, blocks, strict=True)]
+    return np.concatenate(pieces or [np.empty(0)])
+
+
+def _counted(blocks: Blocks) -> tuple[int, ...]:
+    """Return the blocks' lengths, reading them all if Dask does not know."""
+    if blocks.are_counted:
+        return tuple(map(int, blocks.lengths))
+    name = unique_name("knn-length")
+    layer: Layer = {(name, number): (len, key) for number, key in enumerate(blocks.keys)}
+    return tuple(get_client().get(graph_over([blocks], name, layer), list(layer)))
+
+
+def _check_totals(rows: Sequence[int], targets: Sequence[int]) -> None:
+    if sum(rows) != sum(targets):
+        raise ValueError(
+            f"X and y have inconsistent numbers of samples: {sum(rows)} and {sum(targets)}."
+        )
+
+
+def check_columns(X: Any, queries: Blocks, model: Any) -> None:
+    """Refuse, before anything is computed, columns that are not those of the fitted ``model``."""
+    name = type(model).__name__
+    check_feature_names(getattr(model, "feature_names_in_", None), feature_names(X), name)
+    if (width := queries.row_shape[0]) != model.n_features_in_:
+        raise ValueError(
+            f"X has {width} features, but {name} is expecting "
+            f"{model.n_features_in_} features as input."
+        )
+
+
+class _Pick:
+    """Picks an item, and for as long as it is on the client, keeps some futures alive.
+
+    Dask's optimiser replaces a future in a task by its key. A graph that has been through it, as
+    on becoming a column of a frame, would otherwise let the cluster forget the model.
+    """
+
+    def __init__(self, position: int, futures: Sequence[object] = ()) -> None:
+        self._position, self._futures = position, futures
+
+    def __call__(self, answers: list[Array]) -> Array:
+        return answers[self._position]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Pick, (self._position,)
+
+
+def as_arrays(
+    queries: Blocks, name: str, layer: Layer, forms: Sequence[Array], futures: Sequence[object]
+) -> list[da.Array]:
+    """Make a lazy array like each of ``forms``, which are the answers to no queries at all.
+
+    In ``layer``, the task ``(name, number)`` gives one block of ``queries`` a block of each array,
+    with the help of ``futures``.
+    """
+    graph = graph_over([queries], name, layer)
+    arrays = []
+    for position, form in enumerate(forms):
+        part, pick = unique_name("knn-result"), _Pick(position, futures)
+        picks: Layer = {
+            _key(part, number, form.ndim): (pick, (name, number))
+            for number in range(len(queries.keys))
+        }
+        whole = HighLevelGraph({**graph.layers, part: picks}, {**graph.dependencies, part: {name}})
+        chunks = (queries.lengths, *((size,) for size in form.shape[1:]))
+        arrays.append(da.Array(whole, part, chunks, meta=form))
+    return arrays
+
+
+def _key(name: str, number: int, ndim: int) -> Key:
+    """Name a block of an array that is cut between rows only."""
+    return (name, number) + (0,) * (ndim - 1)

@@ -1,0 +1,114 @@
+"""Many queries: every worker has the whole model, and answers some blocks of them."""
+
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from distributed import get_client
+
+from knn_numba.distributed.blocks import (
+    Layer,
+    as_arrays,
+    check_columns,
+    errors_in,
+    feature_blocks,
+    unique_name,
+)
+from knn_numba.distributed.parcel import Parcel
+from knn_numba.neighbors.base import NeighborsBase, neighbor_count
+from knn_numba.neighbors.classification import NeighborsClassifier
+from knn_numba.neighbors.nearest import KNeighborsMixin
+from knn_numba.neighbors.regression import NeighborsRegressor
+from knn_numba.runtime.arrays import Array
+
+
+def predict(
+    model: NeighborsClassifier | NeighborsRegressor, X: Any, return_std: bool = False
+) -> Any:
+    """Return ``model.predict(X)`` as a lazy array, with a block for each block of ``X``.
+
+    Parameters
+    ----------
+    model : a fitted neighbours classifier or regressor
+        Sent to the current Dask client's cluster as it is now. Its ``n_jobs`` is not used.
+    X : Dask array or dataframe of shape (n_queries, n_features)
+    return_std : bool, default=False
+        For a regressor: also return the standard deviation of each query's neighbours' targets.
+    """
+    _check_model(model, "predict")
+    if isinstance(model, NeighborsClassifier):
+        if return_std:
+            raise TypeError(f"return_std needs a regressor, not {model!r}.")
+        shape = (len(model.classes_),) if model.outputs_2d_ else ()
+        form = np.empty((0, *shape), model._label_dtype())
+    else:
+        form = np.empty((0, *model._targets.shape[1:]))
+        if return_std:
+            return tuple(_ask(model, X, "predict", [form, form], return_std=True))
+    return _ask(model, X, "predict", [form])[0]
+
+
+def predict_proba(model: NeighborsClassifier, X: Any) -> Any:
+    """Return ``model.predict_proba(X)`` as a lazy array, or a list of them for several outputs.
+
+    The parameters are those of `predict`.
+    """
+    _check_model(model, "predict_proba")
+    forms = [np.empty((0, len(classes))) for classes in model._labels.classes]
+    shares = _ask(model, X, "predict_proba", forms)
+    return shares if model.outputs_2d_ else shares[0]
+
+
+def kneighbors(
+    model: KNeighborsMixin, X: Any, n_neighbors: int | None = None, return_distance: bool = True
+) -> Any:
+    """Return ``model.kneighbors(X, ...)`` as lazy arrays: distances and rows, or rows alone.
+
+    ``model`` and ``X`` are as in `predict`. Pass both arrays to one ``dask.compute``, so that
+    they come from one search.
+    """
+    _check_model(model, "kneighbors")
+    k = neighbor_count(n_neighbors, model.n_neighbors, model.n_samples_fit_)
+    forms = [np.empty((0, k)), np.empty((0, k), np.int64)]
+    distances, rows = _ask(model, X, "kneighbors", forms, n_neighbors=k)
+    return (distances, rows) if return_distance else rows
+
+
+def _check_model(model: object, method: str) -> None:
+    if not (isinstance(model, NeighborsBase) and hasattr(model, method)):
+        raise TypeError(
+            f"Expected one of knn_numba's neighbours estimators that has {method}, "
+            f"got {type(model).__name__}."
+        )
+    model._check_fitted()
+
+
+def _ask(
+    model: NeighborsBase, X: Any, method: str, forms: list[Array], **options: Any
+) -> list[da.Array]:
+    queries = feature_blocks(X)
+    check_columns(X, queries, model)
+    parcel: Any = Parcel.of(model)
+    name = unique_name(f"knn-{method}")
+    layer: Layer = {}
+    try:
+        client = get_client()
+    except ValueError:  # Dask's own threads will do the work, in this process.
+        pass
+    else:
+        parcel = parcel.send(client)
+    for number, (key, place) in enumerate(zip(queries.keys, queries.places(), strict=True)):
+        layer[name, number] = (partial(_answer, method, options, forms, place), parcel, key)
+    return as_arrays(queries, name, layer, forms, [parcel])
+
+
+def _answer(
+    method: str, options: dict[str, Any], forms: list[Array], place: str, parcel: Parcel, X: Any
+) -> list[Array]:
+    if not len(X):
+        return forms
+    ask = getattr(parcel.open(), method)
+    with errors_in(place):
+        answer = ask(X, **options)
+    return list(answer) if isinstance(answer, list | tuple) else [answer]

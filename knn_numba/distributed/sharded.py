@@ -1,0 +1,305 @@
+"""Many training rows: each block of them is a shard on one worker, and every query visits all."""
+
+# mypy: allow-untyped-calls
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self, cast
+
+import dask.array as da
+import numpy as np
+from dask.base import compute
+from dask.typing import Key
+from distributed import Client, Future, get_client
+from numpy.typing import ArrayLike
+
+from knn_numba.distances.metric import Metric
+from knn_numba.distances.resolve import effective_name
+from knn_numba.distributed import shard
+from knn_numba.distributed.anchor import SHARD_PREFIX, Anchor
+from knn_numba.distributed.blocks import (
+    Blocks,
+    Layer,
+    as_arrays,
+    check_columns,
+    feature_blocks,
+    graph_over,
+    is_collection,
+    target_blocks,
+    unique_name,
+)
+from knn_numba.distributed.shard import Found, Placement, Summary
+from knn_numba.distributed.vote import Vote
+from knn_numba.estimator.base import not_fitted
+from knn_numba.estimator.feature_names import feature_names
+from knn_numba.estimator.targets import encode_labels
+from knn_numba.estimator.validation import as_matrix
+from knn_numba.metrics import accuracy_score, r2_score
+from knn_numba.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+from knn_numba.neighbors.base import IndexParams, metric_domain, neighbor_count
+from knn_numba.neighbors.class_weight import ClassFactors, class_factors
+from knn_numba.neighbors.vote import check_weights
+from knn_numba.runtime.arrays import Array
+from knn_numba.search.index import check_distances
+
+_FAN_IN = 8  # Results that one task merges.
+_BLOCK_QUERIES = 1 << 14  # Of queries that come from the client's memory.
+
+_Finish = Callable[[Found], list[Array]]
+
+
+class ShardedNeighbors:
+    """A k-nearest-neighbours estimator whose training rows are spread over a Dask cluster.
+
+    Its answers are those of ``estimator`` fitted on all the rows. A Dask collection of queries
+    gets lazy Dask arrays, and anything else gets NumPy's. The workers keep the shards for as long
+    as this object, or a lazy answer from it, exists.
+
+    Parameters
+    ----------
+    estimator : KNeighborsClassifier, KNeighborsRegressor or NearestNeighbors
+        Gives the parameters, and is not fitted itself. Its ``n_jobs`` is not used.
+
+    Attributes
+    ----------
+    n_samples_fit_, n_features_in_, feature_names_in_, classes_
+        As in the estimator.
+    """
+
+    def __init__(
+        self, estimator: KNeighborsClassifier | KNeighborsRegressor | NearestNeighbors
+    ) -> None:
+        self.estimator = estimator
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.estimator!r})"
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Index each block of ``X`` on a worker of the current Dask client, and wait for them all.
+
+        Parameters
+        ----------
+        X : Dask array or dataframe of shape (n_rows, n_features)
+            If a worker is lost, its blocks are computed again, and must come out the same.
+        y : Dask collection or array-like of shape (n_rows,) or (n_rows, n_outputs)
+            Not used by `NearestNeighbors`.
+        """
+        estimator, rows, names = self.estimator, feature_blocks(X), feature_names(X)
+        params = _shard_params(estimator)
+        client = _client_with_workers()
+        inputs = [rows]
+        if not isinstance(estimator, NearestNeighbors):
+            check_weights(estimator.weights)
+            inputs.append(target_blocks(y, rows))
+        labelled = isinstance(estimator, KNeighborsClassifier)
+        shards, summaries = _build(client, partial(shard.build, params, labelled), inputs)
+        classes, placements = _number(summaries)
+        counts = _class_counts(classes, summaries, placements)
+        _factors(estimator, classes, counts)  # Refuses a bad class_weight.
+        self._classes, self._class_counts = classes, counts
+        self._shards = list(zip(shards, placements, strict=True))
+        self._metric = summaries[0].metric
+        self._domain = metric_domain(estimator.metric)
+        self._target_shape = inputs[-1].row_shape
+        if labelled:
+            self._target_shape = (len(self._classes),) if len(self._classes) > 1 else ()
+            self.classes_: Any = self._classes if self._target_shape else self._classes[0]
+        self.n_samples_fit_ = sum(summary.n_rows for summary in summaries)
+        self.n_features_in_ = rows.row_shape[0]
+        vars(self).pop("feature_names_in_", None)
+        if names is not None:
+            self.feature_names_in_ = names
+        return self
+
+    def kneighbors(
+        self, X: Any, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Return the distances and rows of each query's nearest, or the rows alone.
+
+        Rows count from 0 through all the shards. Pass both lazy arrays to one ``dask.compute``,
+        so that they come from one search.
+        """
+        k = self._neighbor_count(n_neighbors)
+        forms = [np.empty((0, k)), np.empty((0, k), np.int64)]
+        distances, rows = self._ask(X, k, _neighbors, forms, with_targets=False)
+        return (distances, rows) if return_distance else rows
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Return each query's label or weighted mean, and with ``return_std`` the mean's spread."""
+        k, vote = self._neighbor_count(), self._vote()
+        if not self._classes:
+            form = np.empty((0, *self._target_shape))
+            if return_std:
+                return tuple(self._ask(X, k, vote.means_and_spreads, [form, form]))
+            return self._ask(X, k, vote.means, [form])[0]
+        if return_std:
+            raise TypeError(f"return_std needs a regressor, not {self.estimator!r}.")
+        form = np.empty((0, *self._target_shape), self._classes[0].dtype)
+        return self._ask(X, k, vote.labels, [form])[0]
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return each class's share of the vote; with several outputs, a list of such arrays."""
+        k = self._neighbor_count()
+        if not self._classes:
+            raise TypeError(f"predict_proba needs a classifier, not {self.estimator!r}.")
+        forms = [np.empty((0, len(classes))) for classes in self._classes]
+        shares = self._ask(X, k, self._vote().shares, forms)
+        return shares if self._target_shape else shares[0]
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Return the accuracy of ``predict(X)``, or for a regressor its R².
+
+        The predictions, ``y`` and the weights come to the client. ``X`` does not.
+        """
+        predicted, truth, weights = (
+            compute(values)[0] for values in (self.predict(X), y, sample_weight)
+        )
+        score = accuracy_score if self._classes else r2_score
+        return score(truth, predicted, sample_weight=weights)
+
+    def _neighbor_count(self, n_neighbors: int | None = None) -> int:
+        if not hasattr(self, "n_features_in_"):
+            raise not_fitted(self)
+        return neighbor_count(n_neighbors, self.estimator.n_neighbors, self.n_samples_fit_)
+
+    def _vote(self) -> Vote:
+        estimator, classes = self.estimator, self._classes
+        if isinstance(estimator, NearestNeighbors):
+            raise TypeError(f"predict needs a classifier or a regressor, not {estimator!r}.")
+        return Vote(estimator.weights, classes, _factors(estimator, classes, self._class_counts))
+
+    def _ask(
+        self, X: Any, k: int, finish: _Finish, forms: list[Array], *, with_targets: bool = True
+    ) -> list[Any]:
+        """Search every shard for each block of ``X``, merge in a tree, and ``finish`` the root."""
+        if X is None:
+            raise ValueError("X is required: a sharded model cannot leave each training row out.")
+        lazy = is_collection(X)
+        queries = feature_blocks(
+            X if lazy else da.from_array(as_matrix(X), (_BLOCK_QUERIES, -1), name=False)
+        )
+        check_columns(X, queries, self)
+        checked, found, merged, name = (
+            unique_name(f"knn-{step}") for step in ("check", "search", "merge", "finish")
+        )
+        searches = [
+            (partial(shard.search, place, k, with_targets), held) for held, place in self._shards
+        ]
+        merge, last = partial(shard.merge, k), partial(_finished, self._metric, finish, forms)
+        layer: Layer = {}
+        for block, (key, place) in enumerate(zip(queries.keys, queries.places(), strict=True)):
+            layer[checked, block] = (partial(shard.checked_queries, self._domain, place), key)
+            leaves: Layer = {
+                (found, block, number): (*search, (checked, block))
+                for number, search in enumerate(searches)
+            }
+            layer |= leaves
+            layer[name, block] = (last, _add_tree(layer, (merged, block), merge, list(leaves)))
+        answers = as_arrays(queries, name, layer, forms, [held for held, _ in self._shards])
+        return answers if lazy else list(compute(*answers))
+
+
+def _shard_params(estimator: object) -> dict[str, Any]:
+    """Return what shapes each shard's index, unless the shards could not agree on a distance."""
+    if not isinstance(estimator, KNeighborsClassifier | KNeighborsRegressor | NearestNeighbors):
+        raise TypeError(
+            "estimator must be knn_numba's KNeighborsClassifier, KNeighborsRegressor or "
+            f"NearestNeighbors, got {type(estimator).__name__}."
+        )
+    estimator._check_params()
+    metric = effective_name(estimator.metric, estimator.p, estimator.metric_params)
+    if metric == "precomputed":
+        raise ValueError("Precomputed distances cannot be sharded: there are no rows to hold.")
+    if metric in ("seuclidean", "mahalanobis") and all(
+        value is None for value in (estimator.metric_params or {}).values()
+    ):
+        learned = "variances" if metric == "seuclidean" else "covariance matrix"
+        raise ValueError(
+            f"Each shard would learn its own V for {metric}. Give the {learned} of all the rows "
+            "as metric_params={'V': ...}."
+        )
+    return {name: getattr(estimator, name) for name in (*IndexParams._fields, "device")}
+
+
+def _client_with_workers() -> Client:
+    try:
+        client = get_client()
+    except ValueError:
+        raise ValueError(
+            "ShardedNeighbors keeps its rows on a cluster. Make a dask.distributed.Client first."
+        ) from None
+    if not client.nthreads():  # The first to arrive would be given every shard.
+        raise ValueError("The cluster has no workers yet. Call client.wait_for_workers(n) first.")
+    return client
+
+
+def _build(
+    client: Client, build: Callable[..., Any], inputs: list[Blocks]
+) -> tuple[list["Future[Any]"], list[Summary]]:
+    """Build a shard from each block of the ``inputs``, and return those that have rows."""
+    name, rows = unique_name(SHARD_PREFIX), inputs[0]
+    layer: Layer = {}
+    for number, place in enumerate(rows.places()):
+        size = int(rows.lengths[number]) if rows.are_counted else 1
+        layer[name, number, size] = (partial(build, place), *(of.keys[number] for of in inputs))
+    client.register_plugin(Anchor())
+    shards = client.get(graph_over(inputs, name, layer), list(layer), sync=False)
+    summaries = client.gather(client.map(shard.summarise, shards))
+    if not any(summaries):
+        raise ValueError("X is empty: found 0 sample(s) while a minimum of 1 is required.")
+    held = [future for future, summary in zip(shards, summaries, strict=True) if summary]
+    return held, [summary for summary in summaries if summary]
+
+
+def _number(summaries: list[Summary]) -> tuple[list[Array], list[Placement]]:
+    """Return the classes of all the shards together, and where each shard stands in the whole."""
+    starts = np.cumsum([0, *(summary.n_rows for summary in summaries[:-1])])
+    classes, placements = [], [Placement(int(start), []) for start in starts]
+    for own in zip(*(summary.classes for summary in summaries), strict=True):
+        joined = np.concatenate(own)
+        (distinct,), (codes,) = encode_labels(joined, len(joined))
+        classes.append(distinct)
+        parts = np.split(codes, np.cumsum([len(known) for known in own[:-1]], dtype=int))
+        for placement, part in zip(placements, parts, strict=True):
+            placement.codes.append(part)
+    return classes, placements
+
+
+def _class_counts(
+    classes: list[Array], summaries: list[Summary], placements: list[Placement]
+) -> Array:
+    """Count the rows of all the shards in each class of the first output, if there is one."""
+    counts = np.zeros(len(classes[0]) if classes else 0, np.int64)
+    for summary, placement in zip(summaries, placements, strict=True) if classes else ():
+        counts[placement.codes[0]] += summary.counts
+    return counts
+
+
+def _factors(estimator: object, classes: list[Array], counts: Array) -> ClassFactors | None:
+    choice = getattr(estimator, "class_weight", None)
+    return None if choice is None else class_factors(choice, classes, counts)
+
+
+def _add_tree(layer: Layer, stem: tuple[str, int], merge: Any, keys: list[Key]) -> Key:
+    """Add the tasks that merge ``keys``, keeping their order, and return the root."""
+    level = 0
+    while len(keys) > 1:
+        groups = [keys[start : start + _FAN_IN] for start in range(0, len(keys), _FAN_IN)]
+        nodes: Layer = {(*stem, level, n): (merge, *group) for n, group in enumerate(groups)}
+        layer |= nodes
+        keys, level = list(nodes), level + 1
+    return keys[0]
+
+
+def _finished(
+    metric: type[Metric], finish: _Finish, forms: list[Array], found: Found
+) -> list[Array]:
+    if not len(found.rows):
+        return forms
+    check_distances(cast(Metric, metric), found.distances[:, 0], found.distances[:, -1])
+    pairs = zip(finish(found), forms, strict=True)
+    return [answer.reshape(-1, *form.shape[1:]) for answer, form in pairs]
+
+
+def _neighbors(found: Found) -> list[Array]:
+    return [found.distances, found.rows]

@@ -1,0 +1,175 @@
+"""``knn-numba predict --scheduler`` against the same command on one machine."""
+
+import shlex
+import socket
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+from knn_numba import batch, load
+from knn_numba.batch import folder, parts
+from knn_numba.batch.folder import predict_to_folder
+from knn_numba.cli import main
+from knn_numba.cli.cluster import Cluster
+
+OPTIONS = "--proba --neighbors --keep colour"
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Run ``predict`` in a folder with a model and three inputs, in parts of 40 rows."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(parts, "_PART_ROWS", (40, 40))
+    monkeypatch.setattr(folder, "_LEAST_LANE_BYTES", 1)
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": range(600), "colour": rng.choice(["red", "blue"], 600)})
+    table[["a", "b", "y"]] = rng.integers(2, size=(600, 3)) * [1, 3, 1]
+    table.loc[::50, "a"] = np.nan
+    table[:100].to_csv("train.csv", index=False)
+    batch.fit("train.csv", "y", id="id", class_weight="balanced").save("model.knn")
+    Path("new").mkdir()
+    table[100:350].to_csv("new/1.csv", index=False)
+    table[:0].to_parquet("new/2.parquet")
+    table[350:].to_parquet("new/3.parquet", row_group_size=70)
+
+    def run(command, status=0):
+        actual = main(["predict", "model.knn", *shlex.split(command)])
+        messages = capsys.readouterr().err
+        assert actual == status, messages
+        return messages
+
+    return run
+
+
+@pytest.fixture
+def there(client):
+    return f"-o out --scheduler {client.scheduler.address}"
+
+
+def assert_same_as_here(cli, command):
+    """Compare the folder ``out`` with one machine's output, and return that one's messages."""
+    messages = cli(f"{command} -o here.parquet")
+    assert pq.read_table("out").equals(pq.read_table("here.parquet"))
+    assert not list(Path().glob(".*")) + list(Path("out").glob(".*"))
+    return messages
+
+
+def spoil(row):
+    lines = Path("new/1.csv").read_text().splitlines()
+    lines[row] = "0,red,oops,0,0"
+    Path("new/1.csv").write_text("\n".join(lines))
+
+
+@pytest.mark.parametrize("inputs", ["new", "new/1.csv", "new/2.parquet"])
+def test_rows_and_counts_equal_one_machine(cli, there, inputs):
+    messages = cli(f"{inputs} {OPTIONS} {there}")
+    expected = assert_same_as_here(cli, f"{inputs} {OPTIONS}")
+    assert messages.split()[:3] == expected.split()[:3]
+    assert messages.splitlines()[1:] == expected.splitlines()[1:]
+
+
+def test_progress_reaches_the_whole(cli, client):
+    reports = []
+    model, workers = load("model.knn"), Cluster(client)
+    inputs = ["new/1.csv", "new/3.parquet"]
+    predict_to_folder(model, inputs, "out", workers, on_progress=lambda *now: reports.append(now))
+    assert reports == sorted(reports)
+    assert reports[-1] == (500, pytest.approx(1))
+
+
+def test_a_bad_row_stops_the_job_and_resuming_keeps_its_work(cli, there):
+    spoil(245)
+    messages = cli(f"new/1.csv {there}", 1)
+    assert "1.csv, data row 245, column 'a': 'oops'" in messages
+    assert "for --resume" in messages
+    assert not Path("out").exists()
+    kept = list(Path(".out.partial/parts").glob("part-*"))
+    assert "the options changed" in cli(f"new/1.csv --proba --resume {there}", 1)
+    messages = cli(f"new/1.csv --on-error skip --resume {there}")
+    assert f"Resumed after {40 * len(kept)} rows" in messages
+    assert "Skipped 1 bad rows" in messages
+    assert_same_as_here(cli, "new/1.csv --on-error skip")
+
+
+def test_without_resume_nothing_old_is_used(cli, there):
+    cli(f"new {there}")
+    spoil(245)
+    cli(f"new/1.csv {there}", 1)
+    assert len(pq.read_table("out")) == 500
+    assert "afresh" in cli(f"new/3.parquet {there}")
+    assert_same_as_here(cli, "new/3.parquet")
+
+
+def test_a_worker_is_killed_while_writing(cli, client, fatal_once):
+    def sabotage():
+        write = parts.Writer.write
+
+        def write_or_die(self, rows):
+            write(self, rows)
+            if rows["id"][0].as_py() == "180":
+                fatal_once()
+
+        parts.Writer.write = write_or_die
+
+    client.run(sabotage)
+    cli(f"new -o out --scheduler {client.scheduler.address}")
+    assert_same_as_here(cli, "new")
+
+
+def test_a_task_that_outlives_its_run_cannot_write(cli):
+    class Interrupted:
+        n_threads = 1
+
+        def run(self, scorer, assignments, while_waiting):
+            parts.score_parts(scorer, assignments[0])
+            self.late = lambda: parts.score_parts(scorer, assignments[1])
+            raise KeyboardInterrupt
+
+    workers = Interrupted()
+    with pytest.raises(KeyboardInterrupt):
+        predict_to_folder(load("model.knn"), ["new/3.parquet"], "out", workers)
+    with pytest.raises(ValueError, match="A worker cannot see"):
+        workers.late()
+    (kept,) = Path(".out.partial/parts").iterdir()
+    assert kept.name == "part-000000-000000.parquet"
+
+
+def test_nothing_listens_at_the_address(cli, monkeypatch):
+    monkeypatch.setattr("knn_numba.cli.cluster._CONNECT_SECONDS", 1)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+    start = time.monotonic()
+    assert f"No Dask scheduler answered at {address}" in cli(f"new -o out --scheduler {address}", 1)
+    assert time.monotonic() - start < 25  # Dask's own wait is 30 s.
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("new -o out.csv", "a folder of Parquet files"),
+        ("new -o -", "a folder of Parquet files"),
+        ("new -o train.csv/out", "there is no folder"),
+        ("new -o model.knn", "is a file"),
+        ("new -o .", "cannot be the current folder"),
+        ("train.csv -o new", "which no job wrote"),
+        ("-", "cannot read a pipe"),
+        ("new --jobs 2", "--nthreads"),
+        ("new --scheduler 127.0.0.1", "an address such as"),
+        ("new --scheduler ''", "an address such as"),
+    ],
+)
+def test_mistakes(cli, there, arguments, message):
+    before = sorted(Path().rglob("*"))
+    assert message in cli(f"{there} {arguments}", 1)
+    assert sorted(Path().rglob("*")) == before
+
+
+def test_the_output_is_not_replaced_if_it_is_an_input(cli, there):
+    cli(f"new --keep a,b,colour {there}")
+    assert "holds an input" in cli(f"out {there}", 1)

@@ -1,0 +1,35 @@
+"""A worker leaves in mid-job, and the answers are complete and the same."""
+
+import dask.array as da
+import numpy as np
+from numpy.testing import assert_array_equal
+
+from knn_numba import KNeighborsRegressor, distributed
+
+rng = np.random.default_rng(0)
+X, QUERIES = (rng.integers(3, size=(n, 4)).astype(np.float64) for n in (300, 120))
+Y = rng.standard_normal(300)
+
+
+def test_a_worker_is_killed(client, fatal_once):
+    def on_the_way(block, block_id=None):
+        if block_id[0] == 6:
+            fatal_once()
+        return block
+
+    model = KNeighborsRegressor(weights="distance").fit(X, Y)
+    sharded = distributed.ShardedNeighbors(model).fit(da.from_array(X, (50, -1)), Y)
+    queries = da.from_array(QUERIES, (10, -1)).map_blocks(on_the_way, meta=QUERIES[:0])
+    # One job of both kinds, since a new worker takes seconds to start.
+    both = da.stack([sharded.predict(queries), distributed.predict(model, queries)])
+    assert_array_equal(client.compute(both).result(timeout=60), [model.predict(QUERIES)] * 2)
+
+
+def test_a_worker_retires_between_the_question_and_the_answer(client, cluster, wait_until):
+    model = KNeighborsRegressor().fit(X, Y)
+    sharded = distributed.ShardedNeighbors(model).fit(da.from_array(X, (50, -1)), Y)
+    lazy = sharded.predict(da.from_array(QUERIES, (40, -1)))
+    cluster.scale(1)
+    wait_until(lambda: len(cluster.workers) == 1)
+    cluster.scale(2)
+    assert_array_equal(client.compute(lazy).result(timeout=60), model.predict(QUERIES))
