@@ -4,10 +4,11 @@ Run ``python -m asv_benchmarks.choosing_k``.
 """
 
 import argparse
-import multiprocessing
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
@@ -93,9 +94,11 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     parts = [arguments.only] if arguments.only else ["folds", "fashion"]
-    choose_best_blas()  # It takes effect in a new process.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        pool.submit(_report, parts, arguments.rows, arguments.repeats).result()
+    inherited = dict(os.environ)
+    choose_best_blas()
+    if os.environ != inherited:  # The choice takes effect only in a new process.
+        sys.exit(subprocess.call([sys.executable, *sys.orig_argv[1:]]))
+    _report(parts, arguments.rows, arguments.repeats)
 
 
 if __name__ == "__main__":

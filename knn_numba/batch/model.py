@@ -64,12 +64,16 @@ class TableModel:
         ]
         columns = [(n if n.isprintable() else repr(n), use, how) for n, use, how in columns]
         width = min(32, max(len(name) for name, _, _ in columns))
+        class_weight = getattr(estimator, "class_weight", None)
+        weights = f"{estimator.weights}" + (
+            f", class weight {class_weight}" if class_weight else ""
+        )
         heading = (
             f"{layout.task} {layout.target!r} from {counted(len(self._ids), 'row')} of "
             f"{counted(len(features), 'feature')} "
             f"({counted(self._preparation.width, 'number')} a row)\n"
             f"k = {estimator.n_neighbors}, metric {estimator.effective_metric_}, "
-            f"weights {estimator.weights}, scale {self._preparation.scale}\n"
+            f"weights {weights}, scale {self._preparation.scale}\n"
         )
         return "\n".join([heading, *(f"{n:{width}}  {use:8}  {how}" for n, use, how in columns)])
 

@@ -85,7 +85,7 @@ def draw_tuning(axes: Any, tuning: "Tuning") -> None:
             marker="o" if len(ks) * len(metrics) <= _MOST_MARKERS else "",
             markersize=3,
         )
-    if tuning.spreads is not None:
+    if tuning.spreads is not None and len(ks) > 1:
         winner = tuning.best["metric"], tuning.best["weights"]
         scores, spreads = tuning.scores[curves[winner]], tuning.spreads[curves[winner]]
         style = {"color": colours[winner], "alpha": 0.1, "linewidth": 0}
@@ -100,7 +100,8 @@ def _label_axes(axes: Any, ks: list[int], score: "Score") -> None:
     ticker = require("matplotlib.ticker", "plot")
     if ks[-1] > 10 * ks[(len(ks) - 1) // 2]:  # Most of them would crowd at the left.
         axes.set_xscale("log")
-        axes.xaxis.set(major_formatter="{x:g}", minor_formatter=ticker.NullFormatter())
+        axes.xaxis.set(major_locator=ticker.LogLocator(subs=[1, 2, 5]), major_formatter="{x:g}")
+        axes.minorticks_off()
     else:
         whole = ticker.MaxNLocator(12, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
         axes.xaxis.set_major_locator(whole)

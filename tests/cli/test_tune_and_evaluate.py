@@ -74,6 +74,7 @@ def test_tune_prints_and_saves_the_best(printed, cli):
     assert lines[4].split() == [str(k), weights, "euclidean", f"{search.best_score_:.4f}"]
     assert len(lines) == 15
 
+    assert "class weight balanced" in printed("info tuned.knn")[0]
     cli("predict tuned.knn train.csv --proba -o scored.csv")
     shares = pd.read_csv("scored.csv").filter(like="proba")
     np.testing.assert_allclose(shares, search.predict_proba(rows))
