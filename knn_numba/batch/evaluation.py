@@ -126,7 +126,8 @@ class _Classes:
     def codes(self, labels: Column) -> Array:
         text = cells.as_text(labels).dictionary_encode()
         distinct = [self._code(label, labels.name) for label in text.dictionary.to_pylist()]
-        return np.array(distinct, np.int64).take(text.indices)
+        codes: Array = np.array(distinct, np.int64)[np.asarray(text.indices)]
+        return codes
 
     def add(self, truth: Array, rows: Array) -> None:
         self.tally.add(truth, self._estimator.predict_proba(rows))
