@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_numba.baselines.cart.split import MAX_DIGIT_BITS, Node, Search, best_split
+from knn_numba.baselines.cart.split import N_BUCKETS, Cut, Node, Search, best_split, clear
 from knn_numba.baselines.cart.trees import Trees
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import helper, kernel
@@ -38,7 +38,7 @@ class _Sapling(NamedTuple):
     """A tree part-way grown."""
 
     rows: Array  # uint32: each node owns a range, in rising order
-    stack: Array  # int64: the start, stop and depth of each waiting node, and its place in `links`
+    stack: Array  # int64: a waiting node's start, stop, place in `links`, depth and constants
     counts: Array  # int64: waiting nodes, splits, leaves
     cuts: Array  # int32: each split's feature, and the rows just below and above it
     links: Array  # int32: `Trees.children`, flattened, and a last place for the root
@@ -83,13 +83,13 @@ class Grower:
 
     def _rank(self, feature: int) -> None:
         column = self._matrix[:, feature].astype(np.float64)
-        self._ranks[feature] = np.unique(column, return_inverse=True)[1]
+        self._ranks[feature] = np.searchsorted(np.unique(column), column)
 
     def _sapling(self, rows: Array) -> _Sapling:
         rules = self._rules
         max_leaves = max(min(len(rows) // rules.min_samples_leaf, 2 ** min(rules.max_depth, 31)), 1)
-        stack = np.empty((max_leaves, 4), np.int64)
-        stack[0] = 0, len(rows), 0, -1
+        stack = np.empty((max_leaves, 5), np.int64)
+        stack[0] = 0, len(rows), -1, 0, 0
         return _Sapling(
             rows,
             stack,
@@ -113,8 +113,9 @@ class Grower:
             features=np.arange(len(self._ranks), dtype=np.int32),
             random=np.random.SeedSequence(seed).generate_state(1, np.uint64),
             keys=np.empty((2, len(rows)), np.int64),
-            buckets=np.empty(1 << MAX_DIGIT_BITS, np.uint32),
-            left=np.empty(self._targets.n_slots),
+            buckets=np.empty(N_BUCKETS, np.uint32),
+            bins=np.empty((min(N_BUCKETS, len(rows)), 2 + self._targets.n_slots)),
+            side=np.empty(self._targets.n_slots),
         )
 
 
@@ -141,13 +142,12 @@ def _grow(
     n_visits = 0
     while n_waiting and n_visits < _VISITS_PER_CALL:
         n_waiting -= 1
-        start, stop = stack[n_waiting, 0], stack[n_waiting, 1]
-        depth, link = stack[n_waiting, 2], stack[n_waiting, 3]
+        start, stop, link, depth, n_constant = stack[n_waiting]
         rows = all_rows[start:stop]
         weight, is_pure = _gather(targets, weights, rows, node)
-        feature, below, above, gain = -1, 0, 0, 0.0
+        feature, cut = -1, Cut(0.0, 0, 0)
         if not is_pure and depth < rules.max_depth and len(rows) >= rules.min_samples_split:
-            feature, below, above, gain = best_split(ranks, rows, node, weight, search)
+            feature, cut, n_constant = best_split(ranks, rows, node, weight, n_constant, search)
             n_visits += len(rows) * rules.max_features
         if feature < 0:
             for slot in range(targets.n_slots):
@@ -156,20 +156,22 @@ def _grow(
             links[link] = ~n_leaves
             n_leaves += 1
             continue
+        below, above = rows[cut.below], rows[cut.above]
         middle = start + _partition(rows, ranks[feature], ranks[feature, below], search.keys[0])
         cuts[n_splits, 0], cuts[n_splits, 1], cuts[n_splits, 2] = feature, below, above
-        gains[feature] += gain
+        gains[feature] += cut.merit
         links[link] = n_splits
-        _push(stack, n_waiting, middle, stop, depth + 1, 2 * n_splits + 1)
-        _push(stack, n_waiting + 1, start, middle, depth + 1, 2 * n_splits)
+        _put(stack[n_waiting], (middle, stop, 2 * n_splits + 1, depth + 1, n_constant))
+        _put(stack[n_waiting + 1], (start, middle, 2 * n_splits, depth + 1, n_constant))
         n_waiting += 2
         n_splits += 1
     counts[0], counts[1], counts[2] = n_waiting, n_splits, n_leaves
 
 
 @helper
-def _push(stack: Array, top: int, start: int, stop: int, depth: int, link: int) -> None:
-    stack[top, 0], stack[top, 1], stack[top, 2], stack[top, 3] = start, stop, depth, link
+def _put(entry: Array, values: tuple[int, ...]) -> None:
+    for i, value in enumerate(values):
+        entry[i] = value
 
 
 @helper
@@ -178,8 +180,7 @@ def _gather(targets: Targets, weights: Array, rows: Array, node: Node) -> tuple[
 
     Numbers are measured from the first row's, so that a common offset costs no precision.
     """
-    for slot in range(targets.n_slots):
-        node.totals[slot] = 0.0
+    clear(node.totals)
     weight, is_pure = 0.0, True
     for position in range(len(rows)):
         row = rows[position]
