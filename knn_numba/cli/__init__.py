@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from knn_numba import __version__
-from knn_numba.cli import evaluate, fit, info, predict, tune
+from knn_numba.cli import compare, evaluate, fit, info, predict, tune
 from knn_numba.cli.terminal import say
 from knn_numba.runtime.extras import MissingExtraError
 
@@ -19,6 +19,7 @@ _COMMANDS = {
     "predict": predict,
     "tune": tune,
     "evaluate": evaluate,
+    "compare": compare,
     "info": info,
 }
 

@@ -167,7 +167,7 @@ def _cut_rows(ordered: Array, node: Node, weight: float, search: Search) -> Cut:
 def _cut_bins(keys: Array, low: int, high: int, node: Node, weight: float, search: Search) -> Cut:
     """Find the best cut without sorting, by summing the rows of each rank in a bin.
 
-    Bins move across from the top, so the lowest, which holds most of a sparse column, is not summed.
+    Bins move across from the top, so the lowest, with most of a sparse column, needs no sums.
     """
     weights, slots, amounts, totals = node
     bins, members, upper, n_outputs = search.bins, search.buckets, search.side, slots.shape[1]

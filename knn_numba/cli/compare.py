@@ -1,0 +1,195 @@
+"""Cross-validate tuned kNN beside a linear model, a tree and a forest."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from knn_numba.cli import options, plotting, report, tune
+from knn_numba.cli.terminal import progress_bar, say
+
+if TYPE_CHECKING:
+    from knn_numba.batch.comparison import Comparison, Result
+    from knn_numba.batch.training import TrainingSet
+
+_KNN_COLOUR, _BASELINE_COLOUR = plotting.COLOURS[0], plotting.MUTED
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_training(parser)
+    add = parser.add_argument
+    add("--plot", type=Path, metavar="FILE", help="draw the scores and times: .png, .svg or .pdf")
+    add("--json", action="store_true", help="print every fold's results as JSON")
+    add = parser.add_argument_group("kNN's candidates, tried inside each fold").add_argument
+    add("-k", dest="n_neighbors", type=tune._ks, metavar="K,...", help="default: 1-50")
+    add("--metric", action="extend", type=tune._names, metavar="NAME,...", help="as in tune")
+    group = parser.add_argument_group("validation")
+    group.add_argument(
+        "--folds",
+        type=options.positive_integer,
+        default=5,
+        metavar="N",
+        help="shuffled, stratified folds (default: 5)",
+    )
+    tune.add_scoring(group)
+    options.add_reading(parser)
+    options.add_running(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from knn_numba.batch.comparison import compare
+    from knn_numba.batch.training import read_training_set
+    from knn_numba.batch.tuning import table_folds
+    from knn_numba.batch.writing import check_destination
+
+    if arguments.plot:
+        check_destination(arguments.plot, [arguments.train])
+        plotting.check_plot(arguments.plot)
+    training = read_training_set(
+        arguments.train, arguments.target, **options.training_options(arguments)
+    )
+    scoring = tune.chosen_scoring(arguments, training.layout.task)
+    folds = table_folds(training, arguments.folds, arguments.seed)
+    grid = {"metric": list(dict.fromkeys(arguments.metric or ["euclidean"]))}
+    with progress_bar("Comparing") as advance:
+        comparison = compare(
+            training,
+            grid | options.given(arguments, "n_neighbors"),
+            folds,
+            scoring=tune.SCORINGS[scoring],
+            scale=arguments.scale,
+            seed=arguments.seed,
+            on_progress=lambda share: advance(round(share * len(training)), share or None),
+            **options.running_params(arguments),
+        )
+
+    method = tune._method(training, len(folds))
+    if arguments.json:
+        report.show_json(_as_json(comparison, training, scoring))
+    else:
+        _show(comparison, method)
+    for result in comparison.results:
+        say(*(f"Note: {result.name}: {warning}" for warning in dict.fromkeys(result.warnings)))
+    if arguments.plot:
+        with plotting.plot_file(arguments.plot, _headline(comparison), method) as axes:
+            _draw(axes, comparison)
+        say(f"Drew {arguments.plot}.")
+
+
+def _headline(comparison: "Comparison") -> str:
+    """Set kNN against the best baseline. The folds are shared, so they can be counted in pairs."""
+    knn, rival = comparison.knn, comparison.rival
+    gap = report.figure(abs(knn.mean - rival.mean), comparison.results[0].mean)
+    if not gap.strip("0."):
+        return f"Tuned kNN is level with the {rival.name}"
+    agreeing = sum(
+        ours != theirs and (ours > theirs) == (knn.mean > rival.mean)
+        for ours, theirs in zip(knn.scores, rival.scores, strict=True)
+    )
+    verb, side = ("leads", "ahead") if comparison.results[0] is knn else ("trails", "behind")
+    return (
+        f"Tuned kNN {verb} the {rival.name} by {gap}, "
+        f"and is {side} in {agreeing} of {len(knn.scores)} folds"
+    )
+
+
+def _duration(seconds: float) -> str:
+    if seconds >= 0.9995:
+        return f"{seconds:,.{int(seconds < 100)}f} s"
+    return f"{1000 * seconds:.{int(seconds < 0.01)}f} ms"
+
+
+def _show(comparison: "Comparison", method: str) -> None:
+    best = comparison.results[0].mean
+    rows = [["model", comparison.score.title, "std", "fit time", "scoring time"]]
+    for result in comparison.results:
+        figures = (report.figure(value, best) for value in (result.mean, result.spread))
+        rows.append([result.name, *figures, *map(_duration, result.seconds)])
+    ks = ", ".join(str(chosen["n_neighbors"]) for chosen in comparison.knn.chosen)
+    report.show(method, _headline(comparison), "")
+    report.show_table(rows, "<>>>>")
+    report.show("", f"Times are for one fold. kNN's fit includes choosing k, which came to {ks}.")
+
+
+def _as_json(comparison: "Comparison", training: "TrainingSet", scoring: str) -> dict[str, Any]:
+    return {
+        "target": training.layout.target,
+        "task": training.layout.task,
+        "rows": len(training),
+        "folds": len(comparison.knn.scores),
+        "scoring": scoring,
+        "models": [
+            {
+                "model": result.name,
+                "score": result.mean,
+                "std": result.spread,
+                "fit_seconds": result.seconds[0],
+                "score_seconds": result.seconds[1],
+                "fold_scores": result.scores,
+            }
+            | ({"chosen": result.chosen} if result.chosen else {})
+            for result in comparison.results
+        ],
+    }
+
+
+def _draw(axes: Any, comparison: "Comparison") -> None:
+    """Give each model a row, from the best: its scores on the left and its times on the right."""
+    results, score = comparison
+    left, right = axes.figure.add_gridspec(1, 2, width_ratios=[5, 3], wspace=0.06)
+    axes.set_subplotspec(left)
+    times = axes.figure.add_subplot(right, sharey=axes)
+    for row, result in enumerate(results):
+        colour = _KNN_COLOUR if result is comparison.knn else _BASELINE_COLOUR
+        _draw_scores(axes, row, result, colour, results[0].mean)
+        _draw_times(times, row, result, colour)
+
+    axes.set_yticks(range(len(results)), [result.name for result in results], color=plotting.INK)
+    own = axes.get_yticklabels()[results.index(comparison.knn)]
+    own.set(color=_KNN_COLOUR, fontweight="bold")
+    title = score.title + (" (lower is better)" if score.negated else "")
+    axes.set(xlabel=title[0].upper() + title[1:], ylim=(len(results) - 0.45, -0.95))
+    axes.locator_params("x", nbins=6)
+    axes.margins(x=0.08)
+    times.set(xscale="log", xlabel="Time for one fold")
+    times.xaxis.set_major_formatter(lambda t, _: f"{t:g} s" if t >= 1 else f"{1000 * t:g} ms")
+    times.locator_params("x", numticks=6)
+    times.minorticks_off()
+    times.margins(x=0.17)
+    times.tick_params(labelleft=False)
+    for panel in (axes, times):
+        panel.grid(axis="x")
+        panel.spines.left.set_visible(False)
+        panel.tick_params(left=False)
+        key = panel.legend(
+            *(part[:2] for part in panel.get_legend_handles_labels()),
+            loc="upper left",
+            ncols=2,
+            borderaxespad=0,
+            handletextpad=0.2,
+            labelcolor=plotting.MUTED,
+        )
+        for handle in key.legend_handles:
+            handle.set_color(_BASELINE_COLOUR)
+
+
+def _draw_scores(axes: Any, row: int, result: "Result", colour: str, best: float) -> None:
+    mean, spread, scores = result.mean, result.spread, result.scores
+    axes.plot([mean - spread, mean + spread], [row, row], color=colour, linewidth=2)
+    axes.plot(mean, row, "o-", color=colour, markersize=8, label="mean ± 1 std")
+    # Folds go down the page in turn, so that equal scores do not hide each other.
+    places = [row + 0.14 + 0.16 * fold / len(scores) for fold in range(len(scores))]
+    axes.plot(scores, places, ".", color=colour, alpha=0.5, markeredgewidth=0, label="one fold")
+    _label(axes, report.figure(mean, best), (mean, row), 9, color=colour, fontweight="bold")
+
+
+def _draw_times(axes: Any, row: int, result: "Result", colour: str) -> None:
+    fit, scoring = result.seconds
+    axes.plot([fit, scoring], [row, row], color=colour, linewidth=1, alpha=0.35)
+    axes.plot(scoring, row, "s", color=colour, markerfacecolor="white", label="scoring")
+    axes.plot(fit, row, "s", color=colour, label="fit")
+    _label(axes, _duration(fit), (fit, row), 8, color=colour, fontsize=9)
+    _label(axes, _duration(scoring), (scoring, row), -16, color=colour, fontsize=9)
+
+
+def _label(axes: Any, text: str, point: tuple[float, float], rise: int, **style: Any) -> None:
+    axes.annotate(text, point, (0, rise), textcoords="offset points", ha="center", **style)
