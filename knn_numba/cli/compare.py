@@ -76,20 +76,20 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _headline(comparison: "Comparison") -> str:
-    """Set kNN against the best baseline. The folds are shared, so they can be counted in pairs."""
-    knn, rival = comparison.knn, comparison.rival
-    gap = report.figure(abs(knn.mean - rival.mean), comparison.results[0].mean)
-    if not gap.strip("0."):
+    """Set kNN against the best baseline."""
+    knn, rival, best = comparison.knn, comparison.rival, comparison.results[0]
+    gap = report.figure(abs(knn.mean - rival.mean), best.mean)
+    if gap == report.figure(0, best.mean):
         return f"Tuned kNN is level with the {rival.name}"
-    agreeing = sum(
-        ours != theirs and (ours > theirs) == (knn.mean > rival.mean)
-        for ours, theirs in zip(knn.scores, rival.scores, strict=True)
-    )
-    verb, side = ("leads", "ahead") if comparison.results[0] is knn else ("trails", "behind")
-    return (
-        f"Tuned kNN {verb} the {rival.name} by {gap}, "
-        f"and is {side} in {agreeing} of {len(knn.scores)} folds"
-    )
+    return f"Tuned kNN {'leads' if best is knn else 'trails'} the {rival.name} by {gap}"
+
+
+def _tally(comparison: "Comparison") -> str:
+    """Count the folds that kNN wins and loses. They are shared, so this says more than the std."""
+    pairs = list(zip(comparison.knn.scores, comparison.rival.scores, strict=True))
+    higher, lower = sum(a > b for a, b in pairs), sum(a < b for a, b in pairs)
+    won, lost = (lower, higher) if comparison.score.negated else (higher, lower)
+    return f"of {len(pairs)} folds it wins {won} and loses {lost}"
 
 
 def _duration(seconds: float) -> str:
@@ -105,7 +105,7 @@ def _show(comparison: "Comparison", method: str) -> None:
         figures = (report.figure(value, best) for value in (result.mean, result.spread))
         rows.append([result.name, *figures, *map(_duration, result.seconds)])
     ks = ", ".join(str(chosen["n_neighbors"]) for chosen in comparison.knn.chosen)
-    report.show(method, _headline(comparison), "")
+    report.show(method, f"{_headline(comparison)}; {_tally(comparison)}", "")
     report.show_table(rows, "<>>>>")
     report.show("", f"Times are for one fold. kNN's fit includes choosing k, which came to {ks}.")
 
@@ -152,7 +152,7 @@ def _draw(axes: Any, comparison: "Comparison") -> None:
     axes.margins(x=0.08)
     times.set(xscale="log", xlabel="Time for one fold")
     times.xaxis.set_major_formatter(lambda t, _: f"{t:g} s" if t >= 1 else f"{1000 * t:g} ms")
-    times.locator_params("x", numticks=6)
+    times.locator_params("x", numticks=5)
     times.minorticks_off()
     times.margins(x=0.17)
     times.tick_params(labelleft=False)
@@ -165,7 +165,11 @@ def _draw(axes: Any, comparison: "Comparison") -> None:
             loc="upper left",
             ncols=2,
             borderaxespad=0,
-            handletextpad=0.2,
+            fancybox=False,
+            handletextpad=0.5,
+            frameon=True,
+            framealpha=1,
+            edgecolor="white",
             labelcolor=plotting.MUTED,
         )
         for handle in key.legend_handles:
@@ -192,4 +196,7 @@ def _draw_times(axes: Any, row: int, result: "Result", colour: str) -> None:
 
 
 def _label(axes: Any, text: str, point: tuple[float, float], rise: int, **style: Any) -> None:
-    axes.annotate(text, point, (0, rise), textcoords="offset points", ha="center", **style)
+    backing = {"facecolor": "white", "linewidth": 0, "pad": 0.5}  # Hides a grid line.
+    axes.annotate(
+        text, point, (0, rise), textcoords="offset points", ha="center", bbox=backing, **style
+    )
