@@ -99,7 +99,7 @@ def scores(repeats: int) -> Iterator[Figure]:
     small = {"Classifier": samples.load_breast_cancer, "Regressor": samples.load_diabetes}
     for task, load in small.items():
         X, y = load(return_X_y=True)
-        for name, n_seeds in ((f"DecisionTree{task}", 200), (f"RandomForest{task}", 20)):
+        for name, n_seeds in ((f"DecisionTree{task}", 500), (f"RandomForest{task}", 20)):
             found = [
                 [
                     cross_val_score(model, X, y, cv=KFold(5, shuffle=True, random_state=seed))
@@ -152,7 +152,7 @@ PARTS = {
 def main() -> int:
     parser = argparse.ArgumentParser("python -m asv_benchmarks.baselines")
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
-    parser.add_argument("--repeats", type=int, default=3, help="of each timing (default: 3)")
+    parser.add_argument("--repeats", type=int, default=2, help="of each timing (default: 2)")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no part is called {min(unknown)!r}")

@@ -115,7 +115,8 @@ def compare(
 
 
 def _baselines(task: str, seed: int, n_jobs: int | None) -> dict[str, Callable[[], Any]]:
-    tree, forest = {"random_state": seed}, {"random_state": seed, "n_jobs": n_jobs}
+    tree: Params = {"random_state": seed}
+    forest = tree | {"n_jobs": n_jobs}
     if task == "regress":
         return {
             "linear regression": baselines.LinearRegression,
@@ -178,7 +179,7 @@ def _predict(estimator: Any, rows: Array, truth: Targets, score: Score) -> Array
         return np.asarray(estimator.predict(rows))
     (classes,) = truth.classes
     if not score.of_shares:
-        return np.searchsorted(classes, estimator.predict(rows)[None])
+        return np.asarray(np.searchsorted(classes, estimator.predict(rows)[None]))
     shares = np.zeros((len(rows), len(classes)))
     shares[:, np.searchsorted(classes, estimator.classes_)] = estimator.predict_proba(rows)
     return shares

@@ -88,7 +88,7 @@ def test_the_table_and_the_plot(compare, scoring):
     assert headline.endswith("; of 5 folds it wins 0 and loses 5")
     assert header.endswith("fit time  scoring time")
     assert first.startswith("linear regression")
-    assert float(first.split()[2]) == pytest.approx(scoring == "r2", abs=1e-3)
+    assert float(first.split()[2]) == pytest.approx(int(scoring == "r2"), abs=1e-3)
     parser = ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True))
     texts = "".join(ElementTree.parse("out.svg", parser).getroot().itertext())
     assert all(text in texts for text in (headline.split(";")[0], "$y$", first.split()[2]))
@@ -101,7 +101,7 @@ def test_a_tie_is_called_level(compare):
 
 
 def test_a_class_that_a_fold_never_learned_counts_as_missed(compare):
-    table = pd.DataFrame({"a": [0] * 6 + [9] * 5 + [99], "y": list("bbbbbbccccca")})
+    table = pd.DataFrame({"a": [0] * 6 + [9] * 5 + [-3], "y": list("bbbbbbccccca")})
     for model in compare(table, "--folds 2 --json")[0]["models"]:
         assert sorted(model["fold_scores"]) == pytest.approx([5 / 6, 1])
     for model in compare(table, "--folds 2 --scoring auc --json")[0]["models"]:

@@ -1,5 +1,6 @@
 """Grown trees: their arrays, the checks that make saved ones safe to walk, and the walk."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from knn_numba.runtime.threads import parallel_map, spans
 
 # A block passes through one tree at a time. It must be long, to repay fetching the tree.
 _BLOCK_VALUES = 1 << 18
-_BLOCK_ROWS = range(64, 1 << 14)
+_MOST_ROWS = 1 << 14
 _LANES = 256  # Rows that descend together, so that their cache misses overlap.
 
 
@@ -71,8 +72,9 @@ def mean_leaves(trees: Trees, matrix: Array, n_threads: int, muted: Array | None
         skipped = np.empty((0, 0), bool) if muted is None else muted[:, span].copy()
         _add_leaves(trees, block, skipped, np.empty((2, _LANES), np.int32), sums[span])
 
-    step = min(_BLOCK_VALUES // matrix.shape[1], -(-n_rows // n_threads), _BLOCK_ROWS.stop)
-    parallel_map(add, spans(n_rows, max(step, _BLOCK_ROWS.start)), n_threads)
+    longest = min(_BLOCK_VALUES / matrix.shape[1], _MOST_ROWS)
+    n_blocks = n_threads * math.ceil(n_rows / longest / n_threads)  # As many for each thread.
+    parallel_map(add, spans(n_rows, max(math.ceil(n_rows / n_blocks), _LANES)), n_threads)
     with np.errstate(invalid="ignore"):
         sums /= n_trees if muted is None else n_trees - muted.sum(axis=0)[:, None]
     return sums
