@@ -116,7 +116,7 @@ def compare(
 
 def _baselines(task: str, seed: int, n_jobs: int | None) -> dict[str, Callable[[], Any]]:
     tree: Params = {"random_state": seed}
-    forest = tree | {"n_jobs": n_jobs}
+    forest: Params = tree | {"n_jobs": n_jobs}
     if task == "regress":
         return {
             "linear regression": baselines.LinearRegression,
