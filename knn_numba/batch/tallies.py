@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from knn_numba.metrics import area_under_curve
+from knn_numba.estimator.scores import area_under_curve
 from knn_numba.runtime.arrays import Array
 
 

@@ -11,8 +11,8 @@ from knn_numba.estimator.atomic import FilePath
 from knn_numba.estimator.encoding import decode, encode
 from knn_numba.estimator.feature_names import check_feature_names, feature_names
 from knn_numba.estimator.model_file import Record, write_record
+from knn_numba.estimator.scores import accuracy_score, r2_score
 from knn_numba.estimator.validation import Domain, as_matrix, check_values
-from knn_numba.metrics import accuracy_score, r2_score
 from knn_numba.runtime.arrays import Array
 
 Problem = TypeVar("Problem", bound=Exception)

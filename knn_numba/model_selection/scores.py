@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from knn_numba import metrics
+from knn_numba.estimator.scores import mean_area, mean_recall
 from knn_numba.estimator.targets import Labels, real_targets
 from knn_numba.estimator.validation import InvalidParameterError
 from knn_numba.runtime.arrays import Array
@@ -33,7 +34,7 @@ def _accuracy(truth: Array, predicted: Array) -> float:
 
 
 def _balanced_accuracy(truth: Array, predicted: Array) -> float:
-    return metrics.mean_recall(truth[0], truth[0] == predicted[0])
+    return mean_recall(truth[0], truth[0] == predicted[0])
 
 
 def _root_mean_squared_error(truth: Array, predicted: Array) -> float:
@@ -44,7 +45,7 @@ def _error(title: str, error: Callable[[Array, Array], float]) -> Score:
     return Score(title, lambda truth, predicted: -error(truth, predicted), negated=True)
 
 
-_AUC = Score("AUC", lambda truth, shares: metrics.mean_area(truth[0], shares), of_shares=True)
+_AUC = Score("AUC", lambda truth, shares: mean_area(truth[0], shares), of_shares=True)
 
 # The first of each is the default.
 CLASS_SCORES = {
