@@ -32,6 +32,12 @@ class Dataset:
     feature_names: list[str]
     target_names: Array
 
+    def __getitem__(self, name: str) -> Any:
+        """Return an attribute by name, as in ``iris["data"]``."""
+        return vars(self)[name]
+
+    __iter__ = None  # Or ``X, y = load_iris()`` would ask for key 0.
+
 
 def load_iris(*, return_X_y: bool = False) -> Any:
     """Return 150 flowers of three species: a `Dataset`, or with ``return_X_y`` its two arrays."""

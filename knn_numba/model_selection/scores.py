@@ -1,5 +1,6 @@
 """What ``scoring`` may name, and how each is worked out from a vote on held-out rows."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,7 +14,8 @@ from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import to_host
 
 Targets: TypeAlias = Labels | Array
-Scoring: TypeAlias = str | Callable[[Any, Any, Any], float] | None
+Scorer: TypeAlias = Callable[[Any, Any, Any], float]
+Scoring: TypeAlias = str | Scorer | None
 
 
 class Score(NamedTuple):
@@ -69,7 +71,8 @@ def named_score(name: str | None, targets: Targets) -> Score:
     if name is not None and not (isinstance(name, str) and name in known):
         raise InvalidParameterError(
             f"The scoring of a {'classifier' if classes else 'regressor'} must be one of "
-            f"{', '.join(known)}; got {name!r}."
+            f"{', '.join(known)}, or a function such as sklearn.metrics.get_scorer(name) returns; "
+            f"got {name!r}."
         )
     score = known[name or next(iter(known))]
     several = isinstance(targets, Labels) and len(targets.classes) > 1
@@ -78,12 +81,27 @@ def named_score(name: str | None, targets: Targets) -> Score:
     return score
 
 
+def checked_scorer(scorer: Scorer) -> Scorer:
+    """Refuse a function that is no scorer. The usual slip is to pass a metric."""
+    try:
+        inspect.signature(scorer).bind("model", "X", "y")
+    except TypeError:
+        raise InvalidParameterError(
+            f"A scoring function is called as scorer(model, X, y), which {scorer!r} does not "
+            "take. For a metric(y_true, y_pred), pass its scoring name, or "
+            "lambda model, X, y: metric(y, model.predict(X)), negated if it is an error."
+        ) from None
+    return scorer
+
+
 def score_model(model: Any, X: Any, y: Any, name: str | None) -> float:
     """Score a fitted estimator on new rows, whose labels may include classes new to it."""
     if not hasattr(model, "classes_"):
         predicted = to_host(model.predict(X))
-        truth = real_targets(y, len(predicted)).reshape(predicted.shape)
-        return named_score(name, truth).measure(truth, predicted)
+        truth = real_targets(y, len(predicted))
+        if truth.size != predicted.size:
+            raise ValueError(f"y has shape {truth.shape}, but the predictions {predicted.shape}.")
+        return named_score(name, truth).measure(truth.reshape(predicted.shape), predicted)
     score = named_score(name, model._labels)
     if score.of_shares:
         return metrics.roc_auc_score(y, model.predict_proba(X), labels=model.classes_)

@@ -94,14 +94,16 @@ def k_fold(
 
 def given_splits(cv: Any, X: Any, y: Any, groups: Any, n_rows: int) -> list[Split]:
     """Return the checked folds of a splitter, or of an iterable of (train, test) pairs."""
-    if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+    if isinstance(cv, str | type) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise InvalidParameterError(
             "cv must be None, a number of folds, a splitter or an iterable of (train, test) "
             f"positions; got {cv!r}."
         )
-    pairs, rows = cv.split(X, y, groups) if hasattr(cv, "split") else cv, np.arange(n_rows)
+    pairs, rows = list(cv.split(X, y, groups) if hasattr(cv, "split") else cv), np.arange(n_rows)
     try:
         splits = [Split(*(rows[list(part)] for part in pair)) for pair in pairs]
+    except TypeError:
+        raise ValueError("cv must give (train, test) pairs, each a list of positions.") from None
     except IndexError as error:
         raise ValueError(f"cv gave positions that are not those of X's rows: {error}.") from None
     if not splits or not all(len(part) for split in splits for part in split):
@@ -155,6 +157,6 @@ def _in_proportion(rows: Array, strata: Array, size: int) -> tuple[Array, Array]
 def _take(array: Any, rows: Array) -> Any:
     if hasattr(array, "iloc"):
         return array.iloc[rows]
-    if hasattr(array, "column_names"):  # An Arrow table.
+    if type(array).__module__.startswith("pyarrow"):
         return array.take(rows)
     return array[rows] if hasattr(array, "shape") else [array[row] for row in rows.tolist()]

@@ -24,6 +24,7 @@ from knn_numba.model_selection.scores import (
     Scoring,
     Targets,
     check_defined,
+    checked_scorer,
     decoded,
     named_score,
     take,
@@ -63,7 +64,7 @@ def sweep(
             f"The grid names {unknown[0]!r}, which is not a parameter of "
             f"{type(estimator).__name__}. Valid parameters are: {', '.join(sorted(own))}."
         )
-    score = scoring if callable(scoring) else named_score(scoring, targets)
+    score = checked_scorer(scoring) if callable(scoring) else named_score(scoring, targets)
     _check(settings, targets, splits, score)
     searched = [name for name in own if name not in ("n_neighbors", *_WEIGHING)]
     groups = _alike(settings, range(len(settings)), searched)
@@ -102,16 +103,16 @@ def _check(
 ) -> None:
     """Refuse, before any search, what would fail in the middle of one."""
     n_rows = targets.codes.shape[1] if isinstance(targets, Labels) else len(targets)
-    most = fewest_training_rows(n_rows, splits)
+    k = max(positive_integer(params["n_neighbors"], "n_neighbors") for params in settings)
+    if k > (most := fewest_training_rows(n_rows, splits)):
+        source = "leaving one row out" if splits is None else "the smallest fold"
+        raise ValueError(
+            f"The grid goes up to n_neighbors = {k}, but {source} leaves only {most} rows to "
+            f"learn from (n_samples={n_rows})."
+        )
     for params in settings:
         check_weights(params["weights"])
         effective_name(params["metric"], params["p"], params["metric_params"])
-        if (k := positive_integer(params["n_neighbors"], "n_neighbors")) > most:
-            source = "leaving one row out" if splits is None else "the smallest fold"
-            raise ValueError(
-                f"The grid has n_neighbors = {k}, but {source} leaves only {most} rows to learn "
-                f"from (n_samples={n_rows})."
-            )
         if isinstance(targets, Labels) and params["class_weight"] is not None:
             class_factors(params["class_weight"], targets.classes, np.ones(1))
     if isinstance(score, Score):

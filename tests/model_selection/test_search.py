@@ -197,6 +197,13 @@ def test_in_a_pipeline_and_in_nested_folds():
         ({"param_grid": []}, "a dict or a list of them"),
         ({"param_grid": {"n_neighbors": [0]}}, "at least 1"),
         ({"param_grid": {"n_neighbors": [90]}}, "= 90, but leaving one row out leaves only 89"),
+        ({"param_grid": {"n_neighbors": range(1, 200)}}, "up to n_neighbors = 199"),
+        ({"scoring": "f1"}, "get_scorer"),
+        ({"scoring": metrics.accuracy_score}, r"called as scorer\(model, X, y\)"),
+        ({"scoring": knn_numba.metrics.accuracy_score}, r"called as scorer\(model, X, y\)"),
+        ({"cv": ShuffleSplit}, "cv must be None"),
+        ({"cv": [0, 1]}, r"\(train, test\) pairs"),
+        ({"cv": [([0], [1], [2])]}, r"\(train, test\) pairs"),
         ({"param_grid": {"n_neighbors": [61]}, "cv": 3}, "the smallest fold leaves only 60"),
         ({"param_grid": {"metric": ["euclidean", "manhatan"]}}, "got 'manhatan'"),
         ({"param_grid": {"class_weight": [{2: 1.0}]}}, "names 2, which is not among"),
@@ -214,6 +221,13 @@ def test_mistakes_are_refused_before_any_search(monkeypatch, options, message):
     monkeypatch.delattr(Index, "nearest")
     with pytest.raises(ValueError, match=message):
         NeighborsSearchCV(**{"estimator": KNeighborsClassifier()} | options).fit(X, TWO)
+
+
+def test_score_needs_the_outputs_that_were_fitted():
+    search = NeighborsSearchCV(KNeighborsRegressor(), GRID).fit(X, AMOUNTS)
+    assert search.score(X, AMOUNTS[:, None]) == search.score(X, AMOUNTS)
+    with pytest.raises(ValueError, match=r"y has shape \(90, 2\), but the predictions \(90,\)"):
+        search.score(X, np.c_[AMOUNTS, AMOUNTS])
 
 
 def test_bad_data_is_refused():

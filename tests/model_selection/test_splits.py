@@ -48,7 +48,10 @@ def test_stratified_parts_keep_the_proportions(n_train, n_test):
     assert not np.array_equal(split(1)[0], train)
 
 
-@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table, lambda c: list(c["a"])])
+@pytest.mark.parametrize(
+    "make",
+    [pd.DataFrame, pl.DataFrame, pa.table, lambda c: pa.table(c)["a"], lambda c: list(c["a"])],
+)
 def test_a_split_keeps_the_container(make):
     whole = make({"a": ROWS})
     rows, _, train, _ = train_test_split(ROWS, whole, random_state=np.random.default_rng(0))
@@ -96,4 +99,6 @@ def test_sample_tables_equal_scikit_learns(name, options):
     assert_array_equal(ours.target, expected.target, strict=True)
     assert_array_equal(ours.target_names, expected.get("target_names", ["progression"]))
     assert len(ours.feature_names) == ours.data.shape[1]
-    assert_equal(load(return_X_y=True, **options), (ours.data, ours.target))
+    assert_equal(load(return_X_y=True, **options), (ours["data"], ours["target"]))
+    with pytest.raises(TypeError, match="not iterable"):
+        _X, _y = ours
