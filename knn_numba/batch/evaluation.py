@@ -11,11 +11,11 @@ from knn_numba.batch.model import TableModel
 from knn_numba.batch.overlap import read_ahead
 from knn_numba.batch.preparation import Prepared
 from knn_numba.batch.reading import ArrayTable, find_inputs, open_table
-from knn_numba.batch.scoring import _check_array_width
-from knn_numba.batch.table import Chunk, Column, ReadOptions, Table, listing, with_missing
+from knn_numba.batch.scoring import check_array_width
+from knn_numba.batch.table import Chunk, Column, Faults, ReadOptions, Table, listing, with_missing
 from knn_numba.batch.tallies import ClassTally, ErrorTally
 from knn_numba.estimator.atomic import FilePath
-from knn_numba.neighbors import KNeighborsClassifier
+from knn_numba.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from knn_numba.runtime.arrays import Array
 
 MAX_CLASSES = 5_000
@@ -58,10 +58,14 @@ def evaluate(
     names = expected[:-1] if apart else expected
     for table in tables:
         table.locate(names)
-        _check_array_width(table, model, names)
+        check_array_width(table, model, names)
 
-    judge = _Classes(estimator, reading) if isinstance(estimator, KNeighborsClassifier) else None
-    errors, row_cells = ErrorTally(), model._preparation.width + (len(judge.names) if judge else 0)
+    judge = (
+        _Classes(estimator, reading)
+        if isinstance(estimator, KNeighborsClassifier)
+        else _Amounts(estimator)
+    )
+    row_cells = model._preparation.width + judge.width
 
     def read() -> Generator[tuple[Prepared, Column], None, None]:
         for table in tables:
@@ -71,18 +75,15 @@ def evaluate(
 
     with read_ahead(read()) as chunks:
         for (chunk, rows, faults, *_), labels in chunks:
-            truth, bad_targets = (judge.codes(labels), {}) if judge else cells.numbers(labels)
+            truth, usable, bad_targets = judge.read(labels)
             if (faults or bad_targets) and on_error != "skip":
                 raise chunk.error(
                     bad_targets | faults, "--on-error skip carries on past such rows."
                 )
-            truth = np.delete(truth, list(faults))
-            usable = truth != _NO_LABEL if judge else np.isfinite(truth)
+            truth, usable = np.delete(truth, list(faults)), np.delete(usable, list(faults))
             n_usable, n_bad = int(usable.sum()), len(bad_targets | faults)
-            if n_usable and judge:
+            if n_usable:
                 judge.add(truth[usable], rows[usable])
-            elif n_usable:
-                errors.add(truth[usable], estimator.predict(rows[usable]))
             result.rows += n_usable
             result.skipped += n_bad
             result.unlabelled += chunk.n_rows - n_usable - n_bad
@@ -94,12 +95,29 @@ def evaluate(
             f"There is nothing to score: {result.unlabelled:,} rows have no {result.target!r}, "
             f"and {result.skipped:,} were skipped."
         )
-    result.scores = (judge.tally if judge else errors).scores()
-    if judge:
+    result.scores = judge.tally.scores()
+    if isinstance(judge, _Classes):
         size = len(judge.names)
         result.classes, result.confusion = judge.names, judge.tally.confusion[:size, :size]
         result.new_classes = list(map(str, judge.names[judge.n_known :]))
     return result
+
+
+class _Amounts:
+    """Reads a column of amounts, and tallies a regressor's errors on them."""
+
+    width = 1  # The numbers in a row's prediction.
+
+    def __init__(self, estimator: KNeighborsRegressor) -> None:
+        self._estimator, self.tally = estimator, ErrorTally()
+
+    def read(self, labels: Column) -> tuple[Array, Array, Faults]:
+        """Return the targets, which rows have one, and the cells that could not be read."""
+        amounts, faults = cells.numbers(labels)
+        return amounts, np.isfinite(amounts), faults
+
+    def add(self, truth: Array, rows: Array) -> None:
+        self.tally.add(truth, self._estimator.predict(rows))
 
 
 class _Classes:
@@ -111,7 +129,7 @@ class _Classes:
     def __init__(self, estimator: KNeighborsClassifier, reading: ReadOptions) -> None:
         self._estimator, self._reading = estimator, reading
         self.names: list[object] = estimator.classes_.tolist()
-        self.n_known = len(self.names)
+        self.width = self.n_known = len(self.names)
         if self.n_known > MAX_CLASSES:
             raise ValueError(
                 f"The model has {self.n_known:,} classes; a confusion matrix may have "
@@ -123,11 +141,12 @@ class _Classes:
         for name, code in self._exact.items():
             self._loose.setdefault(spelling.level(name), []).append(code)
 
-    def codes(self, labels: Column) -> Array:
+    def read(self, labels: Column) -> tuple[Array, Array, Faults]:
+        """As `_Amounts.read`, with class codes for targets. Any text is a label."""
         text = cells.as_text(labels).dictionary_encode()
         distinct = [self._code(label, labels.name) for label in text.dictionary.to_pylist()]
-        codes: Array = np.array(distinct, np.int64)[np.asarray(text.indices)]
-        return codes
+        codes = np.array(distinct, np.int64)[np.asarray(text.indices)]
+        return codes, codes != _NO_LABEL, {}
 
     def add(self, truth: Array, rows: Array) -> None:
         self.tally.add(truth, self._estimator.predict_proba(rows))

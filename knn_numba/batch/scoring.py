@@ -79,7 +79,7 @@ class Scorer:
         self._names = [*model._preparation.names, *carried]
         for table in tables:
             table.locate(self._names)
-            _check_array_width(table, model, carried)
+            check_array_width(table, model, carried)
         errors = [pa.field(ERROR_COLUMN, pa.string())] if self.skips else []
         self.schema = pa.schema([*self._carried, *self._answers, *errors])
         if clashes := [name for name, n in Counter(self.schema.names).items() if n > 1]:
@@ -178,8 +178,8 @@ def _carry(cells: pa.Array, kind: pa.DataType) -> pa.Array:
     return cells if cells.type == kind else spelt_out(cells)
 
 
-def _check_array_width(table: Table, model: TableModel, carried: Sequence[str]) -> None:
-    """An array's columns have only their places for names, so a stranger may have moved them."""
+def check_array_width(table: Table, model: TableModel, carried: Sequence[str]) -> None:
+    """Refuse an array with extra columns: places are their only names, and these may have moved."""
     layout = model._layout
     known = {*model._preparation.names, *layout.unused, layout.target, layout.id, *carried}
     if isinstance(table, ArrayTable) and any(n.isdigit() and n not in known for n in table.names):

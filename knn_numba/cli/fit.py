@@ -3,9 +3,13 @@
 import argparse
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from knn_numba.cli import options
 from knn_numba.cli.terminal import say
+
+if TYPE_CHECKING:
+    from knn_numba.batch.training import TrainingSet
 
 _PARAMS = ("n_neighbors", "weights", "metric", "p", "algorithm", "leaf_size")
 _LINES_SHOWN = 60
@@ -20,9 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", required=True, type=Path, metavar="MODEL", help="the file to write"
     )
-    add, count = parser.add_argument_group("neighbours").add_argument, options.positive_integer
+    group = parser.add_argument_group("neighbours")
+    add, count = group.add_argument, options.positive_integer
     add("-k", dest="n_neighbors", type=count, metavar="K", help="how many to consult (default: 5)")
     add("--weights", choices=["uniform", "distance"], help="of their votes (default: uniform)")
+    options.add_class_weight(group)
     add("--metric", help="euclidean (the default), manhattan, cosine, haversine and others")
     add("-p", "--p", type=float, help="the power of the minkowski metric")
     add("--algorithm", choices=["auto", "brute", "kd_tree", "cover_tree", "ball_tree"])
@@ -32,16 +38,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from knn_numba.batch import fit
+    from knn_numba.batch.model import fit_training_set
     from knn_numba.batch.writing import check_model_destination
 
     check_model_destination(arguments.output, [arguments.train])
-    model = fit(
-        arguments.train,
-        arguments.target,
-        scale=arguments.scale,
-        **options.training_options(arguments),
+    options.check_power(arguments.p, [arguments.metric] if arguments.metric else [])
+    training = options.read_training(arguments)
+    model = fit_training_set(
+        training,
+        arguments.scale,
         **options.given(arguments, *_PARAMS),
+        **options.class_weight_params(arguments, training.layout.task),
         **options.running_params(arguments),
     )
     model.estimator.set_params(n_jobs=None)  # The machine that scores may have other cores.
@@ -52,8 +59,13 @@ def run(arguments: argparse.Namespace) -> None:
     if len(lines) > _LINES_SHOWN:
         say(f"... and {len(lines) - _LINES_SHOWN:,} more columns, which 'knn-numba info' lists")
     say("")
-    for feature in model._preparation.features:
-        for pattern, advice in _DOUBTFUL_AMOUNTS.items():
-            if feature.kind == "number" and re.fullmatch(pattern, feature.name):
-                say(f"Note: {feature.name!r} is used as an amount. {advice}")
+    note_doubtful_amounts(training)
     say(f"Saved {arguments.output}.")
+
+
+def note_doubtful_amounts(training: "TrainingSet") -> None:
+    """Point out the numeric features whose names suggest ids or codes."""
+    for column in training.columns:
+        for pattern, advice in _DOUBTFUL_AMOUNTS.items():
+            if column.kind == "number" and re.fullmatch(pattern, column.name):
+                say(f"Note: {column.name!r} is used as an amount. {advice}")

@@ -2,11 +2,13 @@
 
 import argparse
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from knn_numba.batch import ReadOptions, TableModel
+    from knn_numba.batch.training import TrainingSet
 
 _READING = ("encoding", "separator", "decimal", "dates", "totals", "missing")
 _TRAINING = ("id", "features", "drop", "categorical", "task")
@@ -57,6 +59,37 @@ def add_training(parser: argparse.ArgumentParser) -> None:
 def training_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """Return the keyword arguments of `read_training_set`."""
     return given(arguments, *_TRAINING) | {"reading": read_options(arguments)}
+
+
+def read_training(arguments: argparse.Namespace) -> "TrainingSet":
+    """Read the table that `add_training`'s options describe."""
+    from knn_numba.batch.training import read_training_set
+
+    return read_training_set(arguments.train, arguments.target, **training_options(arguments))
+
+
+def add_class_weight(group: Any) -> None:
+    """Add ``--class-weight``, which `class_weight_params` reads."""
+    group.add_argument(
+        "--class-weight", choices=["balanced"], help="make rare classes' votes count for more"
+    )
+
+
+def class_weight_params(arguments: argparse.Namespace, task: str) -> dict[str, Any]:
+    """Return the estimator's ``class_weight``, if one was given."""
+    if arguments.class_weight and task != "classify":
+        raise ValueError("--class-weight needs classes, but the target is an amount.")
+    return given(arguments, "class_weight")
+
+
+def check_power(p: float | None, metrics: Sequence[str]) -> None:
+    """Refuse a ``-p`` that all the named metrics would ignore."""
+    from knn_numba.distances.resolve import effective_name
+
+    if p is None or not metrics:
+        return
+    if effective_name("minkowski", p, None) not in [effective_name(m, p, None) for m in metrics]:
+        raise ValueError("-p is the power of the minkowski metric, which --metric does not name.")
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from knn_numba.cli import options, plotting, report
+from knn_numba.cli.fit import note_doubtful_amounts
 from knn_numba.cli.terminal import progress_bar, say
 
 if TYPE_CHECKING:
@@ -32,12 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, metavar="MODEL", help="save the best, refitted on every row")
     add("--plot", type=Path, metavar="FILE", help="draw score against k: .png, .svg or .pdf")
     add("--json", action="store_true", help="print every candidate's score as JSON")
-    add = parser.add_argument_group("candidates").add_argument
+    group = parser.add_argument_group("candidates")
+    add = group.add_argument
     add("-k", dest="n_neighbors", type=_ks, metavar="K,...", help="3,5,9 or 1-50 (the default)")
     add("--weights", choices=["uniform", "distance"], help="only this one (default: both)")
     add("--metric", action="extend", type=_names, metavar="NAME,...", help="default: euclidean")
     add("-p", "--p", type=float, help="the power of the minkowski metric")
-    add("--class-weight", choices=["balanced"], help="make rare classes' votes count for more")
+    options.add_class_weight(group)
     group = parser.add_argument_group("validation")
     group.add_argument(
         "--folds",
@@ -74,18 +76,15 @@ def chosen_scoring(arguments: argparse.Namespace, task: str) -> str:
 
 def run(arguments: argparse.Namespace) -> None:
     from knn_numba.batch.model import fit_training_set
-    from knn_numba.batch.training import read_training_set
     from knn_numba.batch.tuning import table_folds, tune
 
     _check_outputs(arguments)
-    training = read_training_set(
-        arguments.train, arguments.target, **options.training_options(arguments)
-    )
+    options.check_power(arguments.p, arguments.metric or [])
+    training = options.read_training(arguments)
     scoring = chosen_scoring(arguments, training.layout.task)
-    if arguments.class_weight and training.layout.task != "classify":
-        raise ValueError("--class-weight needs classes, but the target is an amount.")
     grid = _grid(arguments)
-    params = options.given(arguments, "p", "class_weight") | options.running_params(arguments)
+    params = options.given(arguments, "p") | options.running_params(arguments)
+    params |= options.class_weight_params(arguments, training.layout.task)
     folds = table_folds(training, arguments.folds, arguments.seed) if arguments.folds else None
     with progress_bar("Tuning") as advance:
         tuning = tune(
@@ -104,7 +103,7 @@ def run(arguments: argparse.Namespace) -> None:
         report.show_json(_as_json(tuning, training, scoring, arguments.folds))
     else:
         _show(tuning, _method(training, arguments.folds))
-    _advise(tuning, len(training))
+    _advise(tuning, training)
     if arguments.output:
         model = fit_training_set(training, arguments.scale, **params, **tuning.best)
         model.estimator.set_params(n_jobs=None)  # The machine that scores may have other cores.
@@ -209,7 +208,13 @@ def _as_json(
     }
 
 
-def _advise(tuning: "Tuning", n_rows: int) -> None:
+def _advise(tuning: "Tuning", training: "TrainingSet") -> None:
+    """Say what may make the scores mislead."""
+    if n_unlabelled := training.layout.n_unlabelled:
+        say(f"Rows left out for want of a target: {n_unlabelled:,}.")
+    note_doubtful_amounts(training)
+    if (training.targets == training.targets[0]).all():
+        say("Note: every row has the same target, so the scores tell nothing.")
     ks, best = {c["n_neighbors"] for c in tuning.candidates}, tuning.best["n_neighbors"]
-    if len(ks) > 1 and best == max(ks) < n_rows // 2:
+    if len(ks) > 1 and best == max(ks) < len(training) // 2:
         say(f"Note: {best} is the largest k tried, so a larger one may do better (see -k).")

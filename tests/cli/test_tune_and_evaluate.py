@@ -80,6 +80,46 @@ def test_tune_prints_and_saves_the_best(printed, cli):
     np.testing.assert_allclose(shares, search.predict_proba(rows))
 
 
+def test_fit_takes_a_class_weight(cli):
+    Path("train.csv").write_text("x,y\n0,common\n1,common\n2,rare\n9,common\n")
+    for option, expected in [("", "common"), ("--class-weight balanced", "rare")]:
+        cli(f"fit train.csv --target y -k 3 {option} -o model.knn")
+        cli("predict model.knn train.csv -o scored.csv")
+        assert pd.read_csv("scored.csv").prediction[0] == expected
+
+
+@pytest.mark.parametrize("command", ["fit", "tune"])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--class-weight balanced", "--class-weight needs classes"),
+        ("--metric manhattan -p 3", "-p is the power of the minkowski metric"),
+    ],
+)
+def test_an_option_without_effect_is_refused(cli, command, options, message):
+    X.assign(y=AMOUNTS).to_csv("train.csv", index=False)
+    assert message in cli(f"{command} train.csv --target y {options} -o model.knn", status=1)
+
+
+def test_tune_says_what_makes_its_scores_mislead(printed):
+    Path("train.csv").write_text("id,x,y\n1,0,a\n2,1,a\n3,5,\n4,2,a\n")
+    assert printed("tune train.csv --target y")[1].splitlines() == [
+        "Rows left out for want of a target: 1.",
+        "Note: 'id' is used as an amount. If it is an id, use --id or --drop.",
+        "Note: every row has the same target, so the scores tell nothing.",
+    ]
+    Path("train.csv").write_text("id,x,y\n1,0,a\n2,1,a\n3,5,b\n")
+    assert printed("tune train.csv --target y --id id")[1] == ""
+
+
+def test_evaluate_an_untidy_table_of_amounts(printed, cli):
+    Path("train.csv").write_text("x,y\n0,0.5\n9,2.5\n")
+    Path("new.csv").write_text("x,y\nbad,7\n0,1.5\n0,\n0,bad\nbad,bad\n0,inf\n9,5.5\n")
+    cli("fit train.csv --target y -k 1 -o model.knn")
+    result, _ = printed("evaluate model.knn new.csv --on-error skip --json")
+    assert [result[name] for name in ("rows", "unlabelled", "skipped", "mae")] == [2, 1, 4, 2]
+
+
 def test_the_plot_names_each_curve_and_keeps_text_as_text(printed, monkeypatch):
     from knn_numba.cli import plotting
 
