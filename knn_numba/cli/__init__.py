@@ -7,6 +7,7 @@ inside ``run``, so that ``--help`` answers at once and needs no extra.
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from knn_numba import __version__
@@ -40,7 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     arguments = _parser().parse_args(argv)
     try:
-        _COMMANDS[arguments.command].run(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _COMMANDS[arguments.command].run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader has had enough, as ``head`` soon has.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
@@ -52,6 +55,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         say("knn-numba: interrupted", *getattr(error, "__notes__", ()))
         return 130
     return 0
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    say(f"knn-numba: warning: {message}")
 
 
 def _cause(error: Exception) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import knn_numba
 from knn_numba import KNeighborsClassifier
 from knn_numba.batch.scoring import Scorer
 
@@ -124,3 +125,12 @@ def test_interrupt_leaves_no_output(cli, model, monkeypatch):
     monkeypatch.setattr(Scorer, "score", interrupt)
     cli("predict model.knn train.csv -o out.parquet", status=130)
     assert {path.name for path in Path().iterdir()} == {"model.knn", "train.csv"}
+
+
+def test_a_model_from_a_missing_gpu_gets_a_plain_warning(cli, model):
+    stored = knn_numba.load("model.knn")
+    stored.estimator.set_params(device="cuda:99")
+    stored.save("model.knn")
+    warning = cli("predict model.knn train.csv -o scored.csv").splitlines()[0]
+    assert warning.startswith("knn-numba: warning: ")
+    assert warning.endswith("The model now has device='auto'.")
