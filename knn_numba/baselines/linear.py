@@ -18,6 +18,7 @@ from knn_numba.estimator.validation import FINITE, as_matrix, check_values
 from knn_numba.runtime.arrays import Array
 
 _COLUMNS_NAMED = 8
+_LEAST_RELATIVE_UNIT = 1e-12  # Keeps the least-norm system from being singular in float64.
 
 
 class LinearRegression(Regressor):
@@ -100,8 +101,8 @@ class _Problem:
         table[:, :n_features], table[:, n_features:] = matrix, targets
         magnitudes = np.ldexp(1.0, np.frexp(np.abs(table).max(axis=0))[1])
         table /= magnitudes  # Exact, and squares now stay in range.
-        stored = np.finfo(np.float32 if matrix.dtype == np.float32 else np.float64).eps
-        noise = stored * np.linalg.norm(table, axis=0)
+        self._eps = np.finfo(np.float32 if matrix.dtype == np.float32 else np.float64).eps
+        noise = self._eps * np.linalg.norm(table, axis=0)
         means = _centre(table) if centre else np.zeros_like(magnitudes)
         self.means, self.target_means = np.split(means * magnitudes, [n_features])
         lengths = np.linalg.norm(table, axis=0)
@@ -123,16 +124,26 @@ class _Problem:
 
     def by_qr(self) -> Array:
         """Substitute back. The rank must be full."""
-        return self._in_given_units(np.linalg.solve(self._triangle, self._targets) / self._noise)
+        return self._in_given_units(np.linalg.solve(self._triangle, self._targets))
 
     def by_svd(self) -> Array:
-        """Return the solution whose norm, in the units that the user gave, is least."""
+        """Return the solution whose norm, in the units that the user gave, is least.
+
+        Where units are so far apart that its rounding would spoil the fit, return the solution that
+        rounds least.
+        """
         wanted = self._left.T @ self._targets / self._singular[:, None]
-        if self.rank == len(self._used):
-            return self._in_given_units(self._right @ wanted / self._noise)
-        relative = self._magnitudes[:, None] / self._magnitudes[0]
-        basis, triangle = np.linalg.qr(self._right * self._noise * relative)
-        return self._in_given_units(basis @ np.linalg.solve(triangle.T, wanted) * relative)
+        solution = self._right @ wanted
+        if self.rank < len(self._used):
+            relative = np.maximum(self._magnitudes / self._magnitudes[0], _LEAST_RELATIVE_UNIT)
+            units = self._noise * relative[:, None]
+            basis, triangle = np.linalg.qr(self._right * units)
+            least = units * (basis @ np.linalg.solve(triangle.T, wanted))
+            # In units of noise, a solution's norm is the rounding error of its predictions.
+            added = np.linalg.norm(least, axis=0) - np.linalg.norm(solution, axis=0)
+            harmless = added <= np.sqrt(self._eps) * np.linalg.norm(self._targets, axis=0)
+            solution = np.where(harmless, least, solution)
+        return self._in_given_units(solution)
 
     def collinear_columns(self) -> Array:
         """Return the columns that others can stand in for."""
@@ -142,7 +153,8 @@ class _Problem:
 
     def _in_given_units(self, solution: Array) -> Array:
         coef = np.zeros((len(self.means), solution.shape[1]))
-        coef[self._used] = solution * (self._target_magnitudes / self._magnitudes[:, None])
+        ratios = self._target_magnitudes / self._magnitudes[:, None]
+        coef[self._used] = solution / self._noise * ratios
         return coef
 
 

@@ -65,6 +65,12 @@ def test_units_do_not_make_columns_collinear(solver, units):
     assert_allclose(model.coef_ * units, [2, 3])
 
 
+@pytest.mark.parametrize("unit", [1e3, 1e6, 1e9, 1e12, 1e18, 1e200])
+def test_collinear_columns_in_far_units_still_fit(unit):
+    X = np.column_stack([A * unit, B, 3 * A * unit, 2 * B, NOISE / unit])
+    assert_allclose(LinearRegression().fit(X, A + B + NOISE).predict(X), A + B + NOISE, atol=1e-6)
+
+
 @either_solver
 def test_timestamps_beside_fractions(solver):
     seconds = np.arange(200.0)
