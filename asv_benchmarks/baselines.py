@@ -47,9 +47,9 @@ def flights(task: str) -> Table:
     return rows, delays > LATE_MINUTES if task == "Classifier" else delays
 
 
-def generated(task: str, n_rows: int = N_ROWS) -> Table:
-    """Twice ``n_rows`` rows of eight continuous columns, five of which matter (Friedman's #1)."""
-    X, y = samples.make_friedman1(2 * n_rows, 8, noise=1.0, random_state=0)
+def generated(task: str) -> Table:
+    """Twice ``N_ROWS`` rows of eight continuous columns, five of which matter (Friedman's #1)."""
+    X, y = samples.make_friedman1(2 * N_ROWS, 8, noise=1.0, random_state=0)
     return X.astype(np.float32), y > np.median(y) if task == "Classifier" else y
 
 
