@@ -21,6 +21,10 @@ from knn_numba.runtime.arrays import Array
 MaxFeatures: TypeAlias = float | str | None
 Seed: TypeAlias = int | np.random.RandomState | None
 
+# Targets are scaled to span 2**450. Their squared sums are then still finite, and beside one wild
+# target the squared differences among the others do not round to 0.
+_RANGE_EXPONENT = 450
+
 
 class TreeModel(Estimator):
     """An estimator that averages leaves. One subclass gives it a task, and another grows it."""
@@ -68,9 +72,9 @@ class TreeModel(Estimator):
         match self.max_features:
             case None:
                 return n_features
-            case "sqrt":
+            case str("sqrt"):
                 return math.isqrt(n_features)
-            case "log2":
+            case str("log2"):
                 return max(n_features.bit_length() - 1, 1)
             case count if isinstance(count, Integral):
                 return min(integer(self, "max_features", 1), n_features)
@@ -186,7 +190,7 @@ class TreeRegressor(TreeModel, Regressor):
         matrix, names = as_matrix(X), feature_names(X)
         values = real_targets(y, len(matrix)).reshape(len(matrix), -1)
         _, exponent = math.frexp(np.ptp(values, axis=0).max())
-        scale = math.ldexp(1.0, min(-exponent, 1023))
+        scale = math.ldexp(1.0, min(_RANGE_EXPONENT - exponent, 1023))
         self._grow(matrix, Targets(values, values.shape[1], are_labels=False, scale=scale))
         self.n_outputs_ = values.shape[1]
         self._set_columns(matrix.shape[1], names)

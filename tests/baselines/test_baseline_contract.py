@@ -58,7 +58,7 @@ def test_defaults_and_column_names(name):
         ("DecisionTreeRegressor", "max_depth", [0, 2.0]),
         ("DecisionTreeRegressor", "min_samples_split", [1, 1.5, None]),
         ("DecisionTreeRegressor", "min_samples_leaf", [0, 0.0]),
-        ("DecisionTreeRegressor", "max_features", [0, 1.5, "auto"]),
+        ("DecisionTreeRegressor", "max_features", [0, 1.5, "auto", np.array([1, 2])]),
         ("DecisionTreeRegressor", "random_state", [-1, 2**32, 0.5]),
         ("RandomForestClassifier", "n_estimators", [0]),
         ("RandomForestClassifier", "oob_score", ["yes"]),

@@ -209,3 +209,9 @@ def test_forests_score_as_scikit_learns_do(forest, load):
     )
     assert ours.oob_score_ == pytest.approx(theirs.oob_score_, abs=0.02)
     assert_allclose(ours.feature_importances_, theirs.feature_importances_, atol=0.05)
+
+
+def test_one_wild_target_does_not_blind_the_other_splits():
+    X = np.arange(21.0)[:, None]
+    y = np.r_[np.zeros(10), np.ones(10), 1e250]
+    assert_array_equal(DecisionTreeRegressor(max_depth=2).fit(X, y).predict(X), y)
