@@ -2,14 +2,14 @@
 
 import argparse
 from pathlib import Path
+from statistics import median_low
 from typing import TYPE_CHECKING, Any
 
-from knn_numba.cli import options, plotting, report, tune
+from knn_numba.cli import cross_validation, options, plotting, report
 from knn_numba.cli.terminal import progress_bar, say
 
 if TYPE_CHECKING:
     from knn_numba.batch.comparison import Comparison, Result
-    from knn_numba.batch.training import TrainingSet
 
 _KNN_COLOUR, _BASELINE_COLOUR = plotting.COLOURS[0], plotting.MUTED
 
@@ -19,35 +19,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--plot", type=Path, metavar="FILE", help="draw the scores and times: .png, .svg or .pdf")
     add("--json", action="store_true", help="print every fold's results as JSON")
-    add = parser.add_argument_group("kNN's candidates, tried inside each fold").add_argument
-    add("-k", dest="n_neighbors", type=tune._ks, metavar="K,...", help="default: 1-50")
-    add("--metric", action="extend", type=tune._names, metavar="NAME,...", help="as in tune")
-    group = parser.add_argument_group("validation")
-    group.add_argument(
-        "--folds",
-        type=options.positive_integer,
-        default=5,
-        metavar="N",
-        help="shuffled, stratified folds (default: 5)",
+    cross_validation.add_candidates(
+        parser.add_argument_group("kNN's candidates, tried in each fold")
     )
-    tune.add_scoring(group)
+    cross_validation.add_validation(parser, default_folds=5)
     options.add_reading(parser)
     options.add_running(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from knn_numba.batch.comparison import compare
-    from knn_numba.batch.training import read_training_set
     from knn_numba.batch.tuning import table_folds
     from knn_numba.batch.writing import check_destination
+    from knn_numba.model_selection.grid import default_grid
 
     if arguments.plot:
         check_destination(arguments.plot, [arguments.train])
         plotting.check_plot(arguments.plot)
-    training = read_training_set(
-        arguments.train, arguments.target, **options.training_options(arguments)
-    )
-    scoring = tune.chosen_scoring(arguments, training.layout.task)
+    training = options.read_training(arguments)
+    scoring = cross_validation.chosen_scoring(arguments, training.layout.task)
     folds = table_folds(training, arguments.folds, arguments.seed)
     grid = {"metric": list(dict.fromkeys(arguments.metric or ["euclidean"]))}
     with progress_bar("Comparing") as advance:
@@ -55,18 +45,24 @@ def run(arguments: argparse.Namespace) -> None:
             training,
             grid | options.given(arguments, "n_neighbors"),
             folds,
-            scoring=tune.SCORINGS[scoring],
+            scoring=cross_validation.SCORINGS[scoring],
             scale=arguments.scale,
             seed=arguments.seed,
             on_progress=lambda share: advance(round(share * len(training)), share or None),
             **options.running_params(arguments),
         )
 
-    method = tune._method(training, len(folds))
+    method = cross_validation.method(training, len(folds))
     if arguments.json:
-        report.show_json(_as_json(comparison, training, scoring))
+        fields = cross_validation.method_as_json(training, len(folds), scoring)
+        report.show_json(fields | {"models": list(map(_as_json, comparison.results))})
     else:
-        _show(comparison, method)
+        _show(comparison, method, name_metrics=len(grid["metric"]) > 1)
+    cross_validation.note_doubts(training, len(folds))
+    n_rows = min(len(fold.train) for fold in folds)
+    ks = arguments.n_neighbors or default_grid(n_rows - 1)["n_neighbors"]
+    usual = median_low(chosen["n_neighbors"] for chosen in comparison.knn.chosen)
+    cross_validation.note_largest_k(usual, ks, n_rows)
     for result in comparison.results:
         say(*(f"Note: {result.name}: {warning}" for warning in dict.fromkeys(result.warnings)))
     if arguments.plot:
@@ -75,11 +71,16 @@ def run(arguments: argparse.Namespace) -> None:
         say(f"Drew {arguments.plot}.")
 
 
+def _figure(value: float, comparison: "Comparison") -> str:
+    """Write a score with the decimals that suit the headline's two, of which one may be 0."""
+    return report.figure(value, max(abs(comparison.knn.mean), abs(comparison.rival.mean)))
+
+
 def _headline(comparison: "Comparison") -> str:
     """Set kNN against the best baseline."""
     knn, rival, best = comparison.knn, comparison.rival, comparison.results[0]
-    gap = report.figure(abs(knn.mean - rival.mean), best.mean)
-    if gap == report.figure(0, best.mean):
+    gap = _figure(abs(knn.mean - rival.mean), comparison)
+    if gap == _figure(0, comparison):
         return f"Tuned kNN is level with the {rival.name}"
     return f"Tuned kNN {'leads' if best is knn else 'trails'} the {rival.name} by {gap}"
 
@@ -98,38 +99,27 @@ def _duration(seconds: float) -> str:
     return f"{1000 * seconds:.{int(seconds < 0.01)}f} ms"
 
 
-def _show(comparison: "Comparison", method: str) -> None:
-    best = comparison.results[0].mean
+def _show(comparison: "Comparison", method: str, name_metrics: bool) -> None:
     rows = [["model", comparison.score.title, "std", "fit time", "scoring time"]]
     for result in comparison.results:
-        figures = (report.figure(value, best) for value in (result.mean, result.spread))
+        figures = (_figure(value, comparison) for value in (result.mean, result.spread))
         rows.append([result.name, *figures, *map(_duration, result.seconds)])
-    ks = ", ".join(str(chosen["n_neighbors"]) for chosen in comparison.knn.chosen)
+    choice = "{n_neighbors} ({metric})" if name_metrics else "{n_neighbors}"
+    ks = ", ".join(map(choice.format_map, comparison.knn.chosen))
     report.show(method, f"{_headline(comparison)}; {_tally(comparison)}", "")
     report.show_table(rows, "<>>>>")
     report.show("", f"Times are for one fold. kNN's fit includes choosing k, which came to {ks}.")
 
 
-def _as_json(comparison: "Comparison", training: "TrainingSet", scoring: str) -> dict[str, Any]:
+def _as_json(result: "Result") -> dict[str, Any]:
     return {
-        "target": training.layout.target,
-        "task": training.layout.task,
-        "rows": len(training),
-        "folds": len(comparison.knn.scores),
-        "scoring": scoring,
-        "models": [
-            {
-                "model": result.name,
-                "score": result.mean,
-                "std": result.spread,
-                "fit_seconds": result.seconds[0],
-                "score_seconds": result.seconds[1],
-                "fold_scores": result.scores,
-            }
-            | ({"chosen": result.chosen} if result.chosen else {})
-            for result in comparison.results
-        ],
-    }
+        "model": result.name,
+        "score": result.mean,
+        "std": result.spread,
+        "fit_seconds": result.seconds[0],
+        "score_seconds": result.seconds[1],
+        "fold_scores": result.scores,
+    } | ({"chosen": result.chosen} if result.chosen else {})
 
 
 def _draw(axes: Any, comparison: "Comparison") -> None:
@@ -140,14 +130,13 @@ def _draw(axes: Any, comparison: "Comparison") -> None:
     times = axes.figure.add_subplot(right, sharey=axes)
     for row, result in enumerate(results):
         colour = _KNN_COLOUR if result is comparison.knn else _BASELINE_COLOUR
-        _draw_scores(axes, row, result, colour, results[0].mean)
+        _draw_scores(axes, row, result, colour, comparison)
         _draw_times(times, row, result, colour)
 
     axes.set_yticks(range(len(results)), [result.name for result in results], color=plotting.INK)
     own = axes.get_yticklabels()[results.index(comparison.knn)]
     own.set(color=_KNN_COLOUR, fontweight="bold")
-    title = score.title + (" (lower is better)" if score.negated else "")
-    axes.set(xlabel=title[0].upper() + title[1:], ylim=(len(results) - 0.45, -0.95))
+    axes.set(xlabel=plotting.score_label(score), ylim=(len(results) - 0.45, -0.95))
     axes.locator_params("x", nbins=6)
     axes.margins(x=0.08)
     times.set(xscale="log", xlabel="Time for one fold")
@@ -176,14 +165,17 @@ def _draw(axes: Any, comparison: "Comparison") -> None:
             handle.set_color(_BASELINE_COLOUR)
 
 
-def _draw_scores(axes: Any, row: int, result: "Result", colour: str, best: float) -> None:
-    mean, spread, scores = result.mean, result.spread, result.scores
-    axes.plot([mean - spread, mean + spread], [row, row], color=colour, linewidth=2)
+def _draw_scores(
+    axes: Any, row: int, result: "Result", colour: str, comparison: "Comparison"
+) -> None:
+    mean, scores = result.mean, result.scores
+    ends = plotting.band(comparison.score, mean, result.spread)
+    axes.plot(ends, [row, row], color=colour, linewidth=2)
     axes.plot(mean, row, "o-", color=colour, markersize=8, label="mean ± 1 std")
     # Folds go down the page in turn, so that equal scores do not hide each other.
     places = [row + 0.14 + 0.16 * fold / len(scores) for fold in range(len(scores))]
     axes.plot(scores, places, ".", color=colour, alpha=0.5, markeredgewidth=0, label="one fold")
-    _label(axes, report.figure(mean, best), (mean, row), 9, color=colour, fontweight="bold")
+    _label(axes, _figure(mean, comparison), (mean, row), 9, color=colour, fontweight="bold")
 
 
 def _draw_times(axes: Any, row: int, result: "Result", colour: str) -> None:

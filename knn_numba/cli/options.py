@@ -56,16 +56,12 @@ def add_training(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def training_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Return the keyword arguments of `read_training_set`."""
-    return given(arguments, *_TRAINING) | {"reading": read_options(arguments)}
-
-
 def read_training(arguments: argparse.Namespace) -> "TrainingSet":
     """Read the table that `add_training`'s options describe."""
     from knn_numba.batch.training import read_training_set
 
-    return read_training_set(arguments.train, arguments.target, **training_options(arguments))
+    columns, reading = given(arguments, *_TRAINING), read_options(arguments)
+    return read_training_set(arguments.train, arguments.target, reading=reading, **columns)
 
 
 def add_class_weight(group: Any) -> None:

@@ -63,6 +63,21 @@ def plot_file(path: Path, title: str, subtitle: str) -> Iterator[Any]:
             canvas.savefig(file, format=path.suffix[1:].lower(), dpi=160)
 
 
+def score_label(score: "Score") -> str:
+    """Name a score for an axis."""
+    return score.title[0].upper() + score.title[1:] + (" (lower is better)" * score.negated)
+
+
+def band(score: "Score", mean: Any, spread: Any) -> Any:
+    """Return ``mean - spread`` and ``mean + spread``, cut to the values that ``score`` can take."""
+    import numpy as np
+
+    from knn_numba.model_selection.scores import AMOUNT_SCORES
+
+    least = -np.inf if score == AMOUNT_SCORES["r2"] else 0
+    return np.clip([mean - spread, mean + spread], least, np.inf if score.negated else 1)
+
+
 def draw_tuning(axes: Any, tuning: "Tuning") -> None:
     """Draw score against k, with a curve for each metric and weighting, and mark the best."""
     curves: dict[tuple[str, str], list[int]] = {}
@@ -89,7 +104,7 @@ def draw_tuning(axes: Any, tuning: "Tuning") -> None:
         winner = tuning.best["metric"], tuning.best["weights"]
         scores, spreads = tuning.scores[curves[winner]], tuning.spreads[curves[winner]]
         style = {"color": colours[winner], "alpha": 0.1, "linewidth": 0}
-        axes.fill_between(ks, scores - spreads, scores + spreads, label="best ± 1 std", **style)
+        axes.fill_between(ks, *band(tuning.score, scores, spreads), label="best ± 1 std", **style)
     _label_axes(axes, ks, tuning.score)
     _zoom(axes, tuning, list(curves.values()))
     _mark_best(axes, tuning.best["n_neighbors"], tuning.best_score, tuning.score.negated)
@@ -105,8 +120,7 @@ def _label_axes(axes: Any, ks: list[int], score: "Score") -> None:
     else:
         whole = ticker.MaxNLocator(12, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
         axes.xaxis.set_major_locator(whole)
-    title = score.title + (" (lower is better)" if score.negated else "")
-    axes.set(xlabel="Neighbours (k)", ylabel=title[0].upper() + title[1:])
+    axes.set(xlabel="Neighbours (k)", ylabel=score_label(score))
     axes.margins(x=0.025, y=0.13)
     axes.grid(axis="y")
 

@@ -1,12 +1,14 @@
 import json
 import shlex
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -14,8 +16,9 @@ from sklearn.preprocessing import StandardScaler
 
 from knn_numba import KNeighborsClassifier, KNeighborsRegressor, baselines
 from knn_numba.batch import comparison
-from knn_numba.cli import main
+from knn_numba.cli import main, plotting
 from knn_numba.model_selection import NeighborsSearchCV
+from knn_numba.model_selection.scores import AMOUNT_SCORES, CLASS_SCORES
 from knn_numba.model_selection.splits import k_fold
 
 rng = np.random.default_rng(0)
@@ -135,3 +138,58 @@ def test_mistakes(compare, y, options, message):
 def test_classes_need_the_extra(compare, monkeypatch):
     monkeypatch.setitem(sys.modules, "scipy.optimize", None)
     assert "knn_numba[baselines]" in compare(X.assign(y=LABELS), status=1)[1]
+
+
+def test_notes_say_what_may_mislead(compare):
+    table = X.assign(row_id=range(90), y=[None] * 4 + ["odd", "rare", "rare", *LABELS[7:]])
+    _, messages = compare(table, "--folds 3 --json")
+    assert "want of a target: 4." in messages
+    assert "'row_id' is used as an amount" in messages
+    assert "some folds test no row of odd and 1 more, since a class needs 3 rows" in messages
+    assert "the same target" in compare(X.assign(y=1.5), "--folds 2")[1]
+    assert compare(X.assign(y=LABELS), "--folds 2")[1] == ""
+
+
+def test_the_largest_k_winning_is_noted(compare):
+    noise = np.random.default_rng(1).normal(size=90)
+    assert "9 is the largest k tried" in compare(X.assign(y=noise), "--folds 2 -k 1,9")[1]
+
+
+def test_the_winning_metric_is_named_if_there_was_a_choice(compare):
+    table = X.assign(y=LABELS)
+    options = "--folds 2 --metric cosine,manhattan"
+    models = compare(table, f"{options} --json")[0]["models"]
+    (chosen,) = (model["chosen"] for model in models if "chosen" in model)
+    expected = ", ".join(f"{fold['n_neighbors']} ({fold['metric']})" for fold in chosen)
+    assert f"came to {expected}." in compare(table, options)[0]
+
+
+def test_small_errors_are_not_level_with_a_perfect_score(compare):
+    step = np.arange(90) % 2
+    table = X.assign(step=step, y=step / 2**20)
+    out, _ = compare(table, "--folds 2 --scoring mae --scale none")
+    assert "Tuned kNN trails" in out
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("accuracy", [0, 1]),
+        ("roc_auc", [0, 1]),
+        ("r2", [-0.5, 1]),
+        ("neg_mean_absolute_error", [0, 1.5]),
+    ],
+)
+def test_a_band_keeps_to_the_values_of_its_score(name, expected):
+    assert plotting.band((CLASS_SCORES | AMOUNT_SCORES)[name], 0.5, 1.0).tolist() == expected
+
+
+@pytest.mark.parametrize("command", ["tune", "compare"])
+def test_nothing_is_drawn_above_a_perfect_accuracy(command, tmp_path, monkeypatch):
+    axes = Figure().add_subplot()
+    monkeypatch.setattr(plotting, "plot_file", lambda *_: nullcontext(axes))
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"a": [0] * 20 + [9] * 20, "y": list("a" * 21 + "b" * 19)}).to_csv("train.csv")
+    options = "train.csv --target y --features a --folds 5 -k 3,5 --plot out.png"
+    assert main([command, *options.split()]) == 0
+    assert (axes.dataLim.y1 if command == "tune" else axes.dataLim.x1) == 1

@@ -1,0 +1,132 @@
+"""What ``tune`` and ``compare`` share: their options, and what they say about their scores."""
+
+import argparse
+import re
+from collections import Counter
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+from knn_numba.cli import options, report
+from knn_numba.cli.fit import note_doubtful_amounts
+from knn_numba.cli.terminal import say
+
+if TYPE_CHECKING:
+    from knn_numba.batch.training import TrainingSet
+
+SCORINGS = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced_accuracy",
+    "auc": "roc_auc",
+    "r2": "r2",
+    "mae": "neg_mean_absolute_error",
+    "mse": "neg_mean_squared_error",
+    "rmse": "neg_root_mean_squared_error",
+}
+_CLASS_SCORINGS = ("accuracy", "balanced_accuracy", "auc")
+_MOST_KS = 1_000
+
+
+def add_candidates(group: Any) -> None:
+    """Add ``-k`` and ``--metric``, each of which takes a list."""
+    add = group.add_argument
+    add("-k", dest="n_neighbors", type=_ks, metavar="K,...", help="3,5,9 or 1-50 (the default)")
+    add("--metric", action="extend", type=_names, metavar="NAME,...", help="default: euclidean")
+
+
+def add_validation(parser: argparse.ArgumentParser, default_folds: int | None) -> None:
+    """Add ``--folds``, ``--seed`` and ``--scoring``, which `chosen_scoring` reads."""
+    add = parser.add_argument_group("validation").add_argument
+    default = default_folds or "leave each row out in turn"
+    add(
+        "--folds",
+        type=options.positive_integer,
+        default=default_folds,
+        metavar="N",
+        help=f"shuffled, stratified folds (default: {default})",
+    )
+    add("--seed", type=_seed, default=0, help="shuffles the folds (default: 0)")
+    add(
+        "--scoring",
+        choices=SCORINGS,
+        metavar="NAME",
+        help="accuracy (the default), balanced_accuracy or auc; r2 (the default), mae, mse or rmse",
+    )
+
+
+def _ks(text: str) -> list[int]:
+    """Read a list of numbers and ranges. A range may have a step, as in 1-49:2."""
+    ks: set[int] = set()
+    for part in text.split(","):
+        found = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", part.replace(" ", ""))
+        span = found and range(int(found[1]), int(found[2] or found[1]) + 1, int(found[3] or 1))
+        if not span or span[0] == 0:
+            raise argparse.ArgumentTypeError(
+                f"expected numbers from 1 up, such as 3,5,9 or 1-50 or 1-49:2; got {text!r}"
+            )
+        ks.update(span[: _MOST_KS + 1])
+        if len(ks) > _MOST_KS:
+            raise argparse.ArgumentTypeError(f"at most {_MOST_KS:,} values; give the range a step")
+    return sorted(ks)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip().lower() for name in text.split(",")]
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**32:
+        raise argparse.ArgumentTypeError(f"expected a whole number below 2^32, got {text!r}")
+    return int(text)
+
+
+def chosen_scoring(arguments: argparse.Namespace, task: str) -> str:
+    """Return the ``--scoring`` in force, which is a key of `SCORINGS`."""
+    suitable = [name for name in SCORINGS if (name in _CLASS_SCORINGS) == (task == "classify")]
+    if arguments.scoring not in (None, *suitable):
+        raise ValueError(
+            f"The task is to {task}, so --scoring must be one of {', '.join(suitable)}; "
+            f"got {arguments.scoring}."
+        )
+    return str(arguments.scoring or suitable[0])
+
+
+def method(training: "TrainingSet", n_folds: int | None) -> str:
+    """Say in a line what was scored, and how."""
+    return (
+        f"Predicting {report.name(training.layout.target)} from {len(training):,} rows, "
+        f"by {f'{n_folds}-fold' if n_folds else 'leave-one-out'} cross-validation"
+    )
+
+
+def method_as_json(training: "TrainingSet", n_folds: int | None, scoring: str) -> dict[str, Any]:
+    """Return the fields with which ``--json`` begins."""
+    return {
+        "target": training.layout.target,
+        "task": training.layout.task,
+        "rows": len(training),
+        "folds": n_folds,
+        "scoring": scoring,
+    }
+
+
+def note_doubts(training: "TrainingSet", n_folds: int | None) -> None:
+    """Say what in the table may make the scores mislead."""
+    if n_unlabelled := training.layout.n_unlabelled:
+        say(f"Rows left out for want of a target: {n_unlabelled:,}.")
+    note_doubtful_amounts(training)
+    if (training.targets == training.targets[0]).all():
+        say("Note: every row has the same target, so the scores tell nothing.")
+    elif n_folds and training.layout.task == "classify":
+        sizes = Counter(training.targets.tolist())
+        if rare := [label for label, size in sizes.items() if size < n_folds]:
+            others = f" and {len(rare) - 1:,} more" if len(rare) > 1 else ""
+            say(
+                f"Note: some folds test no row of {report.name(rare[0])}{others}, "
+                f"since a class needs {n_folds} rows to be in them all."
+            )
+
+
+def note_largest_k(chosen: int, tried: Collection[int], n_rows: int) -> None:
+    """Point out a choice at the upper end of the search, if the table has room for more."""
+    if len(tried) > 1 and chosen == max(tried) < n_rows // 2:
+        say(f"Note: {chosen} is the largest k tried, so a larger one may do better (see -k).")
