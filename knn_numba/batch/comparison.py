@@ -1,11 +1,12 @@
 """Tuned kNN and the baselines on the same folds. No model sees a fold's held-out rows early."""
 
+import math
 import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from statistics import median_low
+from statistics import mean, median_low, pstdev
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,11 +54,11 @@ class Result:
 
     @property
     def mean(self) -> float:
-        return float(np.mean(self.scores))
+        return mean(self.scores)
 
     @property
     def spread(self) -> float:
-        return float(np.std(self.scores))
+        return pstdev(self.scores)
 
     @property
     def seconds(self) -> tuple[float, float]:
@@ -132,7 +133,11 @@ def _baselines(task: str, seed: int, n_jobs: int | None) -> dict[str, Callable[[
 
 
 def _fit_baseline(make: Callable[[], Any], fold: TrainingSet) -> _Fitted:
-    preparation = Preparation.learn(fold, "standard")
+    try:
+        preparation = Preparation.learn(fold, "standard")
+    except ValueError as error:
+        error.add_note("The baselines always get standardised columns; --scale is for kNN alone.")
+        raise
     return _Fitted(preparation, make().fit(preparation.transform(fold), fold.targets))
 
 
@@ -167,7 +172,13 @@ def _try(
         predicted = _predict(estimator, preparation.transform(held_out), truth, score)
     result.score_seconds.append(time.perf_counter() - fitted)
     result.fit_seconds.append(fitted - began)
-    value = score.measure(truth_of(truth), predicted)
+    with np.errstate(all="ignore"):
+        value = float(score.measure(truth_of(truth), predicted))
+    if not math.isfinite(value):
+        raise ValueError(
+            f"The {result.name}'s {score.title} is too large for float64. "
+            "Look for wild values in the table, or rescale the target."
+        )
     result.scores.append(abs(value) if score.negated else value)
     result.chosen += [chosen] if chosen else []
     result.warnings += [str(warning.message) for warning in caught]

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from knn_numba.batch.comparison import Comparison, Result
 
 _KNN_COLOUR, _BASELINE_COLOUR = plotting.COLOURS[0], plotting.MUTED
+_FAR = 30  # Times the span of the other models' scores.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -130,7 +131,11 @@ def _draw(axes: Any, comparison: "Comparison") -> None:
     times = axes.figure.add_subplot(right, sharey=axes)
     for row, result in enumerate(results):
         colour = _KNN_COLOUR if result is comparison.knn else _BASELINE_COLOUR
-        _draw_scores(axes, row, result, colour, comparison)
+        if result is results[-1] and _last_is_far_behind(results):
+            text = f"{_figure(result.mean, comparison)}, off the scale"
+            _label_at_edge(axes, text, row, right=score.negated, color=colour, fontweight="bold")
+        else:
+            _draw_scores(axes, row, result, colour, comparison)
         _draw_times(times, row, result, colour)
 
     axes.set_yticks(range(len(results)), [result.name for result in results], color=plotting.INK)
@@ -165,6 +170,12 @@ def _draw(axes: Any, comparison: "Comparison") -> None:
             handle.set_color(_BASELINE_COLOUR)
 
 
+def _last_is_far_behind(results: list["Result"]) -> bool:
+    """Say whether it would flatten the rest, as a linear model does after one wild value."""
+    others = [score for result in results[:-1] for score in result.scores]
+    return 0 < _FAR * (max(others) - min(others)) < abs(results[-1].mean - results[-2].mean)
+
+
 def _draw_scores(
     axes: Any, row: int, result: "Result", colour: str, comparison: "Comparison"
 ) -> None:
@@ -185,6 +196,13 @@ def _draw_times(axes: Any, row: int, result: "Result", colour: str) -> None:
     axes.plot(fit, row, "s", color=colour, label="fit")
     _label(axes, _duration(fit), (fit, row), 8, color=colour, fontsize=9)
     _label(axes, _duration(scoring), (scoring, row), -16, color=colour, fontsize=9)
+
+
+def _label_at_edge(axes: Any, text: str, row: int, right: bool, **style: Any) -> None:
+    text, side = (f"{text} →", "right") if right else (f"← {text}", "left")
+    axes.text(
+        int(right), row, text, transform=axes.get_yaxis_transform(), ha=side, va="center", **style
+    )
 
 
 def _label(axes: Any, text: str, point: tuple[float, float], rise: int, **style: Any) -> None:

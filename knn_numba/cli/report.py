@@ -36,7 +36,7 @@ def show_json(result: dict[str, Any]) -> None:
 def figure(value: float, like: float | None = None) -> str:
     """Write a score to four or five digits, with the decimals that suit ``like`` if it is given."""
     size = abs(value if like is None else like)
-    if size and not 1e-4 <= size < 1e12:
+    if (size and not 1e-4 <= size < 1e12) or abs(value) > 1e6 * (size or 1):
         return f"{value:.3e}"
     digits = 5 if size >= 1 else 4
     return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(size or 0.1)))}f}"

@@ -193,3 +193,25 @@ def test_nothing_is_drawn_above_a_perfect_accuracy(command, tmp_path, monkeypatc
     options = "train.csv --target y --features a --folds 5 -k 3,5 --plot out.png"
     assert main([command, *options.split()]) == 0
     assert (axes.dataLim.y1 if command == "tune" else axes.dataLim.x1) == 1
+
+
+@pytest.mark.parametrize("scoring", ["r2", "mse"])
+def test_a_wild_value_spoils_neither_the_table_nor_the_plot(compare, monkeypatch, scoring):
+    monkeypatch.setitem(plotting._STYLE, "svg.fonttype", "none")
+    table = X.assign(c=[1e140, *X.a[1:]], y=AMOUNTS)
+    out, messages = compare(table, f"--folds 3 --scoring {scoring} --plot out.svg")
+    (line,) = (line for line in out.split("\n") if line.startswith("linear regression"))
+    mean, spread = line.split()[2:4]
+    assert len(line) < 80
+    assert 1e250 < abs(float(mean)) < float(spread) < np.inf
+    assert f"{mean}, off the scale" in Path("out.svg").read_text("utf-8")
+    assert "warning" not in messages
+
+
+def test_values_past_float64_are_refused_with_their_cause(compare):
+    options = "--task regress --scoring mse"
+    _, messages = compare(X.assign(y=AMOUNTS * 1e200), options, status=1)
+    assert messages.startswith("knn-numba: error: The tuned kNN's mean squared error is too large")
+    _, messages = compare(X.assign(c=X.a * 1e200, y=LABELS), "--scale none", status=1)
+    assert "column 'c'" in messages
+    assert "--scale is for kNN alone" in messages
