@@ -46,7 +46,7 @@ class Timing(NamedTuple):
     checksum: int
 
 
-TIMED = Job(1_000_000, 230_000, 2)
+TIMED = Job(1_000_000, 300_000, 2)
 WEIGHED = Job(8_000_000, 2_000, 16)
 _WARM_UP = Job(40_000, 4_000, 4)
 
