@@ -2,6 +2,7 @@
 
 # mypy: allow-untyped-calls
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -14,6 +15,7 @@ require("distributed", "dask")
 
 from distributed import Client, KilledWorker, as_completed  # noqa: E402
 from distributed.comm.addressing import get_address_host_port  # noqa: E402
+from distributed.comm.core import CommClosedError  # noqa: E402
 
 from knn_numba.batch.parts import Assignment, score_parts  # noqa: E402
 from knn_numba.batch.scoring import Scorer  # noqa: E402
@@ -65,6 +67,8 @@ def connect(address: str) -> Iterator[Cluster]:
         raise ValueError(
             f"--scheduler takes an address such as tcp://HOST:8786, got {address!r}."
         ) from None
+    # The client logs a traceback on losing the scheduler, which we report in one line.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=_CONNECT_SECONDS)
     except OSError as error:
@@ -88,5 +92,5 @@ def _in_plain_words() -> Iterator[None]:
             "Every worker that took up one of the tasks died. Their logs say why; "
             "the model may not fit in their memory."
         ) from error
-    except CancelledError as error:
+    except (CancelledError, CommClosedError) as error:
         raise ConnectionError("The scheduler was lost, or it ended the job.") from error
