@@ -19,6 +19,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from knn_numba.runtime.cpu import REGISTER_BYTES
 from knn_numba.runtime.jit import implement
 
 Vector: TypeAlias = Any  # Exists only in compiled code.
@@ -211,16 +212,19 @@ def shift_down(typing: Any, vector: Any) -> Any:
     return vector(vector), emit
 
 
+def _fold(builder: Any, combine: Callable[[Any, Any, Any], Any], value: Any, lanes: int) -> Any:
+    """Emit the upper half of a vector folded onto the lower until ``lanes`` are left."""
+    while (half := value.type.count // 2) >= lanes:
+        picks = [ir.VectorType(I32, half)(list(range(s, s + half))) for s in (0, half)]
+        value = combine(builder, *(builder.shuffle_vector(value, value, p) for p in picks))
+    return value
+
+
 def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
-    """Define a reduction that folds the upper half of a vector onto the lower until one is left."""
 
     def reduce(typing: Any, vector: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            value = args[0]
-            while half := value.type.count // 2:
-                picks = [ir.VectorType(I32, half)(list(range(s, s + half))) for s in (0, half)]
-                value = combine(builder, *(builder.shuffle_vector(value, value, p) for p in picks))
-            return builder.extract_element(value, I32(0))
+            return builder.extract_element(_fold(builder, combine, args[0], 1), I32(0))
 
         return vector.dtype(vector), emit
 
@@ -289,6 +293,22 @@ _lanewise(max, _pick(">"))
 lane_sum = _reduction(_sum)
 lane_min = _reduction(_pick("<"))
 lane_max = _reduction(_pick(">"))
+
+
+@primitive
+def any_at_most(typing: Any, vector: Any, limit: Any) -> Any:
+    """Say, with one comparison, whether a lane is at most ``limit``. Only the last may be NaNs."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        least = _fold(builder, _pick("<"), args[0], REGISTER_BYTES * 8 // vector.dtype.bitwidth)
+        register = VectorType(vector.dtype, least.type.count)
+        mask = builder.fcmp_ordered(
+            "<=", least, broadcast(context, builder, args[1], limit, register)
+        )
+        packed = builder.bitcast(mask, ir.IntType(register.lanes))
+        return builder.icmp_unsigned("!=", packed, packed.type(0))
+
+    return types.boolean(vector, limit), emit
 
 
 @primitive

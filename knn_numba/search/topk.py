@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.instructions import lowest_bit
+from knn_numba.runtime.instructions import lowest_bit, prefetch_row
 from knn_numba.runtime.jit import helper, kernel, subroutine
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import bits, load, load_first, select, shift_down, store, zeros
@@ -22,6 +22,7 @@ NO_ROW = np.iinfo(np.int64).max
 
 _LANES = 16
 _TASK_VALUES = 2**18
+_PREFETCH_QUERIES = 8
 
 
 class Best(NamedTuple):
@@ -106,6 +107,9 @@ def offer(best: Best, query: int, distance: float, row: int) -> None:
 @kernel
 def _write_sorted(best: Best, ids: Array, out: Found) -> None:
     for query in range(len(ids)):
+        upcoming = ids[min(query + _PREFETCH_QUERIES, len(ids) - 1)]  # Trees reorder queries.
+        prefetch_row(out.distances, upcoming)
+        prefetch_row(out.rows, upcoming)
         for place in range(best.k):
             out.distances[ids[query], place] = best.distances[query, best.k - 1 - place]
             out.rows[ids[query], place] = best.rows[query, best.k - 1 - place]

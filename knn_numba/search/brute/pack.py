@@ -46,6 +46,7 @@ class Layout(NamedTuple):
     grid: Grid
     panels: Array  # [panel, word, lane]
     terms: Array  # [panel, term, lane], float32. A lane past the last row has a NaN base.
+    largest_errors: Array  # [panel], float32
 
 
 class Scratch(NamedTuple):
@@ -89,6 +90,7 @@ def place_row(layout: Layout, panel: int, lane: int, code: Array, rounded: Round
     scale, norm, error, _ = rounded
     terms[BASE, lane] = fixed_terms(layout.codec, scale, norm, error)[0]
     terms[SCALE, lane], terms[ERROR, lane], terms[NORM, lane] = scale, error, norm
+    layout.largest_errors[panel] = max(layout.largest_errors[panel], terms[ERROR, lane])
     for word in range(len(words)):
         words[word, lane] = code[word]
 
@@ -142,7 +144,8 @@ def _panel_rows(codec: Codec) -> int:
 def empty_layout(codec: Codec, grid: Grid, n_panels: int, width: int) -> Layout:
     depth, n_lanes = -(-width // codec.columns_per_word), _panel_rows(codec)
     panels = aligned_zeros((n_panels, depth, n_lanes), codec.word)
-    return Layout(codec, grid, panels, aligned_zeros((n_panels, 4, n_lanes), np.float32))
+    terms = aligned_zeros((n_panels, 4, n_lanes), np.float32)
+    return Layout(codec, grid, panels, terms, np.zeros(n_panels, np.float32))
 
 
 def pack(metric: Metric, rows: Array, codec: Codec, n_threads: int) -> Layout:

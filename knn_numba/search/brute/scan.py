@@ -30,7 +30,15 @@ from knn_numba.search.brute.sieve import (
     start_sifting,
     unpack_panel,
 )
-from knn_numba.search.brute.tile import GAIN, Probes, empty_probes, place_query, set_reach, tile
+from knn_numba.search.brute.tile import (
+    GAIN,
+    Probes,
+    empty_probes,
+    place_query,
+    set_reach,
+    tested,
+    tile,
+)
 from knn_numba.search.index import MARGIN
 from knn_numba.search.topk import Best
 
@@ -81,14 +89,12 @@ def _begin(
 
 
 @helper
-def _admit(layout: Layout, panel: int, work: Work, group: int, member: int, bold: bool) -> None:
+def _admit(
+    layout: Layout, panel: int, mask: int, work: Work, group: int, member: int, bold: bool
+) -> None:
     """Add the rows that passed the last tile to a query's pool."""
     probes, pools, terms = work.probes, work.pools, layout.terms[unsigned(panel)]
-    own, mask, totals = (
-        unsigned(group * TILE_QUERIES + member),
-        probes.masks[member],
-        probes.totals[member],
-    )
+    own, totals = unsigned(group * TILE_QUERIES + member), probes.totals[member]
     state, gain = pools.states[own], np.float64(probes.terms[group, member, GAIN])
     size, likely = unsigned(state.size), layout.codec.likely if bold else 1.0
     state.n_passed += count_bits(mask)
@@ -151,7 +157,10 @@ def _scan(
             while members:
                 member = lowest_bit(members)
                 members &= members - 1
-                _admit(layout, panel, work, group, member, plan.bold)
+                mask = tested(layout, panel, work.probes, group, member)
+                if sifting is not None:
+                    mask &= sifting.masks[member]
+                _admit(layout, panel, mask, work, group, member, plan.bold)
                 query = group * TILE_QUERIES + member
                 state = pools.states[query]
                 if state.size < state.next_review:

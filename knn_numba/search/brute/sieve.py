@@ -25,8 +25,8 @@ from knn_numba.search.brute.pack import ERROR, SCALE, Layout, Scratch, empty_lay
 from knn_numba.search.brute.tile import (
     Probes,
     empty_probes,
-    passes,
     place_query,
+    tested,
     tile,
 )
 from knn_numba.search.index import MARGIN
@@ -53,6 +53,7 @@ class Sifting(NamedTuple):
     probes: Probes  # The queries' short codes.
     queries: Array  # [query, word]
     rows: Array  # [lane, word], for the current panel.
+    masks: Array  # [member]: a bit for each lane that passed the last `sift`.
     scratch: Scratch
 
 
@@ -68,6 +69,7 @@ def start_sifting(sieve: Sieve, whole: Layout, n_queries: int) -> Sifting:
         empty_probes(sieve.short, n_queries),
         _room_for_codes(n_queries, whole),
         _room_for_codes(whole.panels.shape[2], whole),
+        np.empty(TILE_QUERIES, np.int64),
         Scratch(np.empty(len(sieve.axes)), words.view(np.uint8), words),
     )
 
@@ -137,33 +139,31 @@ def add_query(sifting: Sifting, query: int, words: Array, rounded: Rounded) -> N
 
 @helper
 def sift(whole: Layout, panel: int, probes: Probes, group: int, sifting: Sifting) -> int:
-    """Do what `tile` does, for an unpacked panel, but sooner if few pairs pass on short codes."""
-    candidates, masks = (
-        tile(sifting.sieve.short, panel, sifting.probes, group),
-        sifting.probes.masks,
-    )
-    if not candidates:
+    """Do what `tile` does, for an unpacked panel, but sooner if few pairs pass on short codes.
+
+    Only the totals of the lanes left in ``sifting.masks`` are set.
+    """
+    short, masks, n_pairs = sifting.sieve.short, sifting.masks, 0
+    members = tile(short, panel, sifting.probes, group)
+    if not members:
         return 0
-    n_pairs = 0
     for member in range(TILE_QUERIES):
+        masks[member] = tested(short, panel, sifting.probes, group, member) & -(
+            members >> member & 1
+        )
         n_pairs += count_bits(masks[member])
     if n_pairs * _PAIR_COST > probes.totals.size:
         return tile(whole, panel, probes, group)
 
-    members, own = 0, probes.terms[unsigned(group)]
-    while candidates:
-        member = lowest_bit(candidates)
-        candidates &= candidates - 1
-        at = unsigned(member)
-        query = sifting.queries[unsigned(group * TILE_QUERIES + member)]
-        start, mask = probes.words[unsigned(group), -1, at], masks[at]
-        passed = 0
+    members = 0
+    for member in range(TILE_QUERIES):
+        query, mask = sifting.queries[unsigned(group * TILE_QUERIES + member)], masks[member]
+        start = probes.words[unsigned(group), -1, member]
         while mask:
-            lane = lowest_bit(mask)
+            lane = unsigned(lowest_bit(mask))
             mask &= mask - 1
-            total = start + _dot(sifting.rows[unsigned(lane)], query)
-            probes.totals[at, unsigned(lane)] = total
-            passed |= passes(whole, panel, lane, total, own, at) << lane
-        probes.masks[at] = passed
-        members |= (passed != 0) << member
+            probes.totals[member, lane] = start + _dot(sifting.rows[lane], query)
+    for member in range(TILE_QUERIES):
+        masks[member] &= tested(whole, panel, probes, group, member)
+        members |= (masks[member] != 0) << member
     return members

@@ -7,7 +7,16 @@ import numpy as np
 
 from knn_numba.runtime.arrays import Array, aligned_zeros
 from knn_numba.runtime.jit import helper, unsigned
-from knn_numba.runtime.vector import Vector, bits, cast, fill, load, multiply_add, store, zeros
+from knn_numba.runtime.vector import (
+    Vector,
+    any_at_most,
+    bits,
+    cast,
+    fill,
+    load,
+    multiply_add,
+    store,
+)
 from knn_numba.search.brute.codes import TILE_QUERIES, Rounded, accumulate, aim, fixed_terms, lanes
 from knn_numba.search.brute.pack import BASE, ERROR, SCALE, WILD, Layout
 
@@ -26,7 +35,6 @@ class Probes(NamedTuple):
     norms: Array  # [query]
     errors: Array  # [query]
     totals: Array  # [member, lane]
-    masks: Array  # [member]: a bit for each lane that passed.
 
 
 def empty_probes(layout: Layout, n_queries: int) -> Probes:
@@ -38,7 +46,6 @@ def empty_probes(layout: Layout, n_queries: int) -> Probes:
         np.empty(n_queries),
         np.empty(n_queries),
         aligned_zeros((TILE_QUERIES, n_lanes), layout.codec.word),
-        np.empty(TILE_QUERIES, np.int64),
     )
 
 
@@ -64,7 +71,7 @@ def set_reach(layout: Layout, probes: Probes, query: int, reach: float) -> None:
 
 
 @helper
-def row_terms(layout: Layout, panel: int) -> tuple[Vector, ...]:
+def _row_terms(layout: Layout, panel: int) -> tuple[Vector, ...]:
     like, terms = cast(lanes(layout.codec), np.float32), layout.terms[unsigned(panel)]
     return (
         load(terms, (BASE, 0), like),
@@ -74,33 +81,22 @@ def row_terms(layout: Layout, panel: int) -> tuple[Vector, ...]:
 
 
 @helper
-def passing(totals: Vector, row: tuple[Vector, ...], terms: Array, member: int) -> int:
-    """Return a bit for each lane that passes, given `row_terms` and a group's `Probes.terms`."""
-    base, scale, error = row
-    lowered = multiply_add(error, terms[member, PULL], base)
-    scores = multiply_add(cast(totals, np.float32) * scale, terms[member, GAIN], lowered)
-    return bits(scores <= terms[member, LIMIT])  # type: ignore[no-any-return]
+def _screen(totals: Vector, row: tuple[Vector, ...], terms: Array, out: Array, member: int) -> int:
+    """Keep the totals and return the member's bit, unless a test at half the cost fails them all.
 
-
-@helper
-def passes(layout: Layout, panel: int, lane: int, total: int, terms: Array, member: int) -> int:
-    """Put one pair to the tile's test. Return 1 or 0."""
-    own, one = layout.terms[unsigned(panel)], zeros(np.float32, 1)
-    row = load(own, (BASE, lane), one), load(own, (SCALE, lane), one), load(own, (ERROR, lane), one)
-    return passing(fill(one, total), row, terms, member)
-
-
-@helper
-def _test(
-    totals: Vector, row: tuple[Vector, ...], terms: Array, probes: Probes, member: int
-) -> int:
-    store(probes.totals, (member, 0), totals)  # At once, which frees the registers.
-    return passing(totals, row, terms, member)
+    It charges every row the panel's largest error.
+    """
+    base, scale, largest_error = row
+    scores = multiply_add(cast(totals, np.float32) * scale, terms[member, GAIN], base)
+    if not any_at_most(scores, terms[member, LIMIT] - largest_error * terms[member, PULL]):
+        return 0
+    store(out, (member, 0), totals)
+    return 1 << member
 
 
 @helper
 def tile(layout: Layout, panel: int, probes: Probes, group: int) -> int:
-    """Test a panel against a group of queries. Return a bit for each member whose mask is set."""
+    """Test a panel against a group of queries. Return a bit for each member to be `tested`."""
     codec, like, end = layout.codec, lanes(layout.codec), unsigned(layout.panels.shape[1])
     rows, q = layout.panels[unsigned(panel)], probes.words[unsigned(group)]
     t0, t1, t2 = fill(like, q[end, 0]), fill(like, q[end, 1]), fill(like, q[end, 2])
@@ -114,15 +110,23 @@ def tile(layout: Layout, panel: int, probes: Probes, group: int) -> int:
         t4 = accumulate(codec, t4, words, q[word, 4])
         t5 = accumulate(codec, t5, words, q[word, 5])
 
-    row, own = row_terms(layout, panel), probes.terms[unsigned(group)]
-    m0, m1 = _test(t0, row, own, probes, 0), _test(t1, row, own, probes, 1)
-    m2, m3 = _test(t2, row, own, probes, 2), _test(t3, row, own, probes, 3)
-    m4, m5 = _test(t4, row, own, probes, 4), _test(t5, row, own, probes, 5)
-    if not m0 | m1 | m2 | m3 | m4 | m5:
-        return 0
-    masks = probes.masks
-    masks[0], masks[1], masks[2], masks[3], masks[4], masks[5] = m0, m1, m2, m3, m4, m5
-    members = 0
-    for member in range(TILE_QUERIES):
-        members |= (masks[member] != 0) << member
+    base, scale, _ = _row_terms(layout, panel)
+    row = base, scale, layout.largest_errors[unsigned(panel)]
+    own, out = probes.terms[unsigned(group)], probes.totals
+    members = _screen(t0, row, own, out, 0) | _screen(t1, row, own, out, 1)
+    members |= _screen(t2, row, own, out, 2) | _screen(t3, row, own, out, 3)
+    members |= _screen(t4, row, own, out, 4) | _screen(t5, row, own, out, 5)
     return members
+
+
+@helper
+def tested(layout: Layout, panel: int, probes: Probes, group: int, member: int) -> int:
+    """Return a bit for each lane that passes, for a member that the last tile named."""
+    totals = load(probes.totals, (member, 0), lanes(layout.codec))
+    (base, scale, error), own = (
+        _row_terms(layout, panel),
+        probes.terms[unsigned(group), unsigned(member)],
+    )
+    lowered = multiply_add(error, own[PULL], base)
+    scores = multiply_add(cast(totals, np.float32) * scale, own[GAIN], lowered)
+    return bits(scores <= own[LIMIT])  # type: ignore[no-any-return]
