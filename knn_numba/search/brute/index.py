@@ -25,6 +25,7 @@ _SCANS_PER_PACK = 16  # Packing takes about as long as this many direct scans.
 _MOST_MISSED = 1 / 8  # Past this share of the queries, bold guesses cost more than they save.
 _SCANS_PER_SIEVE = 1024  # Making a sieve takes about as long as it saves on this many queries...
 _SIEVE_COST = 2.0**31  # ...and on this much more work, for choosing its axes.
+_SIEVE_GAIN = 3  # In speed, on the "fashion" workload.
 _FEWEST_TO_SIFT = 32  # Fewer queries than this do not repay unpacking the panels.
 _BLOCK_QUERIES = 384
 _BLOCK_BYTES = 2**19  # Of the queries' codes or values: they stay in the second-level cache.
@@ -172,12 +173,11 @@ class BruteForce(Index):
         pair_cost = _row_cost(self.metric, self.rows.shape[1], layout.codec)
         pair_cost += layout.codec.most_passed / 10 * self.metric.cost(self.rows.shape[1])
         cost = len(self.rows) * pair_cost
-        if sieve is not None:
-            cost /= 4
         code_bytes = layout.panels[0, :, 0].nbytes
-        most = min(
-            _BLOCK_QUERIES, _BLOCK_BYTES / code_bytes, max(8 * TILE_QUERIES, TASK_COST / cost)
-        )
+        most = min(_BLOCK_QUERIES, max(8 * TILE_QUERIES, TASK_COST / cost))
+        if sieve is not None:  # More queries then share the unpacking of each panel.
+            most, cost = most * _SIEVE_GAIN, cost / _SIEVE_GAIN
+        most = min(most, _BLOCK_BYTES / code_bytes)
         blocks = batch.blocks(ids, most, pool_bytes(batch.k) + code_bytes, TILE_QUERIES)
         return _run(batch, blocks, cost * max(1, TILE_QUERIES // len(ids)), scan_part)
 

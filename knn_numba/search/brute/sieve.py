@@ -25,6 +25,7 @@ from knn_numba.search.brute.pack import ERROR, SCALE, Layout, Scratch, empty_lay
 from knn_numba.search.brute.tile import (
     Probes,
     empty_probes,
+    pair_passes,
     place_query,
     tested,
     tile,
@@ -143,27 +144,22 @@ def sift(whole: Layout, panel: int, probes: Probes, group: int, sifting: Sifting
 
     Only the totals of the lanes left in ``sifting.masks`` are set.
     """
-    short, masks, n_pairs = sifting.sieve.short, sifting.masks, 0
-    members = tile(short, panel, sifting.probes, group)
-    if not members:
-        return 0
-    for member in range(TILE_QUERIES):
-        masks[member] = tested(short, panel, sifting.probes, group, member) & -(
-            members >> member & 1
-        )
-        n_pairs += count_bits(masks[member])
-    if n_pairs * _PAIR_COST > probes.totals.size:
-        return tile(whole, panel, probes, group)
-
-    members = 0
-    for member in range(TILE_QUERIES):
-        query, mask = sifting.queries[unsigned(group * TILE_QUERIES + member)], masks[member]
-        start = probes.words[unsigned(group), -1, member]
+    short, masks = sifting.sieve.short, sifting.masks
+    candidates, members, n_pairs = tile(short, panel, sifting.probes, group), 0, 0
+    while candidates:
+        member = lowest_bit(candidates)
+        candidates &= candidates - 1
+        at, mask = unsigned(member), tested(short, panel, sifting.probes, group, member)
+        masks[at], n_pairs = mask, n_pairs + count_bits(mask)
+        if n_pairs * _PAIR_COST > probes.totals.size:
+            masks[:] = -1
+            return tile(whole, panel, probes, group)
+        query = sifting.queries[unsigned(group * TILE_QUERIES + member)]
+        start, passed = probes.words[unsigned(group), -1, at], False
         while mask:
             lane = unsigned(lowest_bit(mask))
             mask &= mask - 1
-            probes.totals[member, lane] = start + _dot(sifting.rows[lane], query)
-    for member in range(TILE_QUERIES):
-        masks[member] &= tested(whole, panel, probes, group, member)
-        members |= (masks[member] != 0) << member
+            total = probes.totals[at, lane] = start + _dot(sifting.rows[lane], query)
+            passed |= pair_passes(whole, panel, lane, total, probes.terms[unsigned(group), at])
+        members |= passed << member
     return members

@@ -16,6 +16,7 @@ from knn_numba.runtime.vector import (
     load,
     multiply_add,
     store,
+    zeros,
 )
 from knn_numba.search.brute.codes import TILE_QUERIES, Rounded, accumulate, aim, fixed_terms, lanes
 from knn_numba.search.brute.pack import BASE, ERROR, SCALE, WILD, Layout
@@ -71,18 +72,18 @@ def set_reach(layout: Layout, probes: Probes, query: int, reach: float) -> None:
 
 
 @helper
-def _row_terms(layout: Layout, panel: int) -> tuple[Vector, ...]:
-    like, terms = cast(lanes(layout.codec), np.float32), layout.terms[unsigned(panel)]
-    return (
-        load(terms, (BASE, 0), like),
-        load(terms, (SCALE, 0), like),
-        load(terms, (ERROR, 0), like),
-    )
+def _test(layout: Layout, panel: int, first_lane: int, totals: Vector, own: Array) -> int:
+    """Return a bit for each lane that passes. ``own`` is the query's row of `Probes.terms`."""
+    terms, floats = layout.terms[unsigned(panel)], cast(totals, np.float32)
+    base, error = load(terms, (BASE, first_lane), floats), load(terms, (ERROR, first_lane), floats)
+    products = floats * load(terms, (SCALE, first_lane), floats)
+    scores = multiply_add(products, own[GAIN], multiply_add(error, own[PULL], base))
+    return bits(scores <= own[LIMIT])  # type: ignore[no-any-return]
 
 
 @helper
 def _screen(totals: Vector, row: tuple[Vector, ...], terms: Array, out: Array, member: int) -> int:
-    """Keep the totals and return the member's bit, unless a test at half the cost fails them all.
+    """Keep the totals and return the member's bit, unless a `_test` at half the cost fails all.
 
     It charges every row the panel's largest error.
     """
@@ -110,7 +111,8 @@ def tile(layout: Layout, panel: int, probes: Probes, group: int) -> int:
         t4 = accumulate(codec, t4, words, q[word, 4])
         t5 = accumulate(codec, t5, words, q[word, 5])
 
-    base, scale, _ = _row_terms(layout, panel)
+    floats, terms = cast(like, np.float32), layout.terms[unsigned(panel)]
+    base, scale = load(terms, (BASE, 0), floats), load(terms, (SCALE, 0), floats)
     row = base, scale, layout.largest_errors[unsigned(panel)]
     own, out = probes.terms[unsigned(group)], probes.totals
     members = _screen(t0, row, own, out, 0) | _screen(t1, row, own, out, 1)
@@ -123,10 +125,10 @@ def tile(layout: Layout, panel: int, probes: Probes, group: int) -> int:
 def tested(layout: Layout, panel: int, probes: Probes, group: int, member: int) -> int:
     """Return a bit for each lane that passes, for a member that the last tile named."""
     totals = load(probes.totals, (member, 0), lanes(layout.codec))
-    (base, scale, error), own = (
-        _row_terms(layout, panel),
-        probes.terms[unsigned(group), unsigned(member)],
-    )
-    lowered = multiply_add(error, own[PULL], base)
-    scores = multiply_add(cast(totals, np.float32) * scale, own[GAIN], lowered)
-    return bits(scores <= own[LIMIT])  # type: ignore[no-any-return]
+    return _test(layout, panel, 0, totals, probes.terms[unsigned(group), unsigned(member)])
+
+
+@helper
+def pair_passes(layout: Layout, panel: int, lane: int, total: int, own: Array) -> bool:
+    """Test one row, given its total with a query."""
+    return _test(layout, panel, lane, fill(zeros(np.int32, 1), total), own) != 0
