@@ -7,7 +7,7 @@ shuffle does, and sets them again when a worker leaves. A shard's restriction is
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, cast
 
 from dask.typing import Key
@@ -28,6 +28,7 @@ class Anchor(SchedulerPlugin):
 
     def __init__(self) -> None:
         self._shards: set[Key] = set()
+        self._sources: set[Key] = set()  # The tasks that we have asked to run at a shard's home.
 
     def update_graph(self, scheduler: Scheduler, *, tasks: list[Key], **_: Any) -> None:
         states = [scheduler.tasks[key] for key in tasks]
@@ -45,6 +46,10 @@ class Anchor(SchedulerPlugin):
     def remove_worker(
         self, scheduler: Scheduler, worker: str, *, stimulus_id: str, **_: Any
     ) -> None:
+        # Dask never offers a new worker a waiting task that prefers another, even a dead one.
+        for key in self._sources & scheduler.tasks.keys():
+            if (source := scheduler.tasks[key]).worker_restrictions == {worker}:
+                source.worker_restrictions, source.loose_restrictions = None, False
         moved = self._find_homes(scheduler)
         stranded = [task.key for task in moved if task.state == "no-worker"]
         scheduler.transitions(dict.fromkeys(stranded, "processing"), stimulus_id)
@@ -52,6 +57,7 @@ class Anchor(SchedulerPlugin):
     def _find_homes(self, scheduler: Scheduler) -> list[TaskState]:
         """House the shards that have no live worker, and return the tasks that this moves."""
         self._shards &= scheduler.tasks.keys()
+        self._sources &= scheduler.tasks.keys()
         loads: Counter[tuple[str, str]] = Counter()  # By fit and worker.
         homeless = []
         for key in cast(set[ShardKey], self._shards):
@@ -74,8 +80,16 @@ class Anchor(SchedulerPlugin):
             for task in (shard, *shard.dependents):
                 task.worker_restrictions = {home}
                 moved.append(task)
-            _prefer(home, _own_sources(shard))
+            self._read_at(home, shard)
         return moved
+
+    def _read_at(self, home: str, shard: TaskState) -> None:
+        """Have rows read where they will stay, so that no worker piles up rows for the others."""
+        for task in _own_sources(shard):
+            if task.worker_restrictions or task.host_restrictions or task.resource_restrictions:
+                continue
+            task.worker_restrictions, task.loose_restrictions = {home}, True
+            self._sources.add(task.key)
 
 
 def _own_sources(shard: TaskState) -> Iterator[TaskState]:
@@ -88,10 +102,3 @@ def _own_sources(shard: TaskState) -> Iterator[TaskState]:
                 unvisited.append(task)
                 if not task.dependencies:
                     yield task
-
-
-def _prefer(home: str, tasks: Iterable[TaskState]) -> None:
-    """Have rows read where they will stay, so that no worker piles up rows for the others."""
-    for task in tasks:
-        if not (task.worker_restrictions or task.host_restrictions or task.resource_restrictions):
-            task.worker_restrictions, task.loose_restrictions = {home}, True

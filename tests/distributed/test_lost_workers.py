@@ -2,6 +2,7 @@
 
 import dask.array as da
 import numpy as np
+import psutil
 from numpy.testing import assert_array_equal
 
 from knn_numba import KNeighborsRegressor, distributed
@@ -25,11 +26,15 @@ def test_a_worker_is_killed(client, fatal_once):
     assert_array_equal(client.compute(both).result(timeout=60), [model.predict(QUERIES)] * 2)
 
 
-def test_a_worker_retires_between_the_question_and_the_answer(client, cluster, wait_until):
+def test_one_worker_retires_and_the_last_is_killed(client, cluster, wait_until):
     model = KNeighborsRegressor().fit(X, Y)
     sharded = distributed.ShardedNeighbors(model).fit(da.from_array(X, (50, -1)), Y)
     lazy = sharded.predict(da.from_array(QUERIES, (40, -1)))
     cluster.scale(1)
     wait_until(lambda: len(cluster.workers) == 1)
+    assert_array_equal(client.compute(lazy).result(timeout=60), model.predict(QUERIES))
+    (last,) = cluster.workers.values()
+    psutil.Process(last.pid).kill()
+    wait_until(lambda: not cluster.scheduler.workers)
     cluster.scale(2)
     assert_array_equal(client.compute(lazy).result(timeout=60), model.predict(QUERIES))
