@@ -67,14 +67,14 @@ def unique_name(prefix: str) -> str:
     return f"{prefix}-{uuid.uuid4().hex}"
 
 
-def is_collection(values: Any) -> bool:
-    """Say whether ``values`` is a Dask array, dataframe or series."""
-    return is_dask_collection(values) and hasattr(values, "npartitions")
+def _has_axes(values: Any) -> bool:
+    """Say whether ``values`` is a Dask array, dataframe or series, and no bag or delayed value."""
+    return is_dask_collection(values) and isinstance(getattr(values, "ndim", None), int)
 
 
 def feature_blocks(X: Any) -> Blocks:
     """Cut a Dask array or dataframe of features."""
-    if not is_collection(X):
+    if not _has_axes(X):
         raise TypeError(
             f"X must be a Dask array or dataframe, got {type(X).__name__}. "
             "dask.array.from_array and dask.dataframe.from_pandas make one."
@@ -106,10 +106,12 @@ def target_blocks(y: Any, rows: Blocks) -> Blocks:
     lengths of every pair are compared later, on the workers.
     """
     _require_targets(y)
-    if not is_collection(y):
+    if not is_dask_collection(y):
         y, wanted = np.atleast_1d(as_label_array(y)), _counted(rows)
         _check_totals(wanted, [len(y)])
         return _blocks(da.from_array(y, (wanted, *y.shape[1:]), name=False))
+    if not (_has_axes(y) and y.ndim):
+        raise TypeError(f"A lazy y must be a Dask array, series or dataframe of rows, got {y!r}.")
     targets = _blocks(y)
     if len(targets.keys) == len(rows.keys) and not (rows.are_counted or targets.are_counted):
         return targets

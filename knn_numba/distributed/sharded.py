@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 
 import dask.array as da
 import numpy as np
-from dask.base import compute
+from dask.base import compute, is_dask_collection
 from dask.typing import Key
 from distributed import Client, Future, get_client
 from numpy.typing import ArrayLike
@@ -24,7 +24,6 @@ from knn_numba.distributed.blocks import (
     check_columns,
     feature_blocks,
     graph_over,
-    is_collection,
     target_blocks,
     unique_name,
 )
@@ -33,7 +32,7 @@ from knn_numba.distributed.vote import Vote
 from knn_numba.estimator.base import not_fitted
 from knn_numba.estimator.feature_names import feature_names
 from knn_numba.estimator.targets import encode_labels
-from knn_numba.estimator.validation import as_matrix
+from knn_numba.estimator.validation import as_matrix, check_values
 from knn_numba.metrics import accuracy_score, r2_score
 from knn_numba.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from knn_numba.neighbors.base import IndexParams, metric_domain, neighbor_count
@@ -73,6 +72,11 @@ class ShardedNeighbors:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.estimator!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        if hasattr(self, "_shards"):
+            raise TypeError("A fitted ShardedNeighbors cannot be saved: the workers hold its rows.")
+        return vars(self)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index each block of ``X`` on a worker of the current Dask client, and wait for them all.
@@ -174,10 +178,14 @@ class ShardedNeighbors:
         """Search every shard for each block of ``X``, merge in a tree, and ``finish`` the root."""
         if X is None:
             raise ValueError("X is required: a sharded model cannot leave each training row out.")
-        lazy = is_collection(X)
-        queries = feature_blocks(
-            X if lazy else da.from_array(as_matrix(X), (_BLOCK_QUERIES, -1), name=False)
-        )
+        shards = [held for held, _ in self._shards]
+        if any(held.cancelled() for held in shards):
+            raise ValueError(
+                "The shards are gone, since their client was closed or their cluster was "
+                "restarted. Call fit again."
+            )
+        lazy = is_dask_collection(X)
+        queries = feature_blocks(X if lazy else self._in_blocks(X))
         check_columns(X, queries, self)
         checked, found, merged, name = (
             unique_name(f"knn-{step}") for step in ("check", "search", "merge", "finish")
@@ -195,8 +203,14 @@ class ShardedNeighbors:
             }
             layer |= leaves
             layer[name, block] = (last, _add_tree(layer, (merged, block), merge, list(leaves)))
-        answers = as_arrays(queries, name, layer, forms, [held for held, _ in self._shards])
+        answers = as_arrays(queries, name, layer, forms, shards)
         return answers if lazy else list(compute(*answers))
+
+    def _in_blocks(self, X: ArrayLike) -> Any:
+        """Cut queries from the client's memory, once checked: an error should name no block."""
+        matrix = as_matrix(X)
+        check_values(matrix, self._domain, 1)
+        return da.from_array(matrix, (_BLOCK_QUERIES, -1), name=False)
 
 
 def _shard_params(estimator: object) -> dict[str, Any]:

@@ -1,11 +1,14 @@
 """`ShardedNeighbors` against the same estimator on one machine."""
 
+import pickle
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import Client
 from numpy.testing import assert_array_equal
 
 from asv_benchmarks.hard_inputs import HARD_INPUTS
@@ -139,6 +142,11 @@ def test_mistakes(client):
         model.fit(ROWS)
     with pytest.raises(ValueError, match="samples: 300 and 299"):
         model.fit(ROWS, AMOUNTS[1:])
+    for y in (dask.delayed(AMOUNTS), da.from_array(AMOUNTS).sum()):
+        with pytest.raises(TypeError, match="A lazy y must be"):
+            model.fit(ROWS, y)
+    with pytest.raises(TypeError, match="Dask array or dataframe, got Delayed"):
+        model.fit(dask.delayed(X), AMOUNTS)
     with pytest.raises(ValueError, match="X is empty"):
         model.fit(ROWS[:0], AMOUNTS[:0])
     spoilt = X.copy()
@@ -148,6 +156,10 @@ def test_mistakes(client):
     model.fit(ROWS, AMOUNTS)
     with pytest.raises(ValueError, match=r"block 1, which starts at row 100: .* row 23, column 1"):
         model.predict(da.from_array(spoilt, 100)).compute()
+    with pytest.raises(ValueError, match=r"^X contains .* row 123, column 1"):
+        model.predict(spoilt)
+    with pytest.raises(TypeError, match="cannot be saved"):
+        pickle.dumps(model)
     with pytest.raises(ValueError, match="n_neighbors = 301, n_samples_fit = 300"):
         model.kneighbors(LAZY, 301)
     with pytest.raises(ValueError, match="X has 2 features"):
@@ -158,6 +170,13 @@ def test_mistakes(client):
         ShardedNeighbors(RadiusNeighborsRegressor()).fit(ROWS, AMOUNTS)
     with pytest.raises(ValueError, match="cannot be sharded"):
         ShardedNeighbors(NearestNeighbors(metric="precomputed")).fit(ROWS)
+
+
+def test_the_shards_go_with_their_client(client, cluster):
+    with Client(cluster):
+        sharded = ShardedNeighbors(NearestNeighbors()).fit(da.from_array(X))
+    with pytest.raises(ValueError, match="Call fit again"):
+        sharded.kneighbors(QUERIES)
 
 
 def test_it_needs_a_cluster():
