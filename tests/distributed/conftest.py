@@ -19,6 +19,8 @@ def cluster():
             processes=True,
             host="127.0.0.1",
             dashboard_address=None,
+            # Even with no dashboard the scheduler serves HTTP, by default on port 8787.
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             memory_limit=0,
             env={"NUMBA_ENABLE_CUDASIM": "1", "OMP_NUM_THREADS": "2"},
         ) as cluster,
