@@ -77,7 +77,8 @@ def predict_to_folder(
     tables, id, carried = open_inputs(model, sources, id, as_names(keep), reading)
     scorer = Scorer(model, tables, carried, proba=proba, neighbors=neighbors, on_error=on_error)
     size = part_rows(scorer)
-    job = describe_job(scorer, sources, reading) | {"kind of output": f"parts of {size} rows"}
+    job = describe_job(scorer, sources, reading)
+    job["options"].append(f"parts of {size} rows")  # So one machine will not take this job over.
     with _open_parts(Path(output), job, resume) as folder:
         tally = _Tally(folder, sources, Summary(id=id), on_progress)
         _conform(folder, scorer)

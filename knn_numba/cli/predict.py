@@ -72,7 +72,8 @@ def run(arguments: argparse.Namespace) -> None:
                     **options.given(arguments, *_PASSED_ON),
                 )
         except BaseException as error:
-            if to_file and (kept := work_folder(output)).exists() and "resume" not in str(error):
+            refused = str(error).startswith(("Cannot resume", "--resume"))
+            if to_file and (kept := work_folder(output)).exists() and not refused:
                 error.add_note(f"The rows scored so far are in {kept}, for --resume.")
             raise
     _report(summary, output if to_file else "standard output", time.perf_counter() - start)
@@ -105,19 +106,22 @@ def _on_cluster(arguments: argparse.Namespace) -> Iterator[Callable[..., "Summar
 
 
 def _report(summary: "Summary", output: object, seconds: float) -> None:
-    say(f"Wrote {summary.rows - summary.skipped:,} predictions to {output} in {seconds:.1f} s.")
+    from knn_numba.batch.table import counted
+
+    predictions = counted(summary.rows - summary.skipped, "prediction")
+    say(f"Wrote {predictions} to {output} in {seconds:.1f} s.")
     if summary.resumed:
-        say(f"Resumed after {summary.resumed:,} rows that were already scored.")
+        say(f"Resumed after {counted(summary.resumed, 'row')} already scored.")
     if summary.skipped:
-        say(f"Skipped {summary.skipped:,} bad rows; the column 'error' gives each one's reason.")
+        say(f"Skipped {counted(summary.skipped, 'bad row')}; the column 'error' says why.")
     if summary.filled:
         say(f"Missing cells filled: {_tally(summary.filled)}.")
     if summary.unseen:
         say(f"Cells with an unseen category: {_tally(summary.unseen)}.")
     if summary.escaped:
         say(
-            f"{summary.escaped:,} cells that a spreadsheet would run as formulas now start "
-            "with an apostrophe. --no-escape, or Parquet output, keeps them as they are."
+            f"Put an apostrophe before {counted(summary.escaped, 'cell')} that a spreadsheet would "
+            "run as a formula. --no-escape, or Parquet output, alters nothing."
         )
 
 

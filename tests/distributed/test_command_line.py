@@ -2,6 +2,7 @@
 
 import shlex
 import socket
+import sys
 import time
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from knn_numba import batch, load
+from knn_numba import __version__, batch, load
 from knn_numba.batch import folder, parts
 from knn_numba.batch.folder import predict_to_folder
 from knn_numba.cli import main
@@ -91,8 +92,23 @@ def test_a_bad_row_stops_the_job_and_resuming_keeps_its_work(cli, there):
     assert "the options changed" in cli(f"new/1.csv --proba --resume {there}", 1)
     messages = cli(f"new/1.csv --on-error skip --resume {there}")
     assert f"Resumed after {40 * len(kept)} rows" in messages
-    assert "Skipped 1 bad rows" in messages
+    assert "Skipped 1 bad row;" in messages
     assert_same_as_here(cli, "new/1.csv --on-error skip")
+
+
+def test_one_machine_does_not_discard_a_cluster_s_work_by_resuming(cli, there):
+    spoil(245)
+    Path("new/1.csv").rename("resumes.csv")
+    assert "for --resume" in cli(f"resumes.csv {there} -o out.parquet", 1)
+    assert "the options changed" in cli("resumes.csv --on-error skip --resume -o out.parquet", 1)
+    assert list(Path(".out.parquet.partial/parts").glob("part-*"))
+
+
+def test_one_row_is_counted_in_the_singular(cli):
+    Path("one.csv").write_text("id,colour,a,b\n=1,red,0,0\n")
+    messages = cli("one.csv -o out.csv")
+    assert "Wrote 1 prediction to" in messages
+    assert "before 1 cell that" in messages
 
 
 def test_without_resume_nothing_old_is_used(cli, there):
@@ -102,22 +118,6 @@ def test_without_resume_nothing_old_is_used(cli, there):
     assert len(pq.read_table("out")) == 500
     assert "afresh" in cli(f"new/3.parquet {there}")
     assert_same_as_here(cli, "new/3.parquet")
-
-
-def test_a_worker_is_killed_while_writing(cli, client, fatal_once):
-    def sabotage():
-        write = parts.Writer.write
-
-        def write_or_die(self, rows):
-            write(self, rows)
-            if rows["id"][0].as_py() == "180":
-                fatal_once()
-
-        parts.Writer.write = write_or_die
-
-    client.run(sabotage)
-    cli(f"new -o out --scheduler {client.scheduler.address}")
-    assert_same_as_here(cli, "new")
 
 
 def test_a_task_that_outlives_its_run_cannot_write(cli):
@@ -139,7 +139,7 @@ def test_a_task_that_outlives_its_run_cannot_write(cli):
 
 
 def test_nothing_listens_at_the_address(cli, monkeypatch):
-    monkeypatch.setattr("knn_numba.cli.cluster._CONNECT_SECONDS", 1)
+    monkeypatch.setattr("knn_numba.cli.cluster._CONNECT_SECONDS", 0.3)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
@@ -147,6 +147,28 @@ def test_nothing_listens_at_the_address(cli, monkeypatch):
     assert f"No Dask scheduler answered at {address}" in cli(f"new -o out --scheduler {address}", 1)
     assert time.monotonic() - start < 25  # Dask's own wait is 30 s.
     assert not Path("out").exists()
+
+
+def test_another_of_the_cluster_s_ports(cli, client, cluster, monkeypatch):
+    worker = next(iter(client.nthreads()))
+    assert "is a Dask worker's address" in cli(f"new -o out --scheduler {worker}", 1)
+    secure = cluster.scheduler_address.replace("tcp", "tls")
+    assert "needs certificates" in cli(f"new -o out --scheduler {secure}", 1)
+    monkeypatch.setattr("knn_numba.cli.cluster._CONNECT_SECONDS", 0.3)
+    web = f"127.0.0.1:{cluster.scheduler.http_server.port}"
+    assert "No Dask scheduler answered" in cli(f"new -o out --scheduler {web}", 1)
+
+
+def test_a_worker_lacks_this_version(cli, client, there, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("knn_numba.cli.cluster.__version__", "99")
+        assert f"has knn_numba {__version__}. Install knn_numba 99" in cli(f"new {there}", 1)
+    name = "knn_numba.cli.cluster"
+    client.run(lambda: sys.modules.update({name: None}))
+    try:
+        assert "cannot run this job" in cli(f"new {there}", 1)
+    finally:
+        client.run(lambda: sys.modules.pop(name))
 
 
 @pytest.mark.parametrize(
@@ -173,3 +195,20 @@ def test_mistakes(cli, there, arguments, message):
 def test_the_output_is_not_replaced_if_it_is_an_input(cli, there):
     cli(f"new --keep a,b,colour {there}")
     assert "holds an input" in cli(f"out {there}", 1)
+
+
+# Last, since a new worker takes seconds to warm up, and the next tests lose theirs anyway.
+def test_a_worker_is_killed_while_writing(cli, client, fatal_once):
+    def sabotage():
+        write = parts.Writer.write
+
+        def write_or_die(self, rows):
+            write(self, rows)
+            if rows["id"][0].as_py() == "180":
+                fatal_once()
+
+        parts.Writer.write = write_or_die
+
+    client.run(sabotage)
+    cli(f"new -o out --scheduler {client.scheduler.address}")
+    assert_same_as_here(cli, "new")
