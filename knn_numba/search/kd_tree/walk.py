@@ -13,14 +13,25 @@ from knn_numba.distances.metric import Metric, distance, reach
 from knn_numba.distances.minkowski import SMALLEST_SAFE_TOTAL, Norm
 from knn_numba.distances.summation import Boxes, finish, fold_panel, terms
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.instructions import lowest_bit
+from knn_numba.runtime.instructions import count_bits, lowest_bit
 from knn_numba.runtime.jit import helper, kernel, unsigned
-from knn_numba.runtime.vector import Vector, bits, first_lanes, lane_min, load, select, store, zeros
+from knn_numba.runtime.vector import (
+    Vector,
+    bits,
+    first_lanes,
+    lane_max,
+    lane_min,
+    load,
+    select,
+    store,
+    zeros,
+)
 from knn_numba.search.index import MARGIN
 from knn_numba.search.kd_tree.build import FAN, LEAF_ROWS, Cuts, Tree, middle_leaf
 from knn_numba.search.topk import Best, admits, offer, worst
 
 _CHILDREN = np.arange(FAN, dtype=np.float64)
+_BISECTIONS = 4
 _LARGEST_TOTAL = 2.0**1000  # Boxes are capped here, so that infinity can mark the visited ones.
 
 
@@ -71,6 +82,16 @@ def _measure_boxes(norm: Norm, tree: Tree, level: int, node: int, point: Array) 
     totals = fold_panel(norm, point, Boxes(tree.lows[slot], tree.highs[slot]), like)[0]
     exists = first_lanes(like, tree.level_children[level] - node * FAN)
     return select(exists, min(totals, _LARGEST_TOTAL), math.inf)
+
+
+@helper
+def _nearest_lanes(totals: Vector, k: int) -> int:
+    """Return a bit for each of the k lowest totals, and for a few more."""
+    low, high = lane_min(totals), lane_max(totals)
+    for _ in range(_BISECTIONS):
+        middle = 0.5 * (low + high)
+        low, high = (low, middle) if count_bits(bits(totals <= middle)) >= k else (middle, high)
+    return bits(totals <= high)  # type: ignore[no-any-return]
 
 
 @kernel
@@ -124,13 +145,18 @@ def walk(
             if not hits:
                 continue
             store(scratch.leaf, 0, totals)
+            # The nearest go first, since they rule out the rest.
+            turn = hits & _nearest_lanes(totals, best.k) if count_bits(hits) > 2 * best.k else hits
             while hits:
-                lane = unsigned(lowest_bit(hits))
-                hits &= hits - 1
-                row, total = tree.order[unsigned(leaf), lane], scratch.leaf[lane]
-                value = finish(norm, total, total) if geometry.is_metric else 0.0
-                if value == 0.0:
-                    value = distance(metric, queries.rows[query], rows[row])
-                offer(best, query, value, row)
-            ceiling = _ceiling(metric, norm, worst(best, query), error)
+                hits &= ~turn
+                while turn:
+                    lane = unsigned(lowest_bit(turn))
+                    turn &= turn - 1
+                    row, total = tree.order[unsigned(leaf), lane], scratch.leaf[lane]
+                    value = finish(norm, total, total) if geometry.is_metric else 0.0
+                    if value == 0.0:
+                        value = distance(metric, queries.rows[query], rows[row])
+                    offer(best, query, value, row)
+                ceiling = _ceiling(metric, norm, worst(best, query), error)
+                turn = hits = hits & bits(load(scratch.leaf, 0, like) <= ceiling)
     return n_visits
