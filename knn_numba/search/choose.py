@@ -10,7 +10,7 @@ from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.search.brute.index import BruteForce, query_cost
 from knn_numba.search.cover_tree.index import CoverTree
 from knn_numba.search.cuda.devices import find_gpu
-from knn_numba.search.embedding import sample_rows
+from knn_numba.search.embedding import embed_rows, sample_rows
 from knn_numba.search.index import Index
 from knn_numba.search.kd_tree.index import KDTree
 from knn_numba.search.table import TableScan
@@ -25,10 +25,22 @@ _SAMPLE_ROWS = (512, 2048)
 _SAMPLE_QUERIES, _SAMPLE_K = 24, 10
 _FADE = 0.8  # What is left of the work's growth exponent each time the rows quadruple.
 _BRUTE_OVERHEAD = 20_000  # What a query costs brute force, beyond a tree, at any row count.
-_WIDEST: dict[_Tree, int] = {
-    KDTree: 128,
-    CoverTree: 16,
-}  # On wider rows even the trial costs too much.
+_NARROW = 16  # Up to this many columns, a tree always gets its trial.
+_WIDEST: dict[_Tree, int] = {KDTree: 128, CoverTree: _NARROW}  # Beyond, a trial costs too much.
+_GLANCE_QUERIES, _GLANCE_ROWS = 8, 256
+_LEAST_CONTRAST = 0.6  # Nearest over median distance, as in about 17 Gaussian columns.
+
+
+def _lacks_contrast(rows: Array, metric: Metric) -> bool:
+    """Say whether a sample's nearest rows are hardly nearer than the rest, so that no box prunes.
+
+    This spares such data the trial, and the first search ever the compiling of a tree.
+    """
+    points = embed_rows(metric, sample_rows(rows, _GLANCE_QUERIES + _GLANCE_ROWS))[0]
+    with np.errstate(all="ignore"):
+        gaps = np.linalg.norm(points[:_GLANCE_QUERIES, None] - points[_GLANCE_QUERIES:], axis=2)
+        gaps.sort(axis=1)
+        return bool(np.mean(gaps[:, 0] / gaps[:, _GLANCE_ROWS // 2]) > _LEAST_CONTRAST)
 
 
 def _tree_wins(kind: _Tree, rows: Array, metric: Metric, leaf_size: int) -> bool:
@@ -53,8 +65,11 @@ def _fastest_tree(rows: Array, metric: Metric, leaf_size: int) -> _Tree | None:
         return None  # A user's function might not be a true metric.
     for kind, widest in _WIDEST.items():
         if kind.serves(metric):
-            wins = rows.shape[1] <= widest and _tree_wins(kind, rows, metric, leaf_size)
-            return kind if wins else None
+            if rows.shape[1] > widest or (
+                rows.shape[1] > _NARROW and _lacks_contrast(rows, metric)
+            ):
+                return None
+            return kind if _tree_wins(kind, rows, metric, leaf_size) else None
     return None
 
 

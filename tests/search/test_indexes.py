@@ -168,3 +168,10 @@ def test_auto_goes_by_how_well_a_sample_prunes():
 def test_an_unknown_algorithm_is_refused():
     with pytest.raises(ValueError, match=r"algorithm must be one of.*'octree'"):
         index_of(np.eye(2), "octree")
+
+
+def test_auto_tries_a_tree_on_wide_rows_only_if_some_are_near(monkeypatch):
+    sheet = RNG.standard_normal((200_000, 2)) @ RNG.standard_normal((2, 24))
+    assert index_of(sheet, "auto").name == "kd_tree"
+    monkeypatch.delattr("knn_numba.search.choose._tree_wins")
+    assert index_of(RNG.standard_normal((5_000, 24)), "auto").name == "brute"
