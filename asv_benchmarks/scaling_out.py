@@ -65,6 +65,7 @@ def _cluster(n_workers: int) -> Iterator[Client]:
             threads_per_worker=1,
             host="127.0.0.1",
             dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Its HTTP server remains.
             memory_limit=0,
         ) as cluster,
         Client(cluster) as client,
