@@ -43,36 +43,50 @@ def _lanes(builder: Any, low: Any, high: Any, start: int, count: int) -> Any:
     return builder.shuffle_vector(low, high, picks)
 
 
-def _accumulator(step: Callable[[Any, Any, Any, Any], Any]) -> Callable[..., Any]:
-    """Define ``f(totals, words, word)`` from what ``step`` does to one register of each."""
+def _accumulator(step: Callable[..., Any]) -> Callable[..., Any]:
+    """Define ``f(totals, *operands)`` from what ``step`` does to one register of each."""
 
-    def accumulate(typing: Any, totals: Any, words: Any, word: Any) -> Any:
+    def accumulate(typing: Any, *kinds: Any) -> Any:
+        totals = kinds[0]
+
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            operands = [*args[:2], broadcast(context, builder, args[2], word, words)]
-            width = REGISTER_BYTES * 8 // words.dtype.bitwidth
+            pairs = zip(cgutils.unpack_tuple(builder, args[0]), kinds, strict=True)
+            operands = [broadcast(context, builder, *pair, totals) for pair in pairs]
+            width = REGISTER_BYTES * 8 // totals.dtype.bitwidth
             parts = [
                 step(
                     builder,
                     *(_lanes(builder, operand, operand, start, width) for operand in operands),
                 )
-                for start in range(0, words.lanes, width)
+                for start in range(0, totals.lanes, width)
             ]
             while len(parts) > 1:
                 pairs = zip(parts[::2], parts[1::2], strict=True)
                 parts = [_lanes(builder, low, high, 0, 2 * low.type.count) for low, high in pairs]
             return parts[0]
 
-        return totals(totals, words, word), emit
+        return totals(types.StarArgTuple.from_types(kinds)), emit
 
     return primitive(accumulate)
 
 
-def _dot(builder: Any, totals: Any, unsigned: Any, signed: Any) -> Any:
+def _half_dots(builder: Any, halves: Any, unsigned: Any, signed: Any) -> Any:
     operands = [builder.bitcast(words, _register_of(8)) for words in (unsigned, signed)]
+    pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", _register_of(16), *operands)
+    return builder.bitcast(builder.add(builder.bitcast(halves, pairs.type), pairs), halves.type)
+
+
+def _join_halves(builder: Any, totals: Any, halves: Any) -> Any:
+    halves = builder.bitcast(halves, _register_of(16))
+    joined = call(builder, "llvm.x86.avx2.pmadd.wd", totals.type, halves, halves.type(1))
+    return builder.add(totals, joined)
+
+
+def _dot(builder: Any, totals: Any, unsigned: Any, signed: Any) -> Any:
     if ISA == "avx2":
-        pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", _register_of(16), *operands)
-        fours = call(builder, "llvm.x86.avx2.pmadd.wd", totals.type, pairs, pairs.type(1))
-        return builder.add(totals, fours)
+        halves = _half_dots(builder, totals.type(None), unsigned, signed)
+        return _join_halves(builder, totals, halves)
+    operands = [builder.bitcast(words, _register_of(8)) for words in (unsigned, signed)]
     name = f"llvm.x86.avx512.vpdpbusd.{8 * REGISTER_BYTES}"
     return call(builder, name, totals.type, totals, *operands)
 
@@ -90,6 +104,10 @@ def _differing_bits(builder: Any, totals: Any, first: Any, second: Any) -> Any:
 
 # int32 lanes: add the dot product of a lane's four unsigned bytes with the word's signed ones.
 add_byte_products = _accumulator(_dot)
+# The same in two steps, for AVX2. Each int16 half of a lane takes its own two products...
+add_byte_products_to_halves = _accumulator(_half_dots)
+# ...and the totals take both halves.
+add_halves = _accumulator(_join_halves)
 # int64 lanes: add the absolute differences between a lane's eight bytes and the word's.
 add_byte_differences = _accumulator(_absolute_differences)
 # Integer lanes: add the number of bits in which a lane differs from the word.
@@ -101,6 +119,16 @@ def lowest_bit(typing: Any, mask: Any) -> Any:
     """Return the position of the lowest set bit of a non-zero integer."""
     undefined_at_zero = ir.IntType(1)(1)
     return mask(mask), lambda _, builder, __, args: builder.cttz(args[0], undefined_at_zero)
+
+
+@primitive
+def without_lowest_bit(typing: Any, mask: Any) -> Any:
+    """Return ``mask & (mask - 1)``, which Numba leaves undefined if only the sign bit is set."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.and_(args[0], builder.sub(args[0], args[0].type(1)))
+
+    return mask(mask), emit
 
 
 @primitive

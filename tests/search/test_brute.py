@@ -60,6 +60,18 @@ def test_each_filter_is_exact_even_where_it_would_give_up(name, metric):
         assert_same([part[kept] for part in found], [part[kept] for part in expected])
 
 
+@pytest.mark.parametrize("width", [1, 3, 8, 16, 17, 50])
+def test_totals_hold_the_largest_products(width):
+    """Every code is at an end of its range, and whole runs of columns share a sign."""
+    rng = np.random.default_rng(width)
+    signs = np.where(rng.random((300, width)) < rng.random((300, 1)) ** 4, -1.0, 1.0)
+    rows = np.vstack([signs, -signs, np.zeros((99, width))])  # Centred on zero.
+    index, queries = index_of(rows), 1.01 * rows[:600:7]
+    expected = reference.nearest(reference.euclidean(queries, rows), 5)
+    for codec in codecs_for(index.metric.space, width):
+        assert_same(scan_with(codec, index, queries, 5)[1], expected)
+
+
 def test_a_guess_that_misses_is_noticed_and_made_good():
     rows, queries = np.split(np.random.default_rng(0).standard_normal((6464, 16)), [6400])
     index = index_of(rows)

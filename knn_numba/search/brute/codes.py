@@ -17,9 +17,9 @@ import numpy as np
 from knn_numba.distances.metric import Space
 from knn_numba.runtime import instructions
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.cpu import N_REGISTERS, REGISTER_BYTES
-from knn_numba.runtime.instructions import HAS_BYTE_PRODUCTS, MAX_SIGNED_BYTE
-from knn_numba.runtime.jit import dispatched, helper
+from knn_numba.runtime.cpu import ISA, N_REGISTERS, REGISTER_BYTES
+from knn_numba.runtime.instructions import HAS_BYTE_PRODUCTS
+from knn_numba.runtime.jit import dispatched, helper, unsigned
 from knn_numba.runtime.vector import (
     Vector,
     bits,
@@ -43,6 +43,7 @@ _EPSILON = 2.0**-24  # Float32's unit roundoff.
 _ROUND_UP = 1.0 + 2.0**-20
 _SMALLEST_PEAK, LARGEST_PEAK = 2.0**-40, 2.0**40  # Between them float32 holds every product.
 _UNDERFLOW = 2.0**-100
+_RUN_WORDS = POINT_LANES // 4
 
 
 class Rounded(NamedTuple):
@@ -79,6 +80,14 @@ class Codec(_Allowances):
         """Add to each lane's total what its word and the query's contribute."""
         raise NotImplementedError
 
+    def stride(self) -> int:
+        """Return how many words `advance` takes."""
+        return 1
+
+    def advance(self, totals: Vector, panel: Array, group: Array, word: int, member: int) -> Vector:
+        """Add one stride of ``panel[word, lane]`` against ``group[word, member]``."""
+        return accumulate(self, totals, load(panel, (word, 0), totals), group[word, member])
+
     # The three methods below serve codecs whose total is the distance between the codes.
 
     def fixed_terms(self, scale: float, norm: float, error: float) -> tuple[float, float]:
@@ -95,7 +104,7 @@ class Codec(_Allowances):
 
 
 @helper
-def peak_of(point: Array) -> float:
+def _peak_of(point: Array) -> float:
     peaks = zeros(np.float64, POINT_LANES)
     for start in range(0, len(point), POINT_LANES):
         values = load(point, start, peaks)
@@ -104,8 +113,8 @@ def peak_of(point: Array) -> float:
 
 
 @helper
-def _scale_for(point: Array, largest_code: float) -> float:
-    return float(np.float64(np.float32(max(peak_of(point), _SMALLEST_PEAK) / largest_code)))
+def _scale_for(peak: float, largest_code: float) -> float:
+    return float(np.float64(np.float32(max(peak, _SMALLEST_PEAK) / largest_code)))
 
 
 @helper
@@ -130,6 +139,21 @@ class _DotProducts(Codec):
         return math.sqrt(max(square - doubt, 0.0)), math.sqrt(square + doubt)
 
 
+@helper
+def _round_to_bytes(point: Array, scale: float, is_query: bool, out: Array) -> Rounded:
+    # The instruction wants one side unsigned, so rows are stored 128 too high, and each total
+    # starts 128 * sum(query) too low.
+    inverse, shift = 1.0 / scale, 0.0 if is_query else 128.0
+    sums = squares = misses = zeros(np.float64, POINT_LANES)
+    for start in range(0, len(point), POINT_LANES):
+        exact = load(point, start, sums) * inverse
+        codes = round(exact)
+        store(out, start, codes + shift)
+        sums, squares = sums + codes, multiply_add(codes, codes, squares)
+        misses = multiply_add(exact - codes, exact - codes, misses)
+    return _summarise(scale, squares, misses, len(point), -128 * int(lane_sum(sums)))
+
+
 class Int8(_DotProducts):
     """A byte for each column, under each point's own scale."""
 
@@ -137,21 +161,48 @@ class Int8(_DotProducts):
     cost = 1 / 32
 
     def encode(self, point: Array, is_query: bool, out: Array) -> Rounded:
-        # The instruction wants one side unsigned, so rows are stored 128 too high, and each
-        # total starts 128 * sum(query) too low.
-        scale = _scale_for(point, MAX_SIGNED_BYTE if is_query else 127)
-        inverse, shift = 1.0 / scale, 0.0 if is_query else 128.0
-        sums = squares = misses = zeros(np.float64, POINT_LANES)
-        for start in range(0, len(point), POINT_LANES):
-            exact = load(point, start, sums) * inverse
-            codes = round(exact)
-            store(out, start, codes + shift)
-            sums, squares = sums + codes, multiply_add(codes, codes, squares)
-            misses = multiply_add(exact - codes, exact - codes, misses)
-        return _summarise(scale, squares, misses, len(point), -128 * int(lane_sum(sums)))
+        return _round_to_bytes(point, _scale_for(_peak_of(point), 127), is_query, out)
 
     def accumulate(self, totals: Vector, words: Vector, word: Any) -> Vector:
         return instructions.add_byte_products(totals, words, word)
+
+
+_LOW_HALF = np.array([column % 4 < 2 for column in range(POINT_LANES)], np.float64)
+
+
+@helper
+def _peak_of_halves(point: Array) -> float:
+    """Return the largest sum of coordinates that share a sign, a run, and a half of their words."""
+    low, peak = load(_LOW_HALF, 0, zeros(np.float64, POINT_LANES)), 0.0
+    for start in range(0, len(point), POINT_LANES):
+        values = load(point, start, low)
+        for half in (values * low, values * (1.0 - low)):
+            peak = max(peak, lane_sum(max(half, 0.0)), -lane_sum(min(half, 0.0)))
+    return peak
+
+
+class Int8InHalves(Int8):
+    """`Int8` for AVX2, which multiplies bytes into 16 bits and pays as much again to widen them.
+
+    So each half of a lane sums eight products, over a *run* of four words, before it is widened.
+    Of the eight query codes, those of one sign sum to at most 123, plus 4 for their rounding.
+    A row's bytes are at most 255, and 127 * 255 fits.
+    """
+
+    def encode(self, point: Array, is_query: bool, out: Array) -> Rounded:
+        peak, largest = (_peak_of_halves(point), 123) if is_query else (_peak_of(point), 127)
+        return _round_to_bytes(point, _scale_for(peak, largest), is_query, out)
+
+    def stride(self) -> int:
+        return _RUN_WORDS
+
+    def advance(self, totals: Vector, panel: Array, group: Array, word: int, member: int) -> Vector:
+        halves = lanes(self)
+        for offset in range(_RUN_WORDS):
+            at = word + unsigned(offset)
+            words = load(panel, (at, 0), totals)
+            halves = instructions.add_byte_products_to_halves(halves, words, group[at, member])
+        return instructions.add_halves(totals, halves)
 
 
 class Float32(_DotProducts):
@@ -165,7 +216,7 @@ class Float32(_DotProducts):
         return zeros(np.float32, _SHORT_LANES)
 
     def encode(self, point: Array, is_query: bool, out: Array) -> Rounded:
-        scale = _scale_for(point, 127)
+        scale = _scale_for(_peak_of(point), 127)
         inverse = 1.0 / scale
         squares = misses = zeros(np.float64, POINT_LANES)
         for start in range(0, len(point), POINT_LANES):
@@ -226,7 +277,8 @@ def codecs_for(space: Space | None, width: int) -> list[Codec]:
     sound: list[tuple[bool, Codec]] = []
     if space is Space.EUCLIDEAN:
         likely = min(1.0, 3 / math.sqrt(width))  # Errors mostly point across the gap, not along it.
-        sound.append((HAS_BYTE_PRODUCTS and 127 * 127 * width < 2**31, Int8(slack, likely)))
+        int8 = (Int8InHalves if ISA == "avx2" else Int8)(slack, likely)
+        sound.append((HAS_BYTE_PRODUCTS and 127 * 127 * width < 2**31, int8))
         sound.append((True, Float32(slack + 1.125 * width * _EPSILON)))
     elif space is Space.MANHATTAN:
         sound.append((HAS_BYTE_PRODUCTS, Bytes(slack)))
@@ -248,6 +300,18 @@ def encode(codec: Codec, point: Array, is_query: bool, out: Array) -> Rounded:
 @dispatched
 def accumulate(codec: Codec, totals: Vector, words: Vector, word: Any) -> Vector:
     return codec.accumulate(totals, words, word)
+
+
+@dispatched
+def stride(codec: Codec) -> int:
+    return codec.stride()
+
+
+@dispatched
+def advance(
+    codec: Codec, totals: Vector, panel: Array, group: Array, word: int, member: int
+) -> Vector:
+    return codec.advance(totals, panel, group, word, member)
 
 
 @dispatched

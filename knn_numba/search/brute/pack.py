@@ -143,7 +143,7 @@ def _panel_rows(codec: Codec) -> int:
 
 def empty_layout(codec: Codec, grid: Grid, n_panels: int, width: int) -> Layout:
     depth, n_lanes = -(-width // codec.columns_per_word), _panel_rows(codec)
-    panels = aligned_zeros((n_panels, depth, n_lanes), codec.word)
+    panels = aligned_zeros((n_panels, depth + -depth % codec.stride(), n_lanes), codec.word)
     terms = aligned_zeros((n_panels, 4, n_lanes), np.float32)
     return Layout(codec, grid, panels, terms, np.zeros(n_panels, np.float32))
 

@@ -18,7 +18,15 @@ from knn_numba.runtime.vector import (
     store,
     zeros,
 )
-from knn_numba.search.brute.codes import TILE_QUERIES, Rounded, accumulate, aim, fixed_terms, lanes
+from knn_numba.search.brute.codes import (
+    TILE_QUERIES,
+    Rounded,
+    advance,
+    aim,
+    fixed_terms,
+    lanes,
+    stride,
+)
 from knn_numba.search.brute.pack import BASE, ERROR, SCALE, WILD, Layout
 
 GAIN, PULL, LIMIT = range(3)  # The columns of `Probes.terms`.
@@ -102,14 +110,10 @@ def tile(layout: Layout, panel: int, probes: Probes, group: int) -> int:
     rows, q = layout.panels[unsigned(panel)], probes.words[unsigned(group)]
     t0, t1, t2 = fill(like, q[end, 0]), fill(like, q[end, 1]), fill(like, q[end, 2])
     t3, t4, t5 = fill(like, q[end, 3]), fill(like, q[end, 4]), fill(like, q[end, 5])
-    for word in range(end):
-        words = load(rows, (word, 0), like)
-        t0 = accumulate(codec, t0, words, q[word, 0])
-        t1 = accumulate(codec, t1, words, q[word, 1])
-        t2 = accumulate(codec, t2, words, q[word, 2])
-        t3 = accumulate(codec, t3, words, q[word, 3])
-        t4 = accumulate(codec, t4, words, q[word, 4])
-        t5 = accumulate(codec, t5, words, q[word, 5])
+    for word in range(unsigned(0), end, unsigned(stride(codec))):
+        t0, t1 = advance(codec, t0, rows, q, word, 0), advance(codec, t1, rows, q, word, 1)
+        t2, t3 = advance(codec, t2, rows, q, word, 2), advance(codec, t3, rows, q, word, 3)
+        t4, t5 = advance(codec, t4, rows, q, word, 4), advance(codec, t5, rows, q, word, 5)
 
     floats, terms = cast(like, np.float32), layout.terms[unsigned(panel)]
     base, scale = load(terms, (BASE, 0), floats), load(terms, (SCALE, 0), floats)
