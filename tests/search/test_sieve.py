@@ -7,6 +7,8 @@ from asv_benchmarks.workloads import flat, gaussian
 from knn_numba.runtime.instructions import HAS_BYTE_PRODUCTS
 from knn_numba.search.brute import index as brute
 from knn_numba.search.brute.axes import leading_axes
+from knn_numba.search.brute.pack import ERROR, SCALE
+from knn_numba.search.brute.sieve import make_sieve
 from tests import reference
 from tests.reference import assert_same, index_of
 
@@ -61,6 +63,26 @@ def axes_of(rows):
 def test_axes_stretch_no_vector(name):
     codes, unit = axes_of(INPUTS[name]())
     assert 0.99 < np.linalg.norm(codes * unit, 2) < 1
+
+
+def decoded(layout):
+    """Return the rounded points of an int8 layout, as [panel, lane, column]."""
+    codes = np.ascontiguousarray(layout.panels.swapaxes(1, 2)).view(np.uint8) - 128.0
+    return codes * layout.terms[:, SCALE, :, None]
+
+
+def test_a_short_error_covers_both_roundings():
+    rows = flat_values(256)
+    whole, axes = index_of(rows)._layouts[0], axes_of(rows)
+    short = make_sieve(whole, axes, 1).short
+    missed = np.linalg.norm(decoded(whole) @ (axes.codes.T * axes.unit) - decoded(short), axis=2)
+    assert (short.terms[:, ERROR] >= whole.terms[:, ERROR] + missed).all()
+
+
+def test_choosing_axes_raises_no_floating_point_error():
+    rows = flat_values(256) * np.where(np.arange(256) == 7, 1e-30, 1.0)
+    with np.errstate(all="raise"):
+        assert axes_of(rows) is not None
 
 
 def test_no_axes_where_they_would_not_pay():

@@ -22,6 +22,7 @@ from knn_numba.search.index import MARGIN
 _COLUMNS_PER_AXIS, _FEWEST_AXES, _MOST_AXES = 8, 32, 192
 _GLANCE_ROWS, _FIT_ROWS, _TRIAL_ROWS, _TRIAL_QUERIES = 64, 1024, 512, 32
 _ROUNDS = 2
+_SQUARINGS = 12  # Which overstate a singular value by about a thousandth.
 _MOST_PASSED = 1 / 8
 _WIDEST = 2**12  # Which keeps the sample within the memory allowed to a query.
 
@@ -79,8 +80,7 @@ def _sample(metric: Metric, rows: Array, grid: Grid, count: int) -> Array:
     """Return some points on the grid, padded, as float32. Wild coordinates become zero."""
     embedded = embed_rows(metric, sample_rows(rows, count))[0]
     points, width = np.zeros((count, len(grid.centre)), np.float32), embedded.shape[1]
-    with np.errstate(over="ignore", invalid="ignore"):
-        points[:, :width] = (embedded - grid.centre[:width]) * grid.unit
+    points[:, :width] = (embedded - grid.centre[:width]) * grid.unit
     points[~(np.abs(points) <= LARGEST_PEAK)] = 0.0
     return points
 
@@ -95,6 +95,20 @@ def _looks_flat(points: Array, n_axes: int) -> bool:
     return bool(np.mean(_products(*np.split(_directions(points), 2)) ** 2) > 2 / n_axes)
 
 
+def _stretch(codes: Array) -> float:
+    """Bound the largest singular value from above, by the norm of a high power of the Gram matrix.
+
+    LAPACK, like BLAS, would start threads.
+    """
+    # Whole numbers, so exact. The identity keeps the matrix from being zero.
+    power, bound = np.einsum("ik,jk->ij", codes, codes, dtype=np.float64) + np.eye(len(codes)), 1.0
+    for n_roots in range(1, _SQUARINGS):
+        norm = math.sqrt(np.sum(power**2))
+        bound *= norm ** (0.5**n_roots)
+        power = np.einsum("ik,jk->ij", power / norm, power / norm)
+    return bound * MARGIN
+
+
 def _fit(points: Array, n_axes: int) -> Axes:
     sample = _directions(points)
     basis, columns = sample[:n_axes].copy(), sample.T.copy()
@@ -106,9 +120,7 @@ def _fit(points: Array, n_axes: int) -> Axes:
     halves = np.arange(n_axes) + 0.5
     mixed = _products(np.cos(np.outer(halves, halves) * np.pi / n_axes), basis.T)
     codes = np.rint(mixed * (MAX_SIGNED_BYTE / max(np.abs(mixed).max(), 2.0**-20)))
-    gram = np.einsum("ik,jk->ij", codes, codes, dtype=np.float64)  # Whole numbers, so exact.
-    stretch = math.sqrt(np.linalg.eigvalsh(gram)[-1] + 1.0)
-    return Axes(codes.astype(np.int8), 1.0 / (stretch * MARGIN))
+    return Axes(codes.astype(np.int8), 1.0 / _stretch(codes))
 
 
 def _share_passed(points: Array, axes: Axes) -> float:
@@ -123,6 +135,7 @@ def _share_passed(points: Array, axes: Axes) -> float:
     return float(np.mean(squares(projected) <= squares(points).min(axis=1, keepdims=True)))
 
 
+@np.errstate(all="ignore")
 def leading_axes(metric: Metric, rows: Array, grid: Grid) -> Axes | None:
     """Return axes on which few rows look near when they are not, or None."""
     width = metric.embedded_width(rows.shape[1])
