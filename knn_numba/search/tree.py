@@ -1,16 +1,21 @@
 """What the trees share: sending queries down in blocks, on threads."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
 from knn_numba.distances.metric import Metric
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.threads import parallel_map
+from knn_numba.runtime.threads import checkpoint, parallel_map
 from knn_numba.search import topk
 from knn_numba.search.index import TASK_COST, Batch, Index
 
 _BLOCK_QUERIES = 1024
+_BLOCKS_PER_THREAD = 16
+
+# (first query, units of work after which to pause) -> (next query, units of work done).
+Walker = Callable[[int, int], tuple[int, int]]
 
 
 class TreeIndex(Index):
@@ -32,8 +37,17 @@ class TreeIndex(Index):
         """The units of work in a query that prunes nothing."""
 
     @abstractmethod
+    def _walker(self, batch: Batch, ids: Array, best: topk.Best) -> Walker:
+        """Return the function that fills the shortlists of these queries."""
+
     def _visit(self, batch: Batch, ids: Array, best: topk.Best) -> int:
-        """Fill the shortlists of these queries and return the units of work that it took."""
+        """Fill the shortlists, with pauses for Ctrl-C, and return the units of work taken."""
+        walk, query, total = self._walker(batch, ids, best), 0, 0
+        while query < len(ids):
+            checkpoint()
+            query, n_visits = walk(query, int(TASK_COST / self.visit_cost))
+            total += n_visits
+        return total
 
     def count_visits(self, queries: Array, k: int) -> int:
         """Return the units of work that these queries take."""
@@ -50,7 +64,8 @@ class TreeIndex(Index):
             self._visit(batch, ids, best)
             topk.finish(best, ids, batch.out)
 
-        # Even if nothing prunes, a task must end in time for Ctrl-C.
-        most = min(_BLOCK_QUERIES, max(1, 4 * TASK_COST / (self.most_visits * self.visit_cost)))
-        blocks = batch.blocks(self._order(batch), most)
+        # Blocks are cut small for the threads' sake only if they might be slow.
+        surely_quick = 4 * TASK_COST / (self.most_visits * self.visit_cost)
+        share = len(batch.queries) / (_BLOCKS_PER_THREAD * batch.n_threads)
+        blocks = batch.blocks(self._order(batch), min(_BLOCK_QUERIES, max(surely_quick, share)))
         parallel_map(search_block, blocks, batch.n_threads)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from asv_benchmarks.hard_inputs import HARD_INPUTS
+from knn_numba import NearestNeighbors
+from knn_numba.search import tree
 from knn_numba.search.cover_tree import build as cover
 from knn_numba.search.pairwise import all_distances
 from tests import reference
@@ -175,3 +177,20 @@ def test_auto_tries_a_tree_on_wide_rows_only_if_some_are_near(monkeypatch):
     assert index_of(sheet, "auto").name == "kd_tree"
     monkeypatch.delattr("knn_numba.search.choose._tree_wins")
     assert index_of(RNG.standard_normal((5_000, 24)), "auto").name == "brute"
+
+
+@pytest.mark.parametrize("algorithm", ["kd_tree", "cover_tree"])
+def test_a_walk_that_pauses_gives_the_same_answers(algorithm, monkeypatch):
+    rows, queries = np.split(np.random.default_rng(0).standard_normal((1050, 3)), [1000])
+    index, pauses = index_of(rows, algorithm), []
+    monkeypatch.setattr(tree, "TASK_COST", 0)
+    monkeypatch.setattr(tree, "checkpoint", lambda: pauses.append(1))
+    expected = reference.nearest(reference.euclidean(queries, rows), 4)
+    assert_same(index.nearest(queries, 4, 1), expected)
+    assert len(pauses) == len(queries)
+
+
+def test_algorithm_says_what_auto_chose():
+    wide = np.random.default_rng(0).standard_normal((20_000, 64))
+    assert NearestNeighbors().fit(wide).algorithm_ == "brute"
+    assert NearestNeighbors().fit(wide[:, :2]).algorithm_ == "kd_tree"

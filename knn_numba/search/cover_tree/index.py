@@ -1,6 +1,7 @@
 """Searching the cover tree, depth first and nearest child first."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from knn_numba.search.cover_tree.build import MAX_CHILDREN, Tree, build
 from knn_numba.search.embedding import embed_rows
 from knn_numba.search.index import MARGIN, Batch
 from knn_numba.search.topk import Best, admits, offer, worst
-from knn_numba.search.tree import TreeIndex
+from knn_numba.search.tree import TreeIndex, Walker
 
 _PENDING = np.dtype([("node", np.int64), ("distance", np.float64)])
 
@@ -28,11 +29,21 @@ def _rules_out(first: float, second: float, allowed: float) -> bool:
 
 @kernel
 def _walk(
-    metric: Metric, rows: Array, tree: Tree, queries: Array, errors: Array, best: Best, stack: Array
-) -> int:
-    """Fill each query's shortlist from ``rows``, in tree order. Count the distances taken."""
+    metric: Metric,
+    rows: Array,
+    tree: Tree,
+    queries: Array,
+    errors: Array,
+    best: Best,
+    stack: Array,
+    first: int,
+    budget: int,
+) -> tuple[int, int]:
+    """Fill shortlists from ``rows``, in tree order, as a `Walker` whose unit is a distance."""
     n_measured = 0
-    for query in range(len(queries)):
+    for query in range(first, len(queries)):
+        if n_measured > budget:
+            return query, n_measured
         point, error = queries[query], errors[query]
         stack[0].node, stack[0].distance = 0, distance(metric, point, rows[0])
         offer(best, query, stack[0].distance, tree.order[0])
@@ -67,7 +78,7 @@ def _walk(
                     place -= 1
                 stack[place].node, stack[place].distance = number, to_child
                 size += 1
-    return n_measured
+    return len(queries), n_measured
 
 
 class CoverTree(TreeIndex):
@@ -99,9 +110,9 @@ class CoverTree(TreeIndex):
             return embed_rows(self.metric, rows, n_threads)[1]
         return np.full(len(rows), UNDERFLOW_ERROR)
 
-    def _visit(self, batch: Batch, ids: Array, best: Best) -> int:
+    def _walker(self, batch: Batch, ids: Array, best: Best) -> Walker:
         queries = batch.take(ids)
         # A bound rests on up to four distances, each with two ends.
         errors = 8 * np.maximum(self._errors(queries, 1), self._error)
         stack = np.empty(self.tree.depth * MAX_CHILDREN, _PENDING)
-        return _walk(self.metric, self._ordered, self.tree, queries, errors, best, stack)
+        return partial(_walk, self.metric, self._ordered, self.tree, queries, errors, best, stack)

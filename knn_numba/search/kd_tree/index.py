@@ -1,5 +1,7 @@
 """The KD-tree index."""
 
+from functools import partial
+
 import numpy as np
 
 from knn_numba.distances.metric import Metric, Space
@@ -11,7 +13,7 @@ from knn_numba.search.embedding import embed_rows
 from knn_numba.search.index import Batch
 from knn_numba.search.kd_tree.build import FAN, LEAF_ROWS, build
 from knn_numba.search.kd_tree.walk import Geometry, Queries, Scratch, find_homes, walk
-from knn_numba.search.tree import TreeIndex
+from knn_numba.search.tree import TreeIndex, Walker
 
 _FEWEST_TO_SORT = 256
 _HOME_BLOCK = 4096
@@ -75,8 +77,10 @@ class KDTree(TreeIndex):
         parallel_map(locate, batch.blocks(ids, _HOME_BLOCK), batch.n_threads)
         return np.argsort(homes, kind="stable")
 
-    def _visit(self, batch: Batch, ids: Array, best: topk.Best) -> int:
+    def _walker(self, batch: Batch, ids: Array, best: topk.Best) -> Walker:
         n_levels = len(self._tree.level_starts)
         scratch = Scratch(aligned_zeros((n_levels, FAN), np.float64), np.empty(LEAF_ROWS))
         queries = self._prepare(batch, ids)
-        return walk(self.metric, self.rows, self._tree, self._geometry, queries, best, scratch)
+        return partial(
+            walk, self.metric, self.rows, self._tree, self._geometry, queries, best, scratch
+        )

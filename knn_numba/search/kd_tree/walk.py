@@ -13,7 +13,7 @@ from knn_numba.distances.metric import Metric, distance, reach
 from knn_numba.distances.minkowski import SMALLEST_SAFE_TOTAL, Norm
 from knn_numba.distances.summation import Boxes, finish, fold_panel, terms
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.instructions import count_bits, lowest_bit
+from knn_numba.runtime.instructions import count_bits, lowest_bit, without_lowest_bit
 from knn_numba.runtime.jit import helper, kernel, unsigned
 from knn_numba.runtime.vector import (
     Vector,
@@ -65,8 +65,10 @@ def find_homes(cuts: Cuts, points: Array, homes: Array) -> None:
         for query in range(len(points)):
             middle = homes[query] + half
             cut = unsigned(min(middle, n_leaves - 1))
-            beyond = points[query, unsigned(cuts.columns[cut])] > cuts.values[cut]
-            homes[query] += half * (beyond & (middle < n_leaves))
+            gap = cuts.values[cut] - points[query, unsigned(cuts.columns[cut])]
+            # A sign spread over a word, since LLVM would compile a comparison to a jump.
+            beyond = np.float64(gap).view(np.int64) >> 63
+            homes[query] += half & beyond & ((middle - n_leaves) >> 63)
         half //= 2
 
 
@@ -103,10 +105,14 @@ def walk(
     queries: Queries,
     best: Best,
     scratch: Scratch,
-) -> int:
-    """Fill each query's shortlist. Return how many leaves and nodes were measured."""
+    first: int,
+    budget: int,
+) -> tuple[int, int]:
+    """Fill shortlists, as a `Walker` whose unit is a leaf or a node."""
     norm, top, n_visits = geometry.norm, len(tree.level_starts) - 1, 0
-    for query in range(len(queries.rows)):
+    for query in range(first, len(queries.rows)):
+        if n_visits > budget:
+            return query, n_visits
         point, error = queries.points[query], queries.errors[query]
         ceiling = _ceiling(metric, norm, worst(best, query), error)
         level, node, entering = top, 0, True
@@ -151,7 +157,7 @@ def walk(
                 hits &= ~turn
                 while turn:
                     lane = unsigned(lowest_bit(turn))
-                    turn &= turn - 1
+                    turn = without_lowest_bit(turn)
                     row, total = tree.order[unsigned(leaf), lane], scratch.leaf[lane]
                     value = finish(norm, total, total) if geometry.is_metric else 0.0
                     if value == 0.0:
@@ -159,4 +165,4 @@ def walk(
                     offer(best, query, value, row)
                 ceiling = _ceiling(metric, norm, worst(best, query), error)
                 turn = hits = hits & bits(load(scratch.leaf, 0, like) <= ceiling)
-    return n_visits
+    return len(queries.rows), n_visits
