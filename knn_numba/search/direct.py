@@ -7,7 +7,7 @@ import numpy as np
 from knn_numba.distances.metric import Metric, distance, measure_panel, stage
 from knn_numba.runtime.arrays import Array, aligned_zeros
 from knn_numba.runtime.cpu import REGISTER_BYTES
-from knn_numba.runtime.instructions import lowest_bit
+from knn_numba.runtime.instructions import lowest_bit, without_lowest_bit
 from knn_numba.runtime.jit import helper, kernel
 from knn_numba.runtime.vector import Vector, bits, store, zeros
 from knn_numba.search.topk import Best, offer, worst
@@ -77,7 +77,7 @@ def scan(
             )
             while hits:
                 lane = lowest_bit(hits)
-                hits &= hits - 1
+                hits = without_lowest_bit(hits)
                 value = scratch.values[lane]
                 if value == 0.0:
                     value = distance(metric, queries[query], rows[first + lane])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.instructions import lowest_bit, prefetch_row
+from knn_numba.runtime.instructions import lowest_bit, prefetch_row, without_lowest_bit
 from knn_numba.runtime.jit import helper, kernel, subroutine
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import bits, load, load_first, select, shift_down, store, zeros
@@ -152,7 +152,7 @@ def offer_table(best: Best, table: Array) -> None:
             while hits:
                 row = first + lowest_bit(hits)
                 offer(best, query, table[query, row], row)
-                hits &= hits - 1
+                hits = without_lowest_bit(hits)
 
 
 def smallest(values: Array, k: int, n_threads: int) -> tuple[Array, Array]:

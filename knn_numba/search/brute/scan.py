@@ -7,7 +7,7 @@ import numpy as np
 
 from knn_numba.distances.metric import Metric
 from knn_numba.runtime.arrays import CACHE_LINE, Array
-from knn_numba.runtime.instructions import count_bits, lowest_bit, prefetch
+from knn_numba.runtime.instructions import count_bits, lowest_bit, prefetch, without_lowest_bit
 from knn_numba.runtime.jit import helper, kernel, signed, unsigned
 from knn_numba.search.brute import pack
 from knn_numba.search.brute.codes import PANEL_BYTES, TILE_QUERIES, bracket
@@ -100,7 +100,7 @@ def _admit(
     state.n_passed += count_bits(mask)
     while mask:
         lane = unsigned(lowest_bit(mask))
-        mask &= mask - 1
+        mask = without_lowest_bit(mask)
         product = totals[lane] * gain * terms[SCALE, lane]
         lower, upper = bracket(layout.codec, product, probes.norms[own] + terms[NORM, lane])
         error = (probes.errors[own] + terms[ERROR, lane]) * MARGIN
@@ -156,7 +156,7 @@ def _scan(
                 members = sift(layout, panel, work.probes, group, sifting)
             while members:
                 member = lowest_bit(members)
-                members &= members - 1
+                members = without_lowest_bit(members)
                 mask = tested(layout, panel, work.probes, group, member)
                 if sifting is not None:
                     mask &= sifting.masks[member]

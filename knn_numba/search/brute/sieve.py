@@ -15,6 +15,7 @@ from knn_numba.runtime.instructions import (
     count_bits,
     lowest_bit,
     transpose_square,
+    without_lowest_bit,
 )
 from knn_numba.runtime.jit import helper, kernel, unsigned
 from knn_numba.runtime.threads import parallel_map, spans
@@ -148,7 +149,7 @@ def sift(whole: Layout, panel: int, probes: Probes, group: int, sifting: Sifting
     candidates, members, n_pairs = tile(short, panel, sifting.probes, group), 0, 0
     while candidates:
         member = lowest_bit(candidates)
-        candidates &= candidates - 1
+        candidates = without_lowest_bit(candidates)
         at, mask = unsigned(member), tested(short, panel, sifting.probes, group, member)
         masks[at], n_pairs = mask, n_pairs + count_bits(mask)
         if n_pairs * _PAIR_COST > probes.totals.size:
@@ -158,7 +159,7 @@ def sift(whole: Layout, panel: int, probes: Probes, group: int, sifting: Sifting
         start, passed = probes.words[unsigned(group), -1, at], False
         while mask:
             lane = unsigned(lowest_bit(mask))
-            mask &= mask - 1
+            mask = without_lowest_bit(mask)
             total = probes.totals[at, lane] = start + _dot(sifting.rows[lane], query)
             passed |= pair_passes(whole, panel, lane, total, probes.terms[unsigned(group), at])
         members |= passed << member
