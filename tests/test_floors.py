@@ -1,7 +1,9 @@
 """The import rules of ``docs/architecture.md``, checked on the source."""
 
 import ast
+import functools
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,34 +16,102 @@ FLOORS = {
         r"^\| (\d+) \| `(\w+)` \|", (ROOT / "docs/architecture.md").read_text("utf-8"), re.MULTILINE
     )
 }
+REQUIRED = {"knn_numba", "llvmlite", "numba", "numpy", *sys.stdlib_module_names}
+# Where an optional library may be imported by a statement. Elsewhere, `require` fetches it.
+OPTIONAL = {
+    "cloudpickle": ("distributed",),
+    "cuda": ("search.cuda",),
+    "cupy_backends": ("search.cuda",),
+    "dask": ("distributed",),
+    "distributed": ("distributed", "cli.cluster"),
+    "pyarrow": ("batch",),
+    "sklearn": ("estimator.base", "neighbors.unsupervised"),
+}
+INDEXES = [f"search.{name}" for name in ("brute", "cover_tree", "kd_tree", "table")]
+COMPILERS = {"dispatched", "helper", "kernel", "primitive", "subroutine", "vectorised_as"}
+SOURCES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts): ast.parse(path.read_bytes())
+    for path in PACKAGE.rglob("*.py")
+}
 
 
-def imports_of(path):
-    """Yield the dotted name of all that a file imports, inside functions too."""
-    for node in ast.walk(ast.parse(path.read_bytes())):
+def imports_of(tree):
+    """Yield (dotted name, local name) for all that a module imports, inside functions too."""
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            yield from ((alias.name, alias.asname) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            assert node.level == 0, f"A relative import: {ast.unparse(node)}"
+            yield from ((f"{node.module}.{a.name}", a.asname or a.name) for a in node.names)
+        elif isinstance(node, ast.Constant) and re.fullmatch(r"knn_numba(\.\w+)+", str(node.value)):
+            yield node.value, None  # As `importlib` takes it.
 
 
-def files_of(package):
-    return [*PACKAGE.glob(f"{package}.py"), *PACKAGE.glob(f"{package}/**/*.py")]
+@functools.cache
+def own_imports():
+    """List (module, imported name, local name) within the package, without the package's name."""
+    return [
+        (module, name.partition(".")[2], local)
+        for module, tree in SOURCES.items()
+        for name, local in imports_of(tree)
+        if within(name, "knn_numba")
+    ]
+
+
+def within(name, *packages):
+    return any(f"{name}.".startswith(f"{package}.") for package in packages)
+
+
+def names_in(*nodes):
+    return {each.id for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name)}
+
+
+def names_in_compiled_code(tree):
+    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+    compiled = [each for each in functions if names_in(*each.decorator_list) & COMPILERS]
+    return names_in(*(statement for each in compiled for statement in each.body))
 
 
 def test_the_table_lists_every_package():
-    tops = {Path(path.relative_to(PACKAGE).parts[0]).stem for path in PACKAGE.rglob("*.py")}
-    assert set(FLOORS) == tops - {"__init__", "__main__"}
+    assert set(FLOORS) == {name.split(".")[0] for name in SOURCES} - {"__init__", "__main__"}
 
 
 @pytest.mark.parametrize("package", FLOORS)
 def test_imports_run_down_the_floors(package):
-    allowed = {package, "__version__"} | {name for name in FLOORS if FLOORS[name] < FLOORS[package]}
-    upward = [
-        f"{path.relative_to(ROOT)} imports {name}"
-        for path in files_of(package)
-        for name in imports_of(path)
-        if name.split(".")[0] == "knn_numba" and name.partition(".")[2].split(".")[0] not in allowed
+    lower = [name for name in FLOORS if FLOORS[name] < FLOORS[package]]
+    assert not [
+        f"{module} imports {name}"
+        for module, name, _ in own_imports()
+        if within(module, package) and not within(name, package, "__version__", *lower)
     ]
-    assert not upward
+
+
+def test_optional_libraries_stay_with_their_features():
+    assert not [
+        f"{module} imports {name}"
+        for module, tree in SOURCES.items()
+        for name, _ in imports_of(tree)
+        if (top := name.split(".")[0]) not in REQUIRED
+        and not within(module, *OPTIONAL.get(top, ()))
+    ]
+
+
+@pytest.mark.parametrize("index", INDEXES)
+def test_only_choose_knows_which_indexes_exist(index):
+    assert not [
+        f"{module} imports {name}"
+        for module, name, _ in own_imports()
+        if within(name, index) and not within(module, index, "search.choose")
+    ]
+
+
+def test_compiled_code_uses_only_sources_that_the_cache_watches():
+    """`runtime.cache` digests the lowest floors, a kernel's folder and the folders above that."""
+    used = {module: names_in_compiled_code(tree) for module, tree in SOURCES.items()}
+    unwatched = []
+    for module, name, local in own_imports():
+        source = name if name in SOURCES else name.rpartition(".")[0]
+        watched = within(name, "runtime", "distances") or within(module, source.rpartition(".")[0])
+        if local in used[module] and not watched:
+            unwatched.append(f"{module} compiles {name}")
+    assert not unwatched
