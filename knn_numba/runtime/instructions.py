@@ -206,6 +206,16 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     return types.void(array, index), emit
 
 
+@primitive
+def forget_loads(typing: Any) -> Any:
+    """Have the compiler read memory afresh from here on, where it would hoard values and spill."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
+
+    return types.void(), emit
+
+
 @helper
 def prefetch_row(rows: Array, row: int) -> None:
     """Start to bring a row into the cache. The processor follows a long one by itself."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.runtime.arrays import Array, aligned_zeros
+from knn_numba.runtime.instructions import forget_loads
 from knn_numba.runtime.jit import helper, unsigned
 from knn_numba.runtime.vector import (
     Vector,
@@ -90,14 +91,16 @@ def _test(layout: Layout, panel: int, first_lane: int, totals: Vector, own: Arra
 
 
 @helper
-def _screen(totals: Vector, row: tuple[Vector, ...], terms: Array, out: Array, member: int) -> int:
+def _screen(totals: Vector, panel: tuple[Array, float], own: Array, out: Array, member: int) -> int:
     """Keep the totals and return the member's bit, unless a `_test` at half the cost fails all.
 
     It charges every row the panel's largest error.
     """
-    base, scale, largest_error = row
-    scores = multiply_add(cast(totals, np.float32) * scale, terms[member, GAIN], base)
-    if not any_at_most(scores, terms[member, LIMIT] - largest_error * terms[member, PULL]):
+    forget_loads()  # The totals leave no registers for the panel's terms.
+    (terms, largest_error), floats = panel, cast(totals, np.float32)
+    base, scale = load(terms, (BASE, 0), floats), load(terms, (SCALE, 0), floats)
+    scores = multiply_add(floats * scale, own[member, GAIN], base)
+    if not any_at_most(scores, own[member, LIMIT] - largest_error * own[member, PULL]):
         return 0
     store(out, (member, 0), totals)
     return 1 << member
@@ -115,13 +118,11 @@ def tile(layout: Layout, panel: int, probes: Probes, group: int) -> int:
         t2, t3 = advance(codec, t2, rows, q, word, 2), advance(codec, t3, rows, q, word, 3)
         t4, t5 = advance(codec, t4, rows, q, word, 4), advance(codec, t5, rows, q, word, 5)
 
-    floats, terms = cast(like, np.float32), layout.terms[unsigned(panel)]
-    base, scale = load(terms, (BASE, 0), floats), load(terms, (SCALE, 0), floats)
-    row = base, scale, layout.largest_errors[unsigned(panel)]
+    terms = layout.terms[unsigned(panel)], layout.largest_errors[unsigned(panel)]
     own, out = probes.terms[unsigned(group)], probes.totals
-    members = _screen(t0, row, own, out, 0) | _screen(t1, row, own, out, 1)
-    members |= _screen(t2, row, own, out, 2) | _screen(t3, row, own, out, 3)
-    members |= _screen(t4, row, own, out, 4) | _screen(t5, row, own, out, 5)
+    members = _screen(t0, terms, own, out, 0) | _screen(t1, terms, own, out, 1)
+    members |= _screen(t2, terms, own, out, 2) | _screen(t3, terms, own, out, 3)
+    members |= _screen(t4, terms, own, out, 4) | _screen(t5, terms, own, out, 5)
     return members
 
 
