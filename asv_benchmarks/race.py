@@ -41,6 +41,18 @@ def _job(contender: str, case: Case, work: Workload) -> Callable[[], np.ndarray]
     return lambda: np.concatenate([search(model, query[None]) for query in queries])
 
 
+def _settle(work: Workload) -> None:
+    """Give each run the same start, whichever contender came before it.
+
+    A virtual machine may hand memory that lies free back to its host, and the next run to touch it
+    then waits for the host, unless the run before has just freed some. So some is freed before all.
+    """
+    gc.collect()
+    time.sleep(_SETTLE_SECONDS)
+    result_bytes = 16 * work.k * len(work.queries)
+    np.ones(2 * (work.rows.nbytes + work.queries.nbytes + result_bytes), np.uint8)
+
+
 def race(case: Case, peers: Sequence[str], repeats: int, n_rows: int | None) -> dict[str, Entry]:
     """Run ``case``, leaving out after the first round any peer over twice the best peer's time."""
     try:
@@ -66,8 +78,7 @@ def race(case: Case, peers: Sequence[str], repeats: int, n_rows: int | None) -> 
 
     for _ in range(repeats):
         for name, job in jobs.items():
-            gc.collect()
-            time.sleep(_SETTLE_SECONDS)
+            _settle(work)
             start = time.perf_counter()
             answers[name] = job()
             entries[name].runs.append(time.perf_counter() - start)
