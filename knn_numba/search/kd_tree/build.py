@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_numba.runtime.arrays import Array, aligned_zeros
-from knn_numba.runtime.instructions import append_where, count_bits, lowest_bit
+from knn_numba.runtime.instructions import append_where, count_bits, lowest_bit, prefetch_row
 from knn_numba.runtime.jit import copy, helper, kernel, subroutine, unsigned
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import bits, fill, lane_max, lane_min, load, load_first, store, zeros
@@ -163,6 +163,7 @@ def _fill_leaves(points: Array, tree: Tree, first: int, stop: int) -> None:
     """Copy rows into leaves ``first:stop`` and draw their boxes."""
     for leaf in range(first, stop):
         for lane in range(LEAF_ROWS):
+            prefetch_row(points, tree.order[min(leaf + 2, stop - 1), lane])
             for column in range(points.shape[1]):
                 tree.leaves[leaf, column, lane] = points[tree.order[leaf, lane], column]
         node, child = leaf // FAN, leaf % FAN
