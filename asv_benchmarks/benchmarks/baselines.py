@@ -35,7 +35,7 @@ class Forest:
     def track_seconds(self, *_):
         return self.ours
 
-    def track_scikit_learn_over_ours(self, *_):
-        return self.theirs / self.ours
+    def track_time_over_scikit_learn(self, *_):
+        return self.ours / self.theirs
 
-    track_seconds.unit, track_scikit_learn_over_ours.unit = "seconds", "ratio"
+    track_seconds.unit, track_time_over_scikit_learn.unit = "seconds", "ratio"

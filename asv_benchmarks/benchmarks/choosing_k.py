@@ -19,11 +19,11 @@ class ChooseK:
 class ChooseKRatios:
     unit = "ratio"
 
-    def track_times_as_fast_as_grid_search(self):
+    def track_time_over_grid_search(self):
         if not find_spec("sklearn"):
             return float("nan")  # asv skips the benchmark.
         ours, theirs = choosing_k.beside_grid_search(*choosing_k.labelled(4_000), 1, (None,))
-        return theirs / ours
+        return ours / theirs
 
     def track_leave_one_out_over_one_search(self):
         whole, alone = choosing_k.beside_one_search(*choosing_k.labelled(10_000, 784), 1)
