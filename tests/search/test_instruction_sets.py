@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -22,14 +23,26 @@ def python(*arguments, **environment):
     )
 
 
-@pytest.mark.parametrize("level", LEVELS)
-def test_brute_force_is_exact_on_an_older_processor(level):
+def rerun_at(level):
     features = LEVELS[level]
     if not set(features.replace("+", "").split(",")) <= cpu.FEATURES:
-        pytest.skip(f"this processor cannot run {level} x86 code")
+        return None
     target = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features, "KNN_NUMBA_ISA": level}
     tests = [Path(__file__).with_name(name) for name in ("test_brute.py", "test_sieve.py")]
-    result = python("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *tests, **target)
+    return python("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *tests, **target)
+
+
+@pytest.fixture(scope="module")
+def reruns():
+    """Run the levels side by side, since each spends a minute compiling."""
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(LEVELS, pool.map(rerun_at, LEVELS), strict=True))
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_brute_force_is_exact_on_an_older_processor(level, reruns):
+    if (result := reruns[level]) is None:
+        pytest.skip(f"this processor cannot run {level} x86 code")
     assert result.returncode == 0, result.stdout[-3000:]
 
 
