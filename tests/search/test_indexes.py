@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from asv_benchmarks.hard_inputs import HARD_INPUTS
+from asv_benchmarks.workloads import gaussian
 from knn_numba import NearestNeighbors
+from knn_numba.runtime.instructions import HAS_BYTE_PRODUCTS
 from knn_numba.search import tree
 from knn_numba.search.cover_tree import build as cover
 from knn_numba.search.pairwise import all_distances
@@ -165,6 +167,14 @@ def test_auto_goes_by_how_well_a_sample_prunes():
     assert index_of(RNG.standard_normal((50_000, 24)), "auto").name == "brute"
     assert index_of(plane + 9, "auto", "canberra").name == "cover_tree"
     assert index_of(plane[:100], "auto").name == "brute"
+
+
+@pytest.mark.parametrize("n_rows", [5_000, 50_000])
+def test_auto_knows_where_the_tree_stops_winning(n_rows):
+    """At these sizes it takes half of brute force's time on 6 columns, and over twice it on 12."""
+    assert index_of(gaussian(n_rows, 6, 0).rows, "auto").name == "kd_tree"
+    if HAS_BYTE_PRODUCTS:
+        assert index_of(gaussian(n_rows, 12, 0).rows, "auto").name == "brute"
 
 
 def test_an_unknown_algorithm_is_refused():
