@@ -33,11 +33,11 @@ def test_hard_inputs(name, metric):
     assert_same(index_of(rows, metric=metric).nearest(queries, k, 2), expected)
 
 
-def scan_with(codec, index, queries, k, bold=False):
+def scan_with(codec, index, queries, k, bold=False, n_windows=1):
     """Run one filter with no budget. Return the states and what was found."""
     layout = pack(index.metric, index.rows, codec, 1)
     best, found = topk.start(np.full(len(queries), np.inf), k), topk.room_for(len(queries), k)
-    plan = Plan(np.arange(len(layout.panels)), len(index.rows), bold)
+    plan = Plan(np.arange(len(layout.panels)), len(index.rows), bold, n_windows)
     states = scan(index.metric, index.rows, layout, plan, queries.astype(np.float64), best)
     topk.finish(best, np.arange(len(queries)), found)
     return states, found
@@ -70,6 +70,18 @@ def test_totals_hold_the_largest_products(width):
     expected = reference.nearest(reference.euclidean(queries, rows), 5)
     for codec in codecs_for(index.metric.space, width):
         assert_same(scan_with(codec, index, queries, 5)[1], expected)
+
+
+@pytest.mark.parametrize("n_windows", [2, 7, 1001])
+@pytest.mark.parametrize("k", [5, 900])
+def test_windows_measure_the_same_rows_once_each(n_windows, k):
+    rows, queries = np.split(np.random.default_rng(0).integers(0, 9, (1020, 6)) / 7, [1000])
+    index = index_of(rows)
+    codec = codecs_for(index.metric.space, 6)[0]
+    states, found = scan_with(codec, index, queries, k, n_windows=n_windows)
+    assert_same(found, reference.nearest(reference.euclidean(queries, rows), k))
+    whole, _ = scan_with(codec, index, queries, k)
+    np.testing.assert_array_equal(states["n_refined"], whole["n_refined"])
 
 
 def test_a_guess_that_misses_is_noticed_and_made_good():

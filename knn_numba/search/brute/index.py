@@ -13,7 +13,7 @@ from knn_numba.search import direct, topk
 from knn_numba.search.brute.axes import leading_axes
 from knn_numba.search.brute.codes import TILE_QUERIES, Codec, Int8, codecs_for
 from knn_numba.search.brute.pack import Layout, pack
-from knn_numba.search.brute.pool import EXACT, MISSED, pool_bytes
+from knn_numba.search.brute.pool import EXACT, MISSED, count_windows, pool_bytes
 from knn_numba.search.brute.scan import Plan, scan
 from knn_numba.search.brute.sieve import Sieve, make_sieve
 from knn_numba.search.embedding import sample_rows
@@ -164,7 +164,7 @@ class BruteForce(Index):
             # Even a perfect filter passes about k * log(n / k) rows on the way to its limit.
             n_rows, k = len(self.rows) / n_parts, batch.k
             budget = layout.codec.most_passed * n_rows + 3 * (k + 16) * math.log(2 + n_rows / k)
-            plan = Plan(share, int(budget), bold)
+            plan = Plan(share, int(budget), bold, count_windows(self.rows, len(queries), k))
             states = scan(self.metric, self.rows, layout, plan, queries, best, sieve)
             self.n_refined += int(states["n_refined"].sum())
             return states["outcome"]

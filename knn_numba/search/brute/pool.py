@@ -15,7 +15,17 @@ from knn_numba.distances.metric import Metric, distance, reach
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.instructions import append_where, count_bits, prefetch_row
 from knn_numba.runtime.jit import helper, subroutine
-from knn_numba.runtime.vector import bits, fill, first_lanes, lane_max, lane_min, load, store, zeros
+from knn_numba.runtime.vector import (
+    bits,
+    fill,
+    first_lanes,
+    lane_max,
+    lane_min,
+    load,
+    select,
+    store,
+    zeros,
+)
 from knn_numba.search.index import MARGIN
 from knn_numba.search.topk import Best, offer, settle, worst
 
@@ -25,6 +35,11 @@ _LANES = 16
 _ROOM = 64 + _LANES  # Beyond the capacity: for one more panel, and for a whole vector's store.
 _BISECTIONS = 12
 _PREFETCH_ROWS = 4
+
+# These were fitted to the "k1000" group of the side-by-side benchmark.
+_WINDOW_BYTES = 2**24  # A window stays in the last-level cache...
+_WINDOW_NEIGHBOURS = 64  # ...unless it would hold too few of a query's rows to repay a turn.
+_LEAST_REUSE = 2.5  # How many of a block's queries must want the average row.
 
 _STATE = np.dtype(
     [
@@ -110,32 +125,68 @@ def review(pools: Pools, query: int, rank: int) -> None:
     state.size = n_kept
 
 
+def count_windows(rows: Array, n_queries: int, k: int) -> int:
+    """Return into how many windows `refine` should cut the rows, for a block of queries."""
+    if n_queries * k < _LEAST_REUSE * len(rows):
+        return 1
+    return max(1, min(rows.nbytes // _WINDOW_BYTES, k // _WINDOW_NEIGHBOURS))
+
+
+@helper
+def _enqueue(pools: Pools, query: int, likely_only: bool, low: int, high: int) -> int:
+    """Move the entries of rows ``low:high`` that are within reach to the queue, and count them."""
+    state, like = pools.states[query], zeros(np.float32, _LANES)
+    lowers, estimates, rows = pools.lowers[query], pools.estimates[query], pools.rows[query]
+    limit, size = state.reach, 0
+    largest_estimate = limit if likely_only else np.float32(math.inf)
+    for start in range(0, state.size, _LANES):
+        some, their_rows = load(lowers, start, like), load(rows, start, zeros(np.int64, _LANES))
+        chosen = (some <= limit) & (load(estimates, start, like) <= largest_estimate)
+        chosen = chosen & (low <= their_rows) & (their_rows < high)
+        chosen = chosen & first_lanes(like, state.size - start)
+        size = append_where(pools.queue, size, their_rows, chosen)
+        store(lowers, start, select(chosen, fill(like, math.nan), some))  # Within no reach.
+    return size
+
+
+@helper
+def _measure(
+    metric: Metric, rows: Array, values: Array, queue: Array, best: Best, query: int
+) -> None:
+    for entry in range(-_PREFETCH_ROWS, len(queue)):
+        if entry + _PREFETCH_ROWS < len(queue):
+            prefetch_row(rows, queue[entry + _PREFETCH_ROWS])
+        if entry >= 0:
+            offer(best, query, distance(metric, values, rows[queue[entry]]), queue[entry])
+
+
 @subroutine
 def refine(
-    metric: Metric, rows: Array, unit: float, queries: Array, query: int, pools: Pools, best: Best
+    metric: Metric,
+    rows: Array,
+    unit: float,
+    queries: Array,
+    span: tuple[int, int],
+    n_windows: int,
+    pools: Pools,
+    best: Best,
 ) -> None:
-    """Empty the pool into the query's shortlist, measuring each row that is still within reach."""
-    state, like = pools.states[query], zeros(np.float32, _LANES)
-    lowers, estimates, held = pools.lowers[query], pools.estimates[query], pools.rows[query]
-    # The likely rows go first: their distances rule out many of the others.
-    above, up_to = np.float32(-math.inf), state.reach
-    for _ in range(2):
-        size = 0
-        for start in range(0, state.size, _LANES):
-            likely = load(estimates, start, like)
-            chosen = (likely > above) & (likely <= up_to) & first_lanes(like, state.size - start)
-            chosen = chosen & (load(lowers, start, like) <= state.reach)
-            size = append_where(
-                pools.queue, size, load(held, start, zeros(np.int64, _LANES)), chosen
-            )
-        for entry in range(-_PREFETCH_ROWS, size):
-            if entry + _PREFETCH_ROWS < size:
-                prefetch_row(rows, pools.queue[entry + _PREFETCH_ROWS])
-            if entry >= 0:
-                row = pools.queue[entry]
-                offer(best, query, distance(metric, queries[query], rows[row]), row)
-        settle(best, query)
-        state.reach = min(state.reach, measured_reach(metric, unit, best, query))
-        state.n_refined += size
-        above, up_to = up_to, np.float32(math.inf)
-    state.size = 0
+    """Empty a span of pools into their shortlists, measuring each row that is still within reach.
+
+    The queries take turns on one *window* of the rows at a time, so that a row which several of
+    them want comes from memory once.
+    """
+    first, stop = span
+    for sweep in range(2):  # The likely rows go first: their distances rule out many of the others.
+        for window in range(n_windows):
+            low, high = len(rows) * window // n_windows, len(rows) * (window + 1) // n_windows
+            for query in range(first, stop):
+                size = _enqueue(pools, query, sweep == 0, low, high)
+                _measure(metric, rows, queries[query], pools.queue[:size], best, query)
+                pools.states[query].n_refined += size
+        for query in range(first, stop):
+            settle(best, query)
+            state = pools.states[query]
+            state.reach = min(state.reach, measured_reach(metric, unit, best, query))
+    for query in range(first, stop):
+        pools.states[query].size = 0

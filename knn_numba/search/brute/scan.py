@@ -49,6 +49,7 @@ class Plan(NamedTuple):
     panels: Array  # In the order of visit.
     budget: int  # A query is given up once more rows than this have passed.
     bold: bool  # Whether to risk guesses that now and then miss.
+    n_windows: int = 1  # For the last `refine`.
 
 
 class Work(NamedTuple):
@@ -170,21 +171,21 @@ def _scan(
                 )
                 review(pools, query, rank)
                 if state.n_passed > plan.budget:
-                    state.outcome = GIVEN_UP
+                    state.outcome, state.size = GIVEN_UP, 0
                     n_given_up += 1
                 elif 4 * state.size > 3 * pools.capacity:
-                    refine(metric, rows, unit, queries, query, pools, best)
+                    refine(metric, rows, unit, queries, (query, query + 1), 1, pools, best)
                 state.next_review = min(pools.capacity, state.size + max(8, rank // 2))
                 _aim(layout, work, sifting, query)
         if n_given_up == len(queries):
             return
     for query in range(len(queries)):
+        review(pools, query, best.k)
+    refine(metric, rows, unit, queries, (0, len(queries)), plan.n_windows, pools, best)
+    for query in range(len(queries)):
         state = pools.states[query]
-        if state.outcome != GIVEN_UP:
-            review(pools, query, best.k)
-            refine(metric, rows, unit, queries, query, pools, best)
-            if measured_reach(metric, unit, best, query) > state.guess:
-                state.outcome = MISSED
+        if state.outcome != GIVEN_UP and measured_reach(metric, unit, best, query) > state.guess:
+            state.outcome = MISSED
 
 
 def scan(
