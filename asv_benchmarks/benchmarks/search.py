@@ -88,6 +88,7 @@ class BatchSize(_Queries):
 _PATHS = {  # Data that sends a search down each of its paths.
     "int8": lambda: gaussian(50_000, 128, 2_000),
     "sieve": lambda: flat(20_000, 512, 12_000),
+    "windows": lambda: gaussian(30_000, 768, 360)._replace(k=1_000),
     "step_down": lambda: hard("f32_two_far_clusters", 20_000),
     "near_duplicates": lambda: hard("f32_near_duplicates", 20_000),
     "ties": lambda: hard("ties_binary", 20_000),

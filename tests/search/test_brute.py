@@ -84,6 +84,25 @@ def test_windows_measure_the_same_rows_once_each(n_windows, k):
     np.testing.assert_array_equal(states["n_refined"], whole["n_refined"])
 
 
+def test_a_large_block_is_refined_in_windows_even_if_some_queries_give_up(monkeypatch):
+    rows, queries = np.split(np.random.default_rng(0).standard_normal((4100, 16)), [4000])
+    queries[::9] *= 1e40
+    seen = []
+
+    def spy(*arguments):
+        states = scan(*arguments)
+        seen.append((arguments[3].n_windows, set(states["outcome"])))
+        return states
+
+    monkeypatch.setattr("knn_numba.search.brute.pool._WINDOW_BYTES", rows.nbytes // 3)
+    monkeypatch.setattr("knn_numba.search.brute.index.scan", spy)
+    expected = reference.nearest(reference.euclidean(queries, rows), 200)
+    assert_same(index_of(rows).nearest(queries, 200, 1), expected)
+    n_windows, outcomes = seen[0]
+    assert n_windows == 3
+    assert outcomes >= {EXACT, GIVEN_UP}
+
+
 def test_a_guess_that_misses_is_noticed_and_made_good():
     rows, queries = np.split(np.random.default_rng(0).standard_normal((6464, 16)), [6400])
     index = index_of(rows)
