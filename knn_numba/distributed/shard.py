@@ -11,15 +11,15 @@ from knn_numba.distributed.broadcast import Broadcast
 from knn_numba.distributed.filtering import with_query_keys
 from knn_numba.estimator.targets import Labels, encode_labels, real_targets
 from knn_numba.estimator.validation import as_matrix, check_values
-from knn_numba.neighbors.ballots import Ballots
 from knn_numba.neighbors.fitted import FittedRows, IndexParams, metric_domain
-from knn_numba.neighbors.vote import Vote, among_voters
 from knn_numba.neighbors.voters import row_weights
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.sparse_rows import SparseRows
 from knn_numba.search.checks import check_nearest
 from knn_numba.search.merge import merge
 from knn_numba.search.request import NO_ROW, Neighbors, Request, empty_neighbors
+from knn_numba.voting.ballots import Ballots
+from knn_numba.voting.vote import Vote, among_voters
 
 
 class ShardInfo(NamedTuple):

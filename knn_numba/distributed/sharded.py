@@ -34,9 +34,9 @@ from knn_numba.metrics import accuracy_score, r2_score
 from knn_numba.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from knn_numba.neighbors.base import neighbor_count
 from knn_numba.neighbors.fitted import IndexParams, metric_domain
-from knn_numba.neighbors.vote import Vote, check_weights
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.sparse_rows import for_users
+from knn_numba.voting.vote import Vote, check_weights
 
 _BLOCK_QUERIES = 1 << 14  # Of queries that come from the client's memory.
 _CANNOT_SAVE = "A fitted ShardedNeighbors cannot be saved: the workers hold its rows."

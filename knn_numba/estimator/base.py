@@ -22,7 +22,6 @@ from knn_numba.estimator.model_file import Record, write_record
 from knn_numba.estimator.scores import accuracy_score, r2_score
 from knn_numba.estimator.validation import Domain, as_matrix, check_values
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.sparse_rows import SparseRows
 
 Model = TypeVar("Model")
 Problem = TypeVar("Problem", bound=Exception)
@@ -177,8 +176,7 @@ class Estimator(ABC):
             part: {name: encode(value, name, arrays) for name, value in values.items()}
             for part, values in (("params", params), ("state", state))
         }
-        is_sparse = any(isinstance(value, SparseRows) for value in state.values())
-        return Record(ours.__name__, header, arrays, version=2 if is_sparse else 1)
+        return Record(ours.__name__, header, arrays)
 
     @classmethod
     def _from_params(cls, params: dict[str, Any]) -> Self:

@@ -19,15 +19,15 @@ from knn_numba.estimator.model_file import Record
 from knn_numba.estimator.sparse_input import check_graph_format
 from knn_numba.estimator.validation import as_matrix, positive_integer
 from knn_numba.filters.conditions import Where
-from knn_numba.neighbors.ballots import Ballots
 from knn_numba.neighbors.fitted import FittedRows, IndexParams
 from knn_numba.neighbors.numbering import Numbering
-from knn_numba.neighbors.vote import Vote
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import to_host
 from knn_numba.runtime.threads import thread_count
 from knn_numba.search.choose import choose_gpus
 from knn_numba.search.request import Request
+from knn_numba.voting.ballots import Ballots
+from knn_numba.voting.vote import Vote
 
 Model = TypeVar("Model")
 
@@ -55,7 +55,7 @@ class NeighborsBase(Estimator):
     leaf_size: int
     metric: MetricLike
     n_jobs: int | None
-    device: str = "cpu"  # Some estimators and older pickles have no such parameter.
+    device: str = "cpu"  # The radius estimators have no such parameter.
 
     @property
     def device_(self) -> str:
@@ -140,9 +140,7 @@ class NeighborsBase(Estimator):
         return state if live is None else state | {"row_numbers": live, "n_seen": n_seen}
 
     def _to_record(self) -> Record:
-        model = _shallow_copy(self)
-        record = super(NeighborsBase, model)._to_record()
-        return record if model._fitted.numbering.live is None else record._replace(version=2)
+        return super(NeighborsBase, _shallow_copy(self))._to_record()  # A change may be under way.
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
@@ -176,9 +174,9 @@ class NeighborsBase(Estimator):
         if self.__sklearn_is_fitted__():
             rows, params = vars(self).pop("_rows"), vars(self).pop("_index_params")
             # Unpickled arrays may be read-only, which would have the kernels compiled afresh.
-            metric: Metric | None = copy.deepcopy(vars(self).pop("_learned", None))
+            metric: Metric | None = copy.deepcopy(vars(self).pop("_learned"))
             self._adapt_device(params.metric, params.algorithm)
-            numbering = Numbering(*vars(self).pop("_numbering", [len(rows)]))
+            numbering = Numbering(*vars(self).pop("_numbering"))
             settings = params, self.device, thread_count(self.n_jobs)
             self._adopt(FittedRows(rows, *settings, metric=metric, numbering=numbering))
 

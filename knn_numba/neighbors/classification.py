@@ -15,21 +15,21 @@ from knn_numba.estimator.feature_names import feature_names
 from knn_numba.estimator.targets import Labels, checked_labels, encode_labels
 from knn_numba.estimator.validation import as_matrix
 from knn_numba.filters.conditions import Where
-from knn_numba.neighbors.ballots import Ballots
 from knn_numba.neighbors.changes import changes_rows
-from knn_numba.neighbors.class_weight import ClassWeight, class_sizes
 from knn_numba.neighbors.nearest import KNeighborsVoter
-from knn_numba.neighbors.vote import Vote, Weights
 from knn_numba.neighbors.voters import Voters, row_weights
 from knn_numba.neighbors.within import RadiusNeighborsMixin
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import beside
+from knn_numba.voting.ballots import Ballots
+from knn_numba.voting.class_weight import ClassWeight, class_sizes
+from knn_numba.voting.vote import Vote, Weights
 
 
 class NeighborsClassifier(Voters, Classifier):
     """Votes among whichever neighbours a subclass finds."""
 
-    class_weight: ClassWeight = None  # Some classifiers and older pickles have no such parameter.
+    class_weight: ClassWeight = None  # The radius classifier has no such parameter.
     _class_sizes: Array | None = None
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -187,7 +187,7 @@ class KNeighborsClassifier(KNeighborsVoter, NeighborsClassifier):
     n_jobs: int | None = None
     device: str = "cpu"
     class_weight: ClassWeight = None
-    ties: str = "first"
+    ties: str = "share"
 
 
 @stores_parameters

@@ -20,7 +20,6 @@ from knn_numba.estimator.validation import (
     positive_integer,
     training_rows,
 )
-from knn_numba.neighbors.vote import Vote, Weights, check_weights
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.threads import spans, thread_count
 from knn_numba.search.checks import check_distances
@@ -28,6 +27,7 @@ from knn_numba.search.choose import build_index
 from knn_numba.search.index import Index
 from knn_numba.search.numpy_scan import unless_compiled
 from knn_numba.search.request import Neighbors, Request, only_rows
+from knn_numba.voting.vote import Vote, Weights, check_weights
 
 _SPARE_NEIGHBORS = 6  # A row's one search asks for this many more than twice k.
 _BLOCK_NEIGHBORS = 2**20

@@ -8,13 +8,13 @@ import numpy as np
 from knn_numba.estimator.targets import Labels
 from knn_numba.estimator.validation import positive_integer
 from knn_numba.filters.conditions import Where
-from knn_numba.neighbors.ballots import Ballots
 from knn_numba.neighbors.base import NeighborsBase, neighbor_count
 from knn_numba.neighbors.graph import as_graph, check_mode
-from knn_numba.neighbors.polls import polls, whole_poll
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import beside, is_on_gpu, to_host
 from knn_numba.search.request import NO_ROW, Neighbors, Request, unpadded
+from knn_numba.voting.ballots import Ballots
+from knn_numba.voting.polls import polls, whole_poll
 
 
 class Explanation(NamedTuple):

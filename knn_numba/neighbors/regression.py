@@ -14,13 +14,13 @@ from knn_numba.estimator.targets import real_targets
 from knn_numba.filters.conditions import Where
 from knn_numba.neighbors.base import neighbor_count
 from knn_numba.neighbors.changes import changes_rows
-from knn_numba.neighbors.intervals import Margins, margins_for
 from knn_numba.neighbors.nearest import KNeighborsVoter
-from knn_numba.neighbors.vote import Vote, Weights
 from knn_numba.neighbors.voters import Voters, row_weights
 from knn_numba.neighbors.within import RadiusNeighborsMixin
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import beside, to_host
+from knn_numba.voting.intervals import Margins, margins_for
+from knn_numba.voting.vote import Vote, Weights
 
 _NO_NEIGHBORS = "One or more samples have no neighbors within specified radius; predicting NaN."
 
@@ -148,7 +148,7 @@ class KNeighborsRegressor(KNeighborsVoter, NeighborsRegressor):
     metric_params: dict[str, Any] | None = None
     n_jobs: int | None = None
     device: str = "cpu"
-    ties: str = "first"
+    ties: str = "share"
 
     def predict_interval(
         self, X: Any, coverage: float = 0.9, *, where: Where = None

@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 
 from knn_numba.distances.resolve import kind_of
-from knn_numba.estimator.model_file import Record
 from knn_numba.estimator.targets import Targets
 from knn_numba.estimator.validation import as_real_array
 from knn_numba.neighbors.changes import Changeable
-from knn_numba.neighbors.class_weight import LEAST_WEIGHT, MOST_WEIGHT
-from knn_numba.neighbors.vote import Vote, Weights, check_ties, check_weights
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import to_host
 from knn_numba.runtime.threads import thread_count
+from knn_numba.voting.class_weight import LEAST_WEIGHT, MOST_WEIGHT
+from knn_numba.voting.vote import Vote, Weights, check_ties, check_weights
 
 
 def row_weights(sample_weight: Any, n_rows: int) -> Array | None:
@@ -45,7 +44,7 @@ class Voters(Changeable):
     """An estimator whose rows have targets and weights."""
 
     weights: Weights
-    ties: str = "first"  # Radius estimators and older pickles have no such parameter.
+    ties: str = "first"  # Within a radius every row votes, so those estimators lack it.
     _row_weights: Array | None = None
 
     def _check_params(self) -> None:
@@ -74,17 +73,6 @@ class Voters(Changeable):
         if self._row_weights is not None:
             self._set_weights(self._row_weights[is_kept])
 
-    def _saved_params(self) -> dict[str, Any]:
-        params = super()._saved_params()
-        if self.ties == "first":  # Format 1 does not know the name.
-            params.pop("ties", None)
-        return params
-
     def _saved_state(self) -> dict[str, Any]:
         state, weights = super()._saved_state(), self._row_weights
         return state if weights is None else state | {"sample_weight": weights}
-
-    def _to_record(self) -> Record:
-        record = super()._to_record()
-        is_new = "ties" in record.header["params"] or "sample_weight" in record.header["state"]
-        return record._replace(version=2) if is_new else record

@@ -11,13 +11,13 @@ from knn_numba.distances.metric import Metric
 from knn_numba.distances.resolve import kind_of
 from knn_numba.estimator.validation import InvalidParameterError
 from knn_numba.filters.conditions import Where
-from knn_numba.neighbors.ballots import Ballots
 from knn_numba.neighbors.base import NeighborsBase
 from knn_numba.neighbors.graph import as_graph, check_mode
-from knn_numba.neighbors.vote import among_voters
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.radius import blocks_within
 from knn_numba.search.request import Request, offsets_of
+from knn_numba.voting.ballots import Ballots
+from knn_numba.voting.vote import among_voters
 
 
 class RadiusNeighborsMixin(NeighborsBase):

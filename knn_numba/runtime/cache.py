@@ -26,7 +26,7 @@ from knn_numba.runtime.numba_internals import dumps
 _PACKAGE = Path(__file__).parents[1]
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _TOOLCHAIN = sys.version, numba.__version__, llvmlite.__version__, numba.config.BOUNDSCHECK, ISA
-ALSO_CALLS = {"neighbors": "search"}  # One more package whose helpers a package's kernels may use.
+ALSO_CALLS = {"voting": "search"}  # One more package whose helpers a package's kernels may use.
 
 
 @functools.cache

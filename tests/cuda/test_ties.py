@@ -2,7 +2,7 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 from knn_numba import KNeighborsRegressor
-from knn_numba.neighbors import duplicates
+from knn_numba.voting import duplicates
 from tests.cuda.test_kernels import SILENT_ARITHMETIC
 
 pytestmark = SILENT_ARITHMETIC

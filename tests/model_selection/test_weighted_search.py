@@ -9,7 +9,7 @@ from sklearn.model_selection import KFold
 from knn_numba import KNeighborsClassifier, KNeighborsRegressor, metrics
 from knn_numba.filters import Before
 from knn_numba.model_selection import NeighborsSearchCV
-from knn_numba.neighbors import ties
+from knn_numba.voting import ties
 
 rng = np.random.default_rng(0)
 X = rng.integers(3, size=(200, 2)).astype(float)

@@ -8,7 +8,7 @@ import knn_numba
 from knn_numba import KNeighborsClassifier, KNeighborsRegressor, RadiusNeighborsRegressor
 from knn_numba.estimator.targets import Labels
 from knn_numba.neighbors.fitted import FittedRows
-from knn_numba.neighbors.vote import Vote
+from knn_numba.voting.vote import Vote
 
 LINE = np.arange(8.0)[:, None]
 LABELS = np.array(list("aaabaaab"))
@@ -106,7 +106,7 @@ def test_explain_accounts_for_the_prediction(monkeypatch, model, y, queries):
 @pytest.mark.parametrize("weights", ["uniform", "distance"])
 def test_running_votes_have_the_bits_of_separate_ones(monkeypatch, weights):
     # Reciprocals of small integers tie, or miss a tie by one rounding, very often.
-    monkeypatch.setattr("knn_numba.neighbors.ballots._TASK_NEIGHBORS", 5_000)
+    monkeypatch.setattr("knn_numba.voting.ballots._TASK_NEIGHBORS", 5_000)
     distances = np.sort(rng.choice([3.0, 6, 7, 14, 21, 42], (3_000, 20)))
     distances[:100, :2] = 0
     rows, codes = rng.integers(60, size=distances.shape), rng.integers(3, size=(2, 60), dtype="i4")

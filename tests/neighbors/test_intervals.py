@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import knn_numba
 from knn_numba import KNeighborsRegressor
-from knn_numba.neighbors import intervals
+from knn_numba.voting import intervals
 
 rng = np.random.default_rng(0)
 X, QUERIES = rng.random((2, 4000, 3))

@@ -14,7 +14,8 @@ from sklearn.base import clone
 import knn_numba
 from knn_numba import KNeighborsClassifier, KNeighborsRegressor, RadiusNeighborsRegressor
 from knn_numba.filters import Before, Different, Same
-from knn_numba.neighbors import duplicates, fitted, ties
+from knn_numba.neighbors import fitted
+from knn_numba.voting import duplicates, ties
 
 rng = np.random.default_rng(0)
 N, K = 300, 7

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from knn_numba.estimator.targets import encode_labels
-from knn_numba.neighbors.vote import Vote
+from knn_numba.voting.vote import Vote
 
 LABELS = encode_labels(["b", "a", "c"], 3)
 

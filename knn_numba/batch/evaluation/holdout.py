@@ -21,8 +21,8 @@ from knn_numba.batch.jobs.overlap import read_ahead
 from knn_numba.batch.model import TableModel
 from knn_numba.batch.wording import listing
 from knn_numba.neighbors import KNeighborsClassifier, KNeighborsRegressor
-from knn_numba.neighbors.copies import row_hashes
 from knn_numba.runtime.arrays import Array
+from knn_numba.search.equal_rows import row_hashes
 
 MAX_CLASSES = 5_000
 MAX_NEW_CLASSES = 200

@@ -8,9 +8,9 @@ from knn_numba.batch.errors import as_typed
 from knn_numba.batch.features.training import TrainingColumn, TrainingSet
 from knn_numba.batch.wording import listing
 from knn_numba.model_selection.separation import Separation
-from knn_numba.neighbors.copies import row_hashes
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import spans
+from knn_numba.search.equal_rows import row_hashes
 
 _COPIED_SHARE = 0.05  # Of the rows, for a note.
 _BEYOND_CHANCE = 4  # Times as many copies as independent columns would give.

@@ -29,9 +29,9 @@ from knn_numba.batch.io.inputs import Inputs, find_inputs, notes_of
 from knn_numba.batch.io.options import Expected, ReadOptions
 from knn_numba.batch.io.table import Table, name_key
 from knn_numba.batch.wording import as_names, check_choice, counted, listing
-from knn_numba.neighbors.class_weight import MOST_WEIGHT
 from knn_numba.neighbors.voters import row_weights
 from knn_numba.runtime.arrays import Array
+from knn_numba.voting.class_weight import MOST_WEIGHT
 
 _LEAST_ADDENDS = 4
 _PARSERS = cells.SCALAR_PARSERS | {

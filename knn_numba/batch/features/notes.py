@@ -13,8 +13,8 @@ from knn_numba.batch.features.target import gap_like
 from knn_numba.batch.features.training import TrainingColumn, TrainingSet
 from knn_numba.batch.io.chunk import Column
 from knn_numba.batch.wording import counted, listing
-from knn_numba.neighbors.copies import row_hashes
 from knn_numba.runtime.arrays import Array
+from knn_numba.search.equal_rows import row_hashes
 
 _DOUBTFUL_NAMES = {
     r"(?i:(.*[\W_])?id|index|unnamed: 0)|.*[a-z]I[dD]": "If it is an id, use --id or --drop.",

@@ -16,9 +16,9 @@ from knn_numba.batch.model import TableModel
 from knn_numba.filters import Filter
 from knn_numba.neighbors import KNeighborsClassifier
 from knn_numba.neighbors.base import fitted_rows, neighbor_count, vote_of
-from knn_numba.neighbors.polls import Poll, whole_poll
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.request import NO_ROW
+from knn_numba.voting.polls import Poll, whole_poll
 
 
 class Predictor(Scorer):

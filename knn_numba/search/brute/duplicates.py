@@ -5,79 +5,25 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.runtime.arrays import Array, read_only
-from knn_numba.runtime.halves import for_kernels
-from knn_numba.runtime.instructions import prefetch_row
-from knn_numba.runtime.jit import helper, kernel, unsigned
-from knn_numba.runtime.threads import parallel_map, spans
-from knn_numba.runtime.vector import (
-    Vector,
-    bits,
-    lane_sum,
-    load,
-    load_first,
-    multiply_add,
-    select,
-    zeros,
-)
+from knn_numba.runtime.jit import kernel
+from knn_numba.runtime.threads import parallel_map
 from knn_numba.search import topk
 from knn_numba.search.embedding import sample_rows
+from knn_numba.search.equal_rows import first_copies
 from knn_numba.search.index import Index, query_blocks
 from knn_numba.search.request import EVERY_ROW, NO_ROW, Neighbors, Request, empty_neighbors
 from knn_numba.search.sorting import before
 
-_LANES = 16
 _SAMPLE_ROWS, _SAMPLE_VALUES = 1024, 2**17
 _FEWEST_COPIES = 16  # Fewer copies of the average row cost a search less than finding them would.
 _FEWEST_MATCHES = 8  # Fewer pairs of a sample could be chance.
-_TASK_VALUES = 2**20
 
 
 class Copies(NamedTuple):
-    """The rows in groups of equal ones. Zeros of either sign are equal, and so are NaNs."""
+    """The rows in groups of equal ones."""
 
     firsts: Array  # Each group's first row, in rising order.
     following: Array  # For each row, the next of its group, or -1.
-
-
-@helper
-def _read(row: Array, start: int) -> Vector:
-    like, count = zeros(np.float64, _LANES), len(row) - start
-    values = load(row, start, like) if count >= _LANES else load_first(row, start, like, count)
-    return select(values == values, values, 1.5e300)  # No row holds so large a value.
-
-
-@kernel
-def _hash_rows(rows: Array, factors: Array, hashes: Array) -> None:
-    """Write a weighted sum of each row, which equal rows share and others seldom do."""
-    for at in range(len(rows)):
-        row, sums = rows[at], zeros(np.float64, _LANES)
-        for start in range(0, len(row), _LANES):
-            sums = multiply_add(_read(row, start), load(factors, start, sums), sums)
-        hashes[at] = lane_sum(sums) + 0.0
-
-
-@kernel
-def _find_firsts(hashes: Array, table: Array, firsts: Array) -> None:
-    """Write the first row that has each row's hash. ``table`` is a power of two of -1s."""
-    for row, key in enumerate(hashes):
-        slot = ((key ^ (key >> unsigned(32))) * unsigned(0x9E3779B97F4A7C15)) >> unsigned(24)
-        while table[slot := slot & unsigned(len(table) - 1)] >= 0 and hashes[table[slot]] != key:
-            slot += unsigned(1)
-        if table[slot] < 0:
-            table[slot] = row
-        firsts[row] = table[slot]
-
-
-@kernel
-def _confirm(rows: Array, span: tuple[int, int], firsts: Array) -> None:
-    """Make each row in a span its own first, unless it really equals the one that is named."""
-    for row in range(*span):
-        if firsts[row] != row:
-            prefetch_row(rows, firsts[min(row + 1, len(rows) - 1)])
-            differing = 0
-            for start in range(0, rows.shape[1], _LANES):
-                differing |= bits(_read(rows[row], start) != _read(rows[firsts[row]], start))
-            firsts[row] = row if differing else firsts[row]
 
 
 @kernel
@@ -88,17 +34,6 @@ def _link(firsts: Array, following: Array) -> None:
             following[row], following[firsts[row]] = following[firsts[row]], row
 
 
-def _first_copies(rows: Array, n_threads: int) -> Array:
-    """Return for each row an equal one, which is its first copy unless their hashes are unlucky."""
-    factors = (1 + np.sin(np.arange(1, rows.shape[1] + _LANES) ** 1.5) / 2) / rows.shape[1]
-    rows, hashes, firsts = for_kernels(rows), np.empty(len(rows)), np.empty(len(rows), np.int64)
-    tasks = spans(len(rows), 1 + _TASK_VALUES // rows.shape[1])
-    parallel_map(lambda span: _hash_rows(rows[span], factors, hashes[span]), tasks, n_threads)
-    _find_firsts(hashes.view(np.uint64), np.full(2 << len(rows).bit_length(), -1), firsts)
-    parallel_map(lambda span: _confirm(rows, (span.start, span.stop), firsts), tasks, n_threads)
-    return firsts
-
-
 def find_copies(rows: Array, n_threads: int) -> Copies | None:
     """Group the rows, if a sample shows that the average one has many copies."""
     count = min(_SAMPLE_ROWS, max(64, _SAMPLE_VALUES // rows.shape[1]), len(rows))
@@ -106,11 +41,11 @@ def find_copies(rows: Array, n_threads: int) -> Copies | None:
     # Most data stops here, before any kernel need be compiled. Adding 0 turns -0.0 into 0.0.
     if len({row.tobytes() for row in sample + 0}) > len(sample) - 3:
         return None
-    sizes = np.bincount(_first_copies(sample, 1))
+    sizes = np.bincount(first_copies(sample))
     n_matches = np.sum(sizes * (sizes - 1) // 2)
     if n_matches < max(_FEWEST_MATCHES, _FEWEST_COPIES * len(sample) ** 2 / 2 / len(rows)):
         return None
-    firsts, following = _first_copies(rows, n_threads), np.full(len(rows), -1)
+    firsts, following = first_copies(rows, n_threads), np.full(len(rows), -1)
     _link(firsts, following)
     return Copies(np.flatnonzero(firsts == np.arange(len(rows))), following)
 

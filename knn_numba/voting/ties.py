@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_numba.neighbors.duplicates import Cells, find_duplicates
 from knn_numba.neighbors.fitted import FittedRows
-from knn_numba.neighbors.pools import Pools, pooled
-from knn_numba.neighbors.vote import Vote, among_voters
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import to_host
 from knn_numba.runtime.threads import Once, spans
 from knn_numba.search.index import Index
 from knn_numba.search.radius import blocks_within
 from knn_numba.search.request import EVERY_ROW, NO_ROW, Neighbors, Request, offsets_of
+from knn_numba.voting.duplicates import Cells, find_duplicates
+from knn_numba.voting.pools import Pools, pooled
+from knn_numba.voting.vote import Vote, among_voters
 
 _BLOCK_POOLS = 1 << 20
 _VISIT_COST = 32  # Brute force scans about this many rows while a tree measures one.

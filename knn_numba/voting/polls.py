@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.estimator.targets import Labels, Targets
-from knn_numba.neighbors.ballots import Ballots, rescale
 from knn_numba.neighbors.fitted import FittedRows
-from knn_numba.neighbors.pools import Pools
-from knn_numba.neighbors.ties import first_ranks, nearest_and_pools
-from knn_numba.neighbors.vote import Vote, among_voters, flat_neighbors
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import to_host
 from knn_numba.runtime.jit import plain_kernel
 from knn_numba.search.request import NO_ROW, Eligible, Neighbors, Request, empty_neighbors
+from knn_numba.voting.ballots import Ballots, rescale
+from knn_numba.voting.pools import Pools
+from knn_numba.voting.ties import first_ranks, nearest_and_pools
+from knn_numba.voting.vote import Vote, among_voters, flat_neighbors
 
 
 class Poll(NamedTuple):

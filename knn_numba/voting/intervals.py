@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_numba.estimator.validation import InvalidParameterError
-from knn_numba.neighbors.copies import row_hashes
 from knn_numba.neighbors.fitted import FittedRows
-from knn_numba.neighbors.polls import polls
-from knn_numba.neighbors.pools import targets_by_row
-from knn_numba.neighbors.vote import Vote
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import to_host
+from knn_numba.search.equal_rows import row_hashes
+from knn_numba.voting.polls import polls
+from knn_numba.voting.pools import targets_by_row
+from knn_numba.voting.vote import Vote
 
 _MOST_ROWS = 20_000  # These fix a coverage of 0.9 to within a standard error of 0.002.
 _FLOOR = 2.0  # Mean absolute residuals, over the root of k: a spread of few rows is less sure.

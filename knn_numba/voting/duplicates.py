@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.estimator.targets import Labels, Targets
-from knn_numba.neighbors.copies import are_copies, row_hashes
-from knn_numba.neighbors.pools import Pools, run_starts, targets_by_row, units_of
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import helper, kernel
+from knn_numba.search.equal_rows import first_copies
 from knn_numba.search.request import EVERY_ROW, Eligible, is_eligible, offsets_of
+from knn_numba.voting.pools import Pools, run_starts, targets_by_row, units_of
 
 _FEWEST_MEMBERS = 4
 _FEWEST_COPIES = 16  # If the average row has fewer, visiting them costs less than new indexes.
@@ -25,16 +25,12 @@ _ALL_BUT_ONE = np.iinfo(np.uint64).max
 
 def find_duplicates(rows: Array) -> tuple[Array, Array] | None:
     """Return the rows that are in groups, group by group, and the size of each, if that pays."""
-    hashes = row_hashes(rows)
-    order = np.argsort(hashes)
-    starts = run_starts(hashes[order])
-    sizes = np.diff(starts, append=len(rows))
+    firsts = first_copies(rows)
+    sizes = np.bincount(firsts)
     if sizes @ sizes < _FEWEST_COPIES * len(rows):
         return None
-    is_group = sizes >= _FEWEST_MEMBERS
-    members, sizes = order[np.repeat(is_group, sizes)], sizes[is_group]
-    firsts = np.repeat(order[starts[is_group]], sizes)
-    return (members, sizes) if are_copies(rows, members, firsts) else None
+    members = np.flatnonzero(sizes[firsts] >= _FEWEST_MEMBERS)
+    return members[np.argsort(firsts[members], kind="stable")], sizes[sizes >= _FEWEST_MEMBERS]
 
 
 class PrefixSums(NamedTuple):

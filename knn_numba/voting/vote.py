@@ -10,14 +10,6 @@ import numpy as np
 from knn_numba.distances.metric import Metric
 from knn_numba.estimator.targets import Labels, Targets
 from knn_numba.estimator.validation import InvalidParameterError
-from knn_numba.neighbors.ballots import Ballots, rescale
-from knn_numba.neighbors.class_weight import (
-    ClassWeight,
-    class_factors,
-    class_sizes,
-    eligible_in_class,
-)
-from knn_numba.neighbors.pools import Pools
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import plain_kernel
 from knn_numba.search.request import (
@@ -29,6 +21,14 @@ from knn_numba.search.request import (
     only_rows,
     unpadded,
 )
+from knn_numba.voting.ballots import Ballots, rescale
+from knn_numba.voting.class_weight import (
+    ClassWeight,
+    class_factors,
+    class_sizes,
+    eligible_in_class,
+)
+from knn_numba.voting.pools import Pools
 
 Weights: TypeAlias = str | Callable[[Array], Any] | None
 
