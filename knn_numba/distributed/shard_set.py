@@ -23,6 +23,8 @@ from knn_numba.estimator.targets import joined_classes
 from knn_numba.filters.conditions import Where
 from knn_numba.neighbors.voters import check_any_weight
 from knn_numba.runtime.arrays import Array
+from knn_numba.voting.sums import Range
+from knn_numba.voting.vote import Vote
 
 _FAN_IN = 8  # Results that one task merges.
 
@@ -54,6 +56,8 @@ class ShardSet:
         self.metric, self.n_rows = metric, sum(info.n_rows for info in infos)
         self.classes, self._offsets = _number(infos)
         self.class_counts = _class_counts(self.classes, infos, self._offsets)
+        of_weights, of_amounts = zip(*(info.ranges for info in infos), strict=True)
+        self._ranges = Range.around(of_weights), Range.around(of_amounts)
 
     def check_alive(self) -> None:
         """Refuse a search if the cluster has forgotten the shards."""
@@ -67,33 +71,44 @@ class ShardSet:
         self,
         queries: Blocks,
         k: int,
+        vote: Vote | None,
         where: Where,
         finish: shard.Finish,
         metas: list[Array],
-        with_targets: bool,
     ) -> list[da.Array]:
         """Search every shard for each block, merge in a tree, and ``finish`` the root."""
-        checked, found, merged, name = (
-            unique_name(f"knn-{step}") for step in ("check", "search", "merge", "finish")
+        steps = "check", "search", "merge", "ties", "sum", "add", "finish"
+        checked, found, merged, opened, summed, added, name = (
+            unique_name(f"knn-{step}") for step in steps
         )
         cut, client = CutFilter.of(where, self.n_rows, queries), self.futures[0].client
         edges = [*(offsets.first_row for offsets in self._offsets), self.n_rows]
         filters = [Broadcast.of(cut.among(slice(*ends))) for ends in pairwise(edges)]
         # Without a filter they are next to nothing, and travel inside the tasks.
         sent = filters if where is None else [each.send(client) for each in filters]
-        merge, last = partial(shard.merged, k), partial(shard.finished, self.metric, finish, metas)
+        question = shard.Question(k, vote, self._ranges)
+        merge, add = partial(shard.merged, question.depth), partial(shard.merged_sums, question)
         layer: Layer = {}
+
+        def ask(stem: str, block: int, location: str, task: Any, *given: Key) -> list[Key]:
+            """Put a block of queries to every shard, and return the keys of the answers."""
+            asked = (checked, block), *cut.tasks(block)
+            for number, offsets in enumerate(self._offsets):
+                call, own = partial(task, offsets, question, location), self.futures[number]
+                layer[stem, block, number] = (call, *given, own, sent[number], *asked)
+            return [(stem, block, number) for number in range(len(self._offsets))]
+
         for block, location in enumerate(queries.locations()):
             check = partial(shard.checked_queries, self.metric, location)
             layer[checked, block] = (check, queries.keys[block])
-            asked = (checked, block), *cut.tasks(block)
-            leaves: Layer = {}
-            for number, offsets in enumerate(self._offsets):
-                search = partial(shard.search, offsets, k, with_targets, location)
-                leaves[found, block, number] = (search, self.futures[number], sent[number], *asked)
-            layer |= leaves
-            root = _add_tree(layer, (merged, block), merge, list(leaves))
-            layer[name, block] = (partial(last, location), root)
+            leaves = ask(found, block, location, shard.search)
+            roots = [_add_tree(layer, (merged, block), merge, leaves)]
+            if question.shares_ties:
+                layer[opened, block] = (partial(shard.open_ties, question), roots[0])
+                leaves = ask(summed, block, location, shard.sum_ties, (opened, block))
+                roots.append(_add_tree(layer, (added, block), add, leaves))
+            last = partial(shard.finished, self.metric, question, finish, metas, location)
+            layer[name, block] = (last, *roots)
         return as_arrays([queries, *cut.query_keys], name, layer, metas, [*self.futures, *sent])
 
 
@@ -118,7 +133,8 @@ def _build(
 def _number(infos: list[ShardInfo]) -> tuple[list[Array], list[Offsets]]:
     """Return the classes of all the shards together, and where each shard stands in the whole."""
     starts = np.cumsum([0, *(info.n_rows for info in infos[:-1])])
-    classes, offsets = [], [Offsets(int(start), []) for start in starts]
+    offsets = [Offsets(int(at), [], info.digest) for at, info in zip(starts, infos, strict=True)]
+    classes = []
     for of_output in zip(*(info.classes for info in infos), strict=True):
         distinct, parts = joined_classes(of_output)
         classes.append(distinct)

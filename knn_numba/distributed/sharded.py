@@ -36,7 +36,8 @@ from knn_numba.neighbors.base import neighbor_count
 from knn_numba.neighbors.fitted import IndexParams, metric_domain
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.sparse_rows import for_users
-from knn_numba.voting.vote import Vote, check_weights
+from knn_numba.voting.ballots import Ballots
+from knn_numba.voting.vote import Vote, check_ties, check_weights
 
 _BLOCK_QUERIES = 1 << 14  # Of queries that come from the client's memory.
 _CANNOT_SAVE = "A fitted ShardedNeighbors cannot be saved: the workers hold its rows."
@@ -82,7 +83,7 @@ class ShardedNeighbors:
         Parameters
         ----------
         X : Dask array or dataframe of shape (n_rows, n_features)
-            If a worker is lost, its blocks are computed again, and must come out the same.
+            If a worker is lost, its blocks are computed again. Any that then differs is an error.
         y : Dask collection or array-like of shape (n_rows,) or (n_rows, n_outputs)
             Not used by `NearestNeighbors`.
         sample_weight : Dask collection or array-like of shape (n_rows,), optional
@@ -133,21 +134,18 @@ class ShardedNeighbors:
         k = self._neighbor_count(n_neighbors)
         metas = [np.empty((0, k)), np.empty((0, k), np.int64)]
         finish = partial(shard.neighbors, self.n_samples_fit_)
-        distances, rows = self._ask(X, k, where, finish, metas, with_targets=False)
+        distances, rows = self._ask(X, k, None, where, finish, metas)
         return (distances, rows) if return_distance else rows
 
     def predict(self, X: Any, return_std: bool = False, *, where: Where = None) -> Any:
         """Return each query's label or weighted mean, and with ``return_std`` the mean's spread."""
-        ask, vote = partial(self._ask, X, self._neighbor_count(), where), self._vote(where)
-        if not self._classes:
-            meta = np.empty((0, *self._target_shape))
-            if return_std:
-                return tuple(ask(partial(shard.means_and_spreads, vote), [meta, meta]))
-            return ask(partial(shard.predictions, vote), [meta])[0]
-        if return_std:
+        k, vote = self._neighbor_count(), self._vote(where)._replace(with_spreads=bool(return_std))
+        if return_std and self._classes:
             raise TypeError(f"return_std needs a regressor, not {self.estimator!r}.")
-        meta = np.empty((0, *self._target_shape), self._classes[0].dtype)
-        return ask(partial(shard.predictions, vote), [meta])[0]
+        meta = np.empty((0, *self._target_shape), self._classes[0].dtype if self._classes else None)
+        if return_std:
+            return tuple(self._ask(X, k, vote, where, shard.means_and_spreads, [meta, meta]))
+        return self._ask(X, k, vote, where, shard.predictions, [meta])[0]
 
     def predict_proba(self, X: Any, *, where: Where = None) -> Any:
         """Return each class's share of the vote; with several outputs, a list of such arrays."""
@@ -155,7 +153,7 @@ class ShardedNeighbors:
         if not self._classes:
             raise TypeError(f"predict_proba needs a classifier, not {self.estimator!r}.")
         metas = [np.empty((0, len(classes))) for classes in self._classes]
-        shares = self._ask(X, k, where, partial(shard.shares, self._vote(where)), metas)
+        shares = self._ask(X, k, self._vote(where), where, Ballots.shares, metas)
         return shares if self._target_shape else shares[0]
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
@@ -208,11 +206,10 @@ class ShardedNeighbors:
         self,
         X: Any,
         k: int,
+        vote: Vote | None,
         where: Where,
         finish: shard.Finish,
         metas: list[Array],
-        *,
-        with_targets: bool = True,
     ) -> list[Any]:
         """Check ``X``, and return what ``finish`` makes of its neighbours, lazily if it is lazy."""
         if X is None:
@@ -221,7 +218,7 @@ class ShardedNeighbors:
         lazy = is_dask_collection(X)
         queries = feature_blocks(X if lazy else self._in_blocks(X))
         check_columns(X, queries, self)
-        answers = self._shards.search(queries, k, where, finish, metas, with_targets)
+        answers = self._shards.search(queries, k, vote, where, finish, metas)
         return answers if lazy else list(compute(*answers))
 
     def _in_blocks(self, X: ArrayLike) -> Any:
@@ -239,7 +236,6 @@ def _shard_metric(estimator: object) -> type[Metric]:
             f"NearestNeighbors, got {type(estimator).__name__}."
         )
     estimator._check_params()
-    _check_ties(estimator)
     metric, name, given = choose_metric(estimator.metric, estimator.p, estimator.metric_params)
     if metric.is_precomputed:
         raise ValueError("Precomputed distances cannot be sharded: there are no rows to hold.")
@@ -249,14 +245,6 @@ def _shard_metric(estimator: object) -> type[Metric]:
             "rows as metric_params={'V': ...}."
         )
     return metric
-
-
-def _check_ties(estimator: object) -> None:
-    if (ties := getattr(estimator, "ties", "first")) != "first":
-        raise ValueError(
-            f"Shards send only their k nearest, so ties must be 'first', not {ties!r}. "
-            "knn_numba.distributed.predict takes any model that fits on one machine."
-        )
 
 
 def _check_weighable(estimator: object) -> None:
@@ -274,7 +262,8 @@ def _vote(estimator: Any, shards: ShardSet) -> Vote:
     if isinstance(estimator, NearestNeighbors):
         raise TypeError(f"predict needs a classifier or a regressor, not {estimator!r}.")
     check_weights(estimator.weights, shards.metric)
-    _check_ties(estimator)
+    check_ties(estimator.ties)
     classes, counts = shards.classes, shards.class_counts
     targets: Targets = Labels(classes, np.empty((len(classes), 0))) if classes else np.empty(0)
-    return Vote(targets, estimator.weights, 1, getattr(estimator, "class_weight", None), counts)
+    class_weight = getattr(estimator, "class_weight", None)
+    return Vote(targets, estimator.weights, 1, class_weight, counts, ties=estimator.ties)

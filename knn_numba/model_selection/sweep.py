@@ -216,13 +216,8 @@ class _Fold:
         vote = self.vote._replace(
             weights=params["weights"], class_weight=params.get("class_weight")
         )
-        if vote.ties == "share" or callable(vote.weights):  # A row's weight then depends on k.
-            for ballots in self.poll.ballots_at(vote, ks.tolist()):
-                yield _Outcome(ballots.outcomes()[0], ballots.shares)
-            return
-        (ballots,) = self.poll.ballots_at(vote, [ks[-1]])
-        for k, predicted in zip(ks, ballots.outcomes(ks), strict=True):
-            yield _Outcome(predicted, partial(ballots.shares, k))
+        for predicted, ballots in self.poll.ballots_at(vote, ks):
+            yield _Outcome(predicted, ballots.shares)
 
 
 def _vote(targets: Targets, params: Params) -> Vote:

@@ -128,7 +128,9 @@ class NeighborsBase(Estimator):
     def _vote(self) -> Vote:
         raise TypeError(f"predict needs a classifier or a regressor, not {self!r}.")
 
-    def _ballots(self, request: Request, leave_out: bool) -> Iterator[tuple[slice, Ballots]]:
+    def _ballots(
+        self, request: Request, vote: Vote, leave_out: bool
+    ) -> Iterator[tuple[slice, Ballots]]:
         """Search block by block, and yield each block's place and weighted neighbours."""
         raise NotImplementedError
 

@@ -21,9 +21,10 @@ from knn_numba.neighbors.voters import Voters, row_weights
 from knn_numba.neighbors.within import RadiusNeighborsMixin
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import beside
+from knn_numba.search.request import Request
 from knn_numba.voting.ballots import Ballots
-from knn_numba.voting.class_weight import ClassWeight, class_sizes
-from knn_numba.voting.vote import Vote, Weights
+from knn_numba.voting.class_weight import ClassWeight, class_sizes, largest_class
+from knn_numba.voting.vote import NoNeighborsError, Vote, Weights
 
 
 class NeighborsClassifier(Voters, Classifier):
@@ -72,9 +73,9 @@ class NeighborsClassifier(Voters, Classifier):
         """
         request = (model := self._snapshot())._request(X, where)
         predicted = np.empty((len(request.queries), len(model._labels.classes)), label_dtype(model))
-        for span, ballots in model._ballots(request, X is None):
+        for span, ballots in model._ballots(request, model._vote(), X is None):
             predicted[span] = ballots.predictions().reshape(ballots.n_queries, -1)
-            for outliers, output, label in model._outliers(ballots, span):
+            for outliers, output, label in model._outliers(request, ballots, span):
                 predicted[outliers, output] = label
         return beside(X, predicted if model.outputs_2d_ else predicted.ravel())
 
@@ -86,10 +87,11 @@ class NeighborsClassifier(Voters, Classifier):
         """
         request = (model := self._snapshot())._request(X, where)
         shares = [np.zeros((len(request.queries), len(known))) for known in model._labels.classes]
-        for span, ballots in model._ballots(request, X is None):
+        for span, ballots in model._ballots(request, model._vote(), X is None):
             ballots.shares(out=[part[span] for part in shares])
-            for outliers, output, label in model._outliers(ballots, span):
-                shares[output][outliers] = is_label = model._labels.classes[output] == label
+            for outliers, output, label in model._outliers(request, ballots, span):
+                is_label = model._labels.classes[output] == np.reshape(label, (-1, 1))
+                shares[output][outliers] = is_label
                 if not is_label.any():
                     warnings.warn(
                         f"Outlier label {label} is not in training classes. "
@@ -125,8 +127,10 @@ class NeighborsClassifier(Voters, Classifier):
         vote = self._vote_on(self._labels)
         return vote._replace(class_weight=self.class_weight, class_sizes=self._class_sizes)
 
-    def _outliers(self, ballots: Ballots, span: slice) -> Iterator[tuple[Array, int, Any]]:
-        """Yield (the queries without neighbours, an output, its label for them), if any are."""
+    def _outliers(
+        self, request: Request, ballots: Ballots, span: slice
+    ) -> Iterator[tuple[Array, int, Any]]:
+        """Yield (the queries without neighbours, an output, a label for all or for each)."""
         yield from ()
 
     def _saved_state(self) -> dict[str, Any]:
@@ -162,9 +166,10 @@ class KNeighborsClassifier(KNeighborsVoter, NeighborsClassifier):
         Multiplies each neighbour's vote: by the dict's positive value for its label, or else 1; or
         with "balanced", by one over the number of training rows in its class, or their total
         weight. A row that is left out is not among them. It needs one column of labels.
-    ties : {"first", "share"}, default="first"
-        Where more rows lie at the k-th distance than there are places left, the earliest take the
-        places, or else all share their votes equally, so that the order of rows does not matter.
+    ties : {"share", "first"}, default="share"
+        Where more rows lie at the k-th distance than there are places left, all share the votes of
+        those places equally, so that the order of rows does not matter. With "first", the earliest
+        rows take the places.
     algorithm, leaf_size, p, metric, metric_params, n_jobs, device
         As in `NearestNeighbors`.
 
@@ -200,7 +205,8 @@ class RadiusNeighborsClassifier(RadiusNeighborsMixin, NeighborsClassifier):
         The rows at this distance or less vote.
     outlier_label : label, list of one label per output, or "most_frequent", optional
         The prediction for a query without neighbours. By default such a query is an error. The
-        dtype of the predictions widens to hold it exactly.
+        dtype of the predictions widens to hold it exactly. Under a filter, the most frequent label
+        is that of the rows which the query may have.
     weights, algorithm, leaf_size, p, metric, metric_params, n_jobs
         As in `KNeighborsClassifier`.
 
@@ -224,27 +230,43 @@ class RadiusNeighborsClassifier(RadiusNeighborsMixin, NeighborsClassifier):
     def _set_labels(self, labels: Labels) -> None:
         super()._set_labels(labels)
         self.outlier_label_ = _outlier_labels(self.outlier_label, labels, self._row_weights)
+        self._follows_rows = _is_most_frequent(self.outlier_label)
 
-    def _outliers(self, ballots: Ballots, span: slice) -> Iterator[tuple[Array, int, Any]]:
-        if not len(outliers := span.start + np.flatnonzero(np.diff(ballots.offsets) == 0)):
+    def _outliers(
+        self, request: Request, ballots: Ballots, span: slice
+    ) -> Iterator[tuple[Array, int, Any]]:
+        if not len(outliers := span.start + np.flatnonzero(np.diff(ballots.pools.offsets) == 0)):
             return
         if self.outlier_label_ is None:
             raise ValueError(
                 f"No neighbors found for row {outliers[0]} (counting from 0) within radius "
                 f"{self.radius}. Use a larger radius, or give an outlier_label."
             )
-        yield from ((outliers, *pair) for pair in enumerate(self.outlier_label_))
+        if not (self._follows_rows and request.is_filtered):
+            yield from ((outliers, *pair) for pair in enumerate(self.outlier_label_))
+            return
+        among, queries = request.eligible.of_queries(outliers), np.arange(len(outliers))
+        for output, labels in enumerate(_by_output(self._labels)):
+            codes = largest_class(among, labels, self._row_weights, queries)
+            if codes.min() < 0:
+                raise NoNeighborsError(int(outliers[codes.argmin()]))
+            yield outliers, output, labels.classes[0][codes]
+
+
+def _by_output(labels: Labels) -> list[Labels]:
+    return [Labels([known], codes[None]) for known, codes in zip(*labels, strict=True)]
+
+
+def _is_most_frequent(choice: Any) -> bool:
+    return isinstance(choice, str) and choice == "most_frequent"
 
 
 def _outlier_labels(choice: Any, labels: Labels, weights: Array | None) -> list[Any] | None:
     """Turn the ``outlier_label`` parameter into one label per output."""
     if choice is None:
         return None
-    if isinstance(choice, str) and choice == "most_frequent":
-        return [
-            known[np.bincount(codes, weights).argmax()]
-            for known, codes in zip(*labels, strict=True)
-        ]
+    if _is_most_frequent(choice):
+        return [each.classes[0][class_sizes(each, weights).argmax()] for each in _by_output(labels)]
     chosen = list(choice) if np.ndim(choice) else [choice] * len(labels.classes)
     if len(chosen) != len(labels.classes):
         raise ValueError(

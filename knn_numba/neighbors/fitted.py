@@ -90,12 +90,13 @@ class FittedRows:
         copy_rows: bool = False,
         metric: Metric | None = None,
         numbering: Numbering | None = None,
+        domain: Domain | None = None,
     ) -> None:
         self.params, self.device = params, device
         self.is_sparse = isinstance(matrix, SparseRows)
         device = sparse_device(device) if self.is_sparse else device
         self.choice = choose_metric(params.metric, params.p, params.metric_params)
-        self.domain = metric_domain(self.choice.kind)
+        self.domain = domain or metric_domain(self.choice.kind)
         on_gpu = is_on_gpu(matrix)
         self.gpus = choose_gpus(device, self.choice.kind, params.algorithm, data_on_gpu=on_gpu)
         matrix = matrix if self.gpus else to_host(matrix)
@@ -126,6 +127,13 @@ class FittedRows:
         return self.derived(
             ("device", str(device)), lambda: moved(self.rows, self.params, device, n_threads)
         )
+
+    def reindexed(self, rows: Array, n_threads: int, algorithm: str = "") -> "FittedRows":
+        """Index some of these rows under the same metric, perhaps by another ``algorithm``."""
+        is_too_sparse = isinstance(rows, SparseRows) and not rows.suits_dense
+        algorithm = "brute" if is_too_sparse else algorithm or self.params.algorithm
+        settings = self.params._replace(algorithm=algorithm), self.device, n_threads
+        return FittedRows(rows, *settings, metric=self.metric, domain=self.domain)
 
     def derived(self, name: Hashable, make: Callable[[], Derived]) -> Derived:
         """Return something that follows from these rows and their targets, making it only once."""
@@ -195,18 +203,24 @@ class FittedRows:
         return found
 
     def nearest_blocks(self, request: Request) -> Iterator[tuple[slice, Neighbors]]:
-        """Yield `nearest` for successive queries, on the host.
+        """Yield `nearest` for successive queries, on the host."""
+        for span, found in self.unchecked_blocks(request):
+            check_nearest(self.metric, found, request.is_filtered)
+            yield span, found
 
-        Memory is bounded, unless the index would lose much by not taking them all at once.
+    def unchecked_blocks(self, request: Request) -> Iterator[tuple[slice, Neighbors]]:
+        """As `nearest_blocks`, for a caller that checks those distances which it uses.
+
+        Memory is bounded, unless the index would lose much by not taking the queries all at once.
         """
         size = min(_BLOCK_QUERIES, max(1, _BLOCK_NEIGHBORS // request.k))
         if self.segments.takes_all_at_once(request):
-            whole = self.nearest(request)
+            whole = self.segments.search(request)
             for span in spans(len(request.queries), size):
                 yield span, Neighbors(whole.distances[span], whole.rows[span])
             return
         for span in spans(len(request.queries), size):
-            yield span, Neighbors(*map(to_host, self.nearest(request.of_queries(span))))
+            yield span, Neighbors(*map(to_host, self.segments.search(request.of_queries(span))))
 
 
 class _Builder(NamedTuple):

@@ -1,6 +1,5 @@
 """Filling each missing cell from the nearest rows that have its column: its *donors*."""
 
-from collections.abc import Iterator
 from dataclasses import KW_ONLY
 from numbers import Real
 from typing import Any, NamedTuple, Self
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from knn_numba.distances.resolve import MetricLike, choose_metric, kind_of
+from knn_numba.distances.resolve import MetricLike, kind_of
 from knn_numba.estimator.base import stores_parameters
 from knn_numba.estimator.feature_names import feature_names
 from knn_numba.estimator.transformer import Transformer
@@ -20,18 +19,19 @@ from knn_numba.estimator.validation import (
     positive_integer,
     training_rows,
 )
-from knn_numba.runtime.arrays import Array, read_only
+from knn_numba.neighbors.fitted import FittedRows, IndexParams
+from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import spans, thread_count
-from knn_numba.search.checks import check_distances
-from knn_numba.search.choose import build_index
-from knn_numba.search.index import Index
-from knn_numba.search.numpy_scan import unless_compiled
-from knn_numba.search.request import Neighbors, Request, only_rows
-from knn_numba.voting.vote import Vote, Weights, check_weights
+from knn_numba.search.checks import check_nearest
+from knn_numba.search.request import NO_ROW, Neighbors, Request, only_rows
+from knn_numba.voting.polls import Poll, polls
+from knn_numba.voting.ties import TieFinder
+from knn_numba.voting.vote import Vote, Weights, check_ties, check_weights
 
 _SPARE_NEIGHBORS = 6  # A row's one search asks for this many more than twice k.
 _BLOCK_NEIGHBORS = 2**20
 _LEAF_SIZE = 30
+_FINITE = np.finfo(np.float64).max  # As a radius, it keeps out the rows that share no column.
 
 
 class Indicator(NamedTuple):
@@ -69,11 +69,11 @@ class _Marking(NamedTuple):
             return matrix
         return np.where(self.gaps_of(matrix), np.nan, matrix)
 
-    def index_of(self, rows: Array, n_threads: int) -> Index:
-        rows = read_only(self.for_metric(rows))
+    def indexed(self, rows: Array, n_threads: int) -> FittedRows:
         keywords = {"missing_values": self.missing_values} if callable(self.metric) else None
-        metric = choose_metric(self.metric, 2, keywords).build(rows)
-        return build_index(rows, metric, "auto", _LEAF_SIZE, n_threads)
+        params = IndexParams(self.metric, 2, keywords, "auto", _LEAF_SIZE)
+        domain = Domain(admits_nan=True)
+        return FittedRows(self.for_metric(rows), params, "cpu", n_threads, domain=domain)
 
 
 @stores_parameters
@@ -103,6 +103,8 @@ class KNNImputer(Transformer):
         Keep, as zeros, the columns that had no value in ``fit``. Otherwise they are dropped.
     n_jobs : int, optional
         As in `NearestNeighbors`.
+    ties : {"share", "first"}, default="share"
+        As in `KNeighborsClassifier`.
 
     Attributes
     ----------
@@ -121,6 +123,7 @@ class KNNImputer(Transformer):
     add_indicator: bool = False
     keep_empty_features: bool = False
     n_jobs: int | None = None
+    ties: str = "share"
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Keep a copy of ``X``, of shape (n_rows, n_features), as the donors."""
@@ -129,7 +132,7 @@ class KNNImputer(Transformer):
         marker = np.nan if _means_nan(self.missing_values) else self.missing_values
         marking = _Marking(marker, self.metric)
         rows = training_rows(marking.as_floats(as_matrix(X)), marking.domain, n_threads)
-        self._index = marking.index_of(rows, n_threads)
+        self._fitted = marking.indexed(rows, n_threads)
         self._marking, self._rows, self._present = marking, rows, ~marking.gaps_of(rows)
         incomplete = np.flatnonzero(~self._present.all(axis=0))
         self.indicator_ = Indicator(incomplete) if self.add_indicator else None
@@ -164,6 +167,7 @@ class KNNImputer(Transformer):
     def _check_params(self) -> None:
         positive_integer(self.n_neighbors, "n_neighbors")
         check_weights(self.weights)
+        check_ties(self.ties)
         for name in ("copy", "add_indicator", "keep_empty_features"):
             check_flag(getattr(self, name), name)
         if not (callable(self.metric) or kind_of(self.metric).admits_nan):
@@ -175,13 +179,12 @@ class KNNImputer(Transformer):
                 f"missing_values must be a number, NaN or None, got {self.missing_values!r}."
             )
 
-    def _search(self, request: Request) -> Neighbors:
-        found = unless_compiled(self._index, request, self._index.search)
-        check_distances(self._index.metric, found.distances[:, 0], found.distances[:, -1])
-        return found
-
     def _fill(self, matrix: Array, wanted: Array) -> None:
-        """Fill the ``wanted`` cells of ``matrix`` in place."""
+        """Fill the ``wanted`` cells of ``matrix`` in place.
+
+        One search serves all of a query's columns, since a column's nearest donors are the first
+        donors among the query's nearest rows.
+        """
         if not len(receivers := np.flatnonzero(wanted.any(axis=1))):
             return
         n_threads = thread_count(self.n_jobs)
@@ -189,33 +192,45 @@ class KNNImputer(Transformer):
         for span in spans(len(receivers), 1 + _BLOCK_NEIGHBORS // depth):
             block = receivers[span]
             request = Request(self._marking.for_metric(matrix[block]), depth, n_threads)
-            for column, which, donors in self._donors(request, wanted[block]):
-                matrix[block[which], column] = self._means(column, donors)
+            found = self._fitted.segments.search(request)
+            check_nearest(self._fitted.metric, found, warns=False)
+            for column in np.flatnonzero(wanted[block].any(axis=0)).tolist():
+                which = np.flatnonzero(wanted[block, column])
+                own = Neighbors(found.distances[which], found.rows[which])
+                matrix[block[which], column] = self._means(column, request.of_queries(which), own)
 
-    def _donors(self, request: Request, wanted: Array) -> Iterator[tuple[int, Array, Neighbors]]:
-        """Yield (a column, the queries that want it, their nearest donors).
+    def _means(self, column: int, request: Request, found: Neighbors) -> Array:
+        """Return each query's mean of a column. ``found`` are its nearest rows, donors or not."""
+        is_donor, k = self._present[:, column], min(self.n_neighbors, request.k)
+        values = np.where(is_donor, self._rows[:, column], 0).astype(np.float64)
+        vote = Vote(values, self.weights, request.n_threads, ties=self.ties)
+        finder = TieFinder(vote.terms()) if self.ties == "share" else None
+        means = np.full(len(request.queries), np.nan)
 
-        One search serves all of a query's columns: a column's nearest donors are the first among
-        the query's nearest rows. Only where those hold too few is it searched among donors alone.
-        """
-        nearest = self._search(request)
-        for column in np.flatnonzero(wanted.any(axis=0)).tolist():
-            which, is_donor = np.flatnonzero(wanted[:, column]), self._present[:, column]
-            k = min(self.n_neighbors, int(is_donor.sum()))
-            gives = is_donor[nearest.rows[which]]
-            places = np.argsort(~gives, axis=1, kind="stable")[:, :k]
-            donors = Neighbors(*(part[which[:, None], places] for part in nearest))
-            if len(short := np.flatnonzero(gives.sum(axis=1) < k)):
-                again = request.of_queries(which[short])
-                again = again._replace(k=k, eligible=only_rows(is_donor, len(short)))
-                donors.distances[short], donors.rows[short] = self._search(again)
-            yield column, which, donors
+        def fill(queries: Array, poll: Poll) -> None:
+            if poll.has_voters.any():
+                ballots = poll.without_unanswered().ballots(vote)
+                means[queries[poll.has_voters]] = ballots.predictions()
 
-    def _means(self, column: int, donors: Neighbors) -> Array:
-        values, counts = self._rows[:, column].astype(np.float64), np.isfinite(donors.distances)
-        vote, offsets = Vote(values, self.weights), np.cumsum(np.r_[0, counts.sum(axis=1)])
-        means = vote.cast(donors.distances[counts], donors.rows[counts], offsets).predictions()
-        means[~counts.any(axis=1)] = values[self._present[:, column]].mean()
+        gives = is_donor[found.rows] & np.isfinite(found.distances)
+        order = np.argsort(~gives, axis=1, kind="stable")
+        padded = np.where(gives, found.distances, np.inf), np.where(gives, found.rows, NO_ROW)
+        distances, rows = (np.take_along_axis(part, order, 1) for part in padded)
+        # A query may have donors beyond the rows found if it has too few, or if the last one ties.
+        edge, reach = found.distances[:, -1], distances[:, k - 1]
+        is_short = (reach >= edge if finder else reach > edge) & np.isfinite(edge)
+        is_short &= request.k < len(self._rows)
+        if len(whole := np.flatnonzero(~is_short)):
+            donors = Neighbors(distances[whole], rows[whole])
+            fill(whole, Poll.of(donors, k, vote, finder.terms if finder else None))
+        if len(short := np.flatnonzero(is_short)):
+            radii, eligible = np.full(len(short), _FINITE), only_rows(is_donor, len(short))
+            again = request.of_queries(short)._replace(k=k, radii=radii, eligible=eligible)
+            for poll in polls(self._fitted, again._replace(is_filtered=True), vote, False, finder):
+                fill(short[poll.span], poll)
+        if (is_alone := np.isnan(means)).any():
+            # Once they are sorted, the bits of the donors' mean do not depend on their order.
+            means[is_alone] = (np.sort(values[is_donor]) if finder else values[is_donor]).mean()
         return means
 
     def _saved_params(self) -> dict[str, Any]:
@@ -229,12 +244,12 @@ class KNNImputer(Transformer):
         self.set_output(transform=state["output"]).fit(state["rows"])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_index"}
+        return {name: value for name, value in vars(self).items() if name != "_fitted"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if self.__sklearn_is_fitted__():
-            self._index = self._marking.index_of(self._rows, thread_count(self.n_jobs))
+            self._fitted = self._marking.indexed(self._rows, thread_count(self.n_jobs))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -15,6 +15,7 @@ from knn_numba.runtime.gpu_arrays import beside, is_on_gpu, to_host
 from knn_numba.search.request import NO_ROW, Neighbors, Request, unpadded
 from knn_numba.voting.ballots import Ballots
 from knn_numba.voting.polls import polls, whole_poll
+from knn_numba.voting.vote import Vote
 
 
 class Explanation(NamedTuple):
@@ -158,10 +159,11 @@ class KNeighborsVoter(KNeighborsMixin):
         targets = known.decode(known.codes[:, held]) if isinstance(known, Labels) else known[held]
         targets[~is_held] = None if targets.dtype == object else np.zeros((), targets.dtype)
         rows = model._fitted.numbering.numbers(places, padded=True)
-        parts = ballots.predictions(), rows, distances, targets, poll.shares(vote, ballots)
+        parts = ballots.predictions(), rows, distances, targets, poll.shares(vote)
         return Explanation(*(beside(X, part) for part in parts))
 
-    def _ballots(self, request: Request, leave_out: bool) -> Iterator[tuple[slice, Ballots]]:
-        vote = self._vote()
+    def _ballots(
+        self, request: Request, vote: Vote, leave_out: bool
+    ) -> Iterator[tuple[slice, Ballots]]:
         for poll in polls(self._fitted, self._with_k(request, None, leave_out), vote, leave_out):
             yield poll.span, poll.ballots(vote)

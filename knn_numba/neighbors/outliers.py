@@ -18,12 +18,13 @@ from knn_numba.neighbors.base import neighbor_count
 from knn_numba.neighbors.nearest import KNeighborsMixin
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import beside, to_host
-from knn_numba.search.request import Neighbors
+from knn_numba.runtime.threads import thread_count
+from knn_numba.search.equal_rows import first_copies
+from knn_numba.search.request import NO_ROW, Neighbors, Request, only_rows
 
-# These three are scikit-learn's.
-_LEAST_REACH = 1e-10  # It keeps the density of duplicates finite.
+# These two are scikit-learn's.
+_LEAST_REACH = 1e-10  # It keeps the density finite where all the rows are equal.
 _AUTO_OFFSET = -1.5
-_DUPLICATES_FACTOR = 1e7
 
 
 def _only_if(*, novelty: bool) -> Callable[[Method], Method]:
@@ -42,7 +43,8 @@ def _only_if(*, novelty: bool) -> Callable[[Method], Method]:
 class LocalOutlierFactor(KNeighborsMixin):
     """Find outliers, as rows that are less densely surrounded than their neighbours are.
 
-    A row's factor is its neighbours' density over its own.
+    A row's factor is its neighbours' density over its own. A row with ``n_neighbors`` copies or
+    more would be infinitely dense, so its reach is measured to that many distinct rows instead.
 
     Parameters
     ----------
@@ -132,17 +134,40 @@ class LocalOutlierFactor(KNeighborsMixin):
         self.n_neighbors_ = min(int(self.n_neighbors), self.n_samples_fit_ - 1)
         found = Neighbors(*map(to_host, self.kneighbors(None, self.n_neighbors_)))
         self._k_distances = found.distances[:, -1].copy()
+        if len(crowded := np.flatnonzero(self._k_distances == 0)):
+            self._k_distances[crowded] = self._distinct_distances(crowded)
         self._densities = self._densities_of(found)
         scores = self.negative_outlier_factor_ = self._scores_of(found)
         share = self.contamination
         is_auto = isinstance(share, str)
         self.offset_ = _AUTO_OFFSET if is_auto else float(np.percentile(scores, 100 * float(share)))
-        if scores.min() < -_DUPLICATES_FACTOR and not self.novelty:
-            warnings.warn(
-                "Duplicate values are leading to incorrect results: some rows have n_neighbors "
-                "copies or more. Increase n_neighbors.",
-                stacklevel=3,
-            )
+
+    def _distinct_distances(self, crowded: Array) -> Array:
+        """Return how far each of these rows is from the k-th nearest other location.
+
+        Each has k copies or more, and so a k-th distance of 0 and no finite density. This is the
+        k-distinct-distance of Breunig and others (2000). With fewer locations, the last one serves.
+        """
+        fitted, k, n_threads = self._fitted, self.n_neighbors_, thread_count(self.n_jobs)
+        rows = to_host(fitted.rows)
+        firsts = first_copies(rows, n_threads)
+        asking, places = np.unique(firsts[crowded], return_inverse=True)
+        is_first = firsts == np.arange(len(rows))
+        eligible, radii = only_rows(is_first, len(asking)), np.full(len(asking), np.inf)
+        request = Request(rows[asking], k, n_threads, radii, eligible, is_filtered=True)
+        reaches, unsettled, depth = np.zeros(len(asking)), np.arange(len(asking)), k + 1
+        # Rows that differ may be at distance 0 too, as multiples of a row are under the cosine.
+        while len(unsettled):
+            again = request.of_queries(unsettled)._replace(k=min(depth, len(rows)))
+            is_short = np.zeros(len(unsettled), bool)
+            for span, (distances, found) in fitted.unchecked_blocks(again):
+                is_apart = (distances > 0) & np.isfinite(distances)
+                counts = is_apart.cumsum(axis=1)
+                is_reached = is_apart & (counts <= k)
+                reaches[unsettled[span]] = distances.max(axis=1, where=is_reached, initial=0)
+                is_short[span] = (counts[:, -1] < k) & (found[:, -1] != NO_ROW)
+            unsettled, depth = unsettled[is_short & (depth < len(rows))], 4 * depth
+        return reaches[places]
 
     def _densities_of(self, found: Neighbors) -> Array:
         """Return one over each query's mean reachability distance."""

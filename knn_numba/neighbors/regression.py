@@ -92,7 +92,8 @@ class NeighborsRegressor(Voters, Regressor):
         request = (model := self._snapshot())._request(X, where)
         means = np.empty((len(request.queries), *model._targets.shape[1:]))
         spreads = np.empty_like(means) if return_std else None
-        for span, ballots in model._ballots(request, X is None):
+        vote = model._vote()._replace(with_spreads=bool(return_std))
+        for span, ballots in model._ballots(request, vote, X is None):
             means[span] = ballots.predictions()
             if spreads is not None:
                 spreads[span] = ballots.spreads(means[span])

@@ -17,7 +17,7 @@ from knn_numba.runtime.arrays import Array
 from knn_numba.search.radius import blocks_within
 from knn_numba.search.request import Request, offsets_of
 from knn_numba.voting.ballots import Ballots
-from knn_numba.voting.vote import among_voters
+from knn_numba.voting.vote import Vote, among_voters
 
 
 class RadiusNeighborsMixin(NeighborsBase):
@@ -120,9 +120,10 @@ class RadiusNeighborsMixin(NeighborsBase):
         radii = _checked_radii(radius, len(request.queries), self._fitted.choice.kind)
         return blocks_within(self._fitted.segments, request._replace(radii=radii))
 
-    def _ballots(self, request: Request, leave_out: bool) -> Iterator[tuple[slice, Ballots]]:
-        vote, start = self._vote(), 0
-        request = among_voters(request, vote.row_weights)
+    def _ballots(
+        self, request: Request, vote: Vote, leave_out: bool
+    ) -> Iterator[tuple[slice, Ballots]]:
+        request, start = among_voters(request, vote.row_weights), 0
         for counts, distances, rows in self._blocks_within(request, None):
             span, start = slice(start, start + len(counts)), start + len(counts)
             yield span, vote.cast(distances, rows, offsets_of(counts))

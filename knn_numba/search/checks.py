@@ -34,11 +34,14 @@ def check_neighbors(metric: Metric | type[Metric], nearest: Array, farthest: Arr
         cause = ", since they share no column that is not NaN" if metric.admits_nan else ""
         warn_caller(
             f"Some queries have neighbours at an infinite distance{cause}. Those are merely the "
-            "first such training rows, and predictions from them mean nothing."
+            "first such training rows."
         )
 
 
-def check_nearest(metric: Metric | type[Metric], found: Neighbors, padded: bool = False) -> None:
+def check_nearest(
+    metric: Metric | type[Metric], found: Neighbors, padded: bool = False, *, warns: bool = True
+) -> None:
     """As `check_neighbors`. A result on the host may be ``padded``, which is no overflow."""
     farthest = found.distances[found.rows != NO_ROW] if padded else found.distances[:, -1]
-    check_neighbors(metric, farthest if padded else found.distances[:, 0], farthest)
+    check = check_neighbors if warns else check_distances
+    check(metric, farthest if padded else found.distances[:, 0], farthest)

@@ -67,8 +67,9 @@ def _blocks(rows: Array, count: int) -> list[slice]:
 def _column_factors(columns: Array) -> Array:
     """Return an odd number for each column, with which its values are scrambled."""
     factors: Array = (columns.astype(np.uint64) + 1) * 0x9E3779B97F4A7C15
-    factors = (factors ^ (factors >> 31)) * 0xBF58476D1CE4E5B9 | 1
-    return factors
+    factors ^= factors >> 31
+    factors *= 0xBF58476D1CE4E5B9
+    return factors | 1
 
 
 @helper

@@ -72,7 +72,12 @@ EVERY_ROW = Eligible(read_only(np.empty((0, 0), np.uint64)), np.empty((0, 0, 2),
 
 def leaving_out(n_rows: int) -> Eligible:
     """Allow query ``i`` every row but row ``i``."""
-    keys = np.arange(n_rows, dtype=np.uint64)[:, None]
+    return leaving_out_equals(np.arange(n_rows))
+
+
+def leaving_out_equals(keys: Array) -> Eligible:
+    """Allow query ``i`` every row whose key is not ``keys[i]``."""
+    keys = keys.astype(np.uint64)[:, None]
     return Eligible(read_only(keys), np.stack([keys + 1, np.full_like(keys, 2**64 - 1)], axis=2))
 
 

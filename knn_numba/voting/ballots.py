@@ -1,8 +1,13 @@
-"""Counting weighted neighbours against their targets.
+"""Counting weighted pools against their targets.
 
-Sums run in neighbour order, so every caller gets the same bits, and a running total that has
-reached the k-th neighbour has the very bits of a vote among k. Wherever there are ``ks``, an
+Sums run from the nearest pool outwards, so every caller gets the same bits, and a running total
+that has reached the k-th rank has the very bits of a vote among k. Wherever there are ``ks``, an
 increasing int64 array, the vote is counted at each k in one pass. The kernels do not check bounds.
+
+A tie that straddles the k-th rank has more rows than places, and each of its rows gets that
+fraction of a vote. The count avoids the fraction: it multiplies those votes by the tie's places,
+and the nearer ones by its rows. Uniform votes so stay whole numbers, and classes that are level on
+paper are level here.
 """
 
 import math
@@ -14,40 +19,39 @@ import numpy as np
 from knn_numba.estimator.targets import Labels, Targets
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import helper, plain_kernel
-from knn_numba.runtime.threads import parallel_map, spans
+from knn_numba.voting.pools import Pools, Span
 
-Span = tuple[int, int]
+EVERY_RANK = 2**62
 
-_ALL = np.array([2**62])
-_TASK_NEIGHBORS = 1 << 17
 _NEARLY = 1 - 2.0**-48  # Votes further apart than this factor cannot round to one share.
 
 
 class Ballots(NamedTuple):
-    """Who votes on each query: ``rows[offsets[i]:offsets[i + 1]]``, nearest first."""
+    """The ``pools`` that vote on each query, whose weights are now their votes.
 
-    offsets: Array
-    rows: Array
-    weights: Array  # One per entry of rows. A query that has any has a positive total.
+    A query that has any pool has a positive total. Only its first ``k`` ranks count.
+    """
+
+    pools: Pools
+    k: int
     targets: Targets
     n_threads: int
-    # If each row stands for several, the standard deviations of their amounts, by [row, output].
-    deviations: Array | None = None
 
     @property
     def n_queries(self) -> int:
-        return len(self.offsets) - 1
+        return len(self.pools.offsets) - 1
 
-    def outcomes(self, ks: Array = _ALL) -> Array:
+    def outcomes(self, ks: Array | None = None) -> Array:
         """Return the winning codes, ``(len(ks), n_outputs, n_queries)``, or else the means.
 
         Those are ``(len(ks), n_queries, *targets.shape[1:])``, and NaN where no one votes. A tie
         between classes goes to the smallest.
         """
+        ks = np.array([self.k]) if ks is None else ks
         if isinstance(self.targets, Labels):
             codes, most = read_only(self.targets.codes), max(map(len, self.targets.classes))
             winners = np.empty((len(ks), len(codes), self.n_queries), np.int32)
-            self._count(lambda *ballots: _winners(*ballots, np.zeros(most)), codes, ks, winners)  # type: ignore[call-arg]
+            self._count(lambda *given: _winners(*given, *np.zeros((2, most))), codes, ks, winners)
             return winners
         columns = self._amounts()
         means = np.empty((len(ks), self.n_queries, columns.shape[1]))
@@ -59,151 +63,195 @@ class Ballots(NamedTuple):
         outcome: Array = self.outcomes()[0]
         return self.targets.decode(outcome) if isinstance(self.targets, Labels) else outcome
 
-    def shares(self, k: int = _ALL[0], out: list[Array] | None = None) -> list[Array]:
+    def shares(self, out: list[Array] | None = None) -> list[Array]:
         """Return each output's ``(n_queries, n_classes)`` shares, in any zeroed ``out``."""
         if not isinstance(self.targets, Labels):
             raise AttributeError("A regressor has no predict_proba.")
         classes, codes = self.targets
         tables = out or [np.zeros((self.n_queries, len(known))) for known in classes]
         for own, table in zip(codes, tables, strict=True):
-            self._count(_shares, read_only(own), k, table)
+            self._count(_shares, read_only(own), self.k, table)
         return tables
 
     def spreads(self, means: Array) -> Array:
-        """Return the standard deviations of the neighbours' targets about their ``means``."""
-        columns, flat = self._amounts(), means.reshape(self.n_queries, -1)
-        spreads = np.empty_like(flat)
-        self._count(_spreads, columns, flat, spreads)
-        if self.deviations is not None:
-            within = np.empty_like(flat)
-            self._count(_spreads, read_only(self.deviations), np.zeros_like(flat), within)
-            spreads = np.hypot(spreads, within)
+        """Return the standard deviations of the voters' targets about their ``means``."""
+        amounts = self.pools.amounts
+        assert amounts.deviations.size == amounts.totals.size, "The vote was not with_spreads."
+        flat = means.reshape(self.n_queries, -1)
+        self._count(_spreads, self._amounts(), self.k, flat, spreads := np.empty_like(flat))
         return spreads.reshape(means.shape)
+
+    def _count(self, kernel: Callable[..., None], *arguments: object) -> None:
+        self.pools.each(self.n_threads, kernel, *arguments)
 
     def _amounts(self) -> Array:
         assert not isinstance(self.targets, Labels)
         return read_only(self.targets.reshape(len(self.targets), -1))
 
-    def _count(self, count: Callable[..., None], *arguments: object) -> None:
-        """Call ``count(queries, offsets, rows, weights, *arguments)`` on spans of the queries."""
-        size = 1 + _TASK_NEIGHBORS * self.n_queries // (1 + len(self.rows))
-        tasks = [(span.start, span.stop) for span in spans(self.n_queries, size)]
-        parallel_map(lambda task: count(task, *self[:3], *arguments), tasks, self.n_threads)
-
 
 @helper
-def rescale(weights: Array, start: int, stop: int) -> None:
-    """Bring a query's largest weight just below 1 by a power of two, so that no sum overflows."""
-    largest = 0.0
-    for i in range(start, stop):
-        largest = max(largest, weights[i])
-    factor = np.ldexp(1.0, -math.frexp(largest)[1])
-    for i in range(start, stop):
-        weights[i] *= factor
+def _reach(pools: Pools, query: int, known: int, k: int) -> tuple[int, int, float, float]:
+    """Say which of a query's pools vote among k, given that those before ``known`` do in full.
+
+    Return where the whole ties stop, where any tie that straddles the k-th rank stops, and the
+    factors for the votes of the former and of the latter.
+    """
+    start, stop = pools.offsets[query], pools.offsets[query + 1]
+    if not len(pools.ends):
+        return min(start + k, stop), min(start + k, stop), 1.0, 0.0
+    if start == stop or pools.ends[stop - 1] <= k:
+        return stop, stop, 1.0, 0.0
+    whole = known
+    while pools.ends[whole] <= k:
+        whole += 1
+    first_rank = pools.ends[whole - 1] if whole > start else 0
+    if first_rank == k:
+        return whole, whole, 1.0, 0.0
+    last = whole + 1
+    while last < stop and pools.ends[last] == pools.ends[whole]:
+        last += 1
+    if first_rank == 0:
+        return whole, last, 1.0, 1.0
+    # A power of two brings both factors below 1, so that no sum overflows.
+    n_rows = float(pools.ends[whole] - first_rank)
+    unit = math.frexp(n_rows)[0] / n_rows
+    return whole, last, n_rows * unit, (k - first_rank) * unit
 
 
-@plain_kernel(lambda weights, codes, winners: len(weights) * len(codes) + winners.size)
+@plain_kernel(lambda pools, codes, winners: len(pools.voters) * len(codes) + winners.size)
 def _winners(
     queries: Span,
-    offsets: Array,
-    rows: Array,
-    weights: Array,
+    pools: Pools,
     codes: Array,
     ks: Array,
     winners: Array,
     votes: Array,
+    with_tie: Array,
 ) -> None:
-    """Fill ``winners`` for a span of queries. ``votes`` is zero on entry and on return.
+    """Fill ``winners`` for a span of queries.
 
-    The class with the most votes wins outright unless a rival is all but level. Only then are the
-    shares worked out, to find the first class of the largest.
+    ``votes`` gathers the whole ties' votes by class, and ``with_tie`` gathers all the votes of the
+    classes in a straddling tie. Both are zero on entry and on return. The class with the most
+    votes wins outright unless a rival is all but level or a tie straddles. Only then are the shares
+    worked out, to find the first class of the largest.
     """
+    voters, weights = pools.voters, pools.weights
     for query in range(*queries):
-        start = offsets[query]
+        start = pools.offsets[query]
         for output in range(len(codes)):
-            stop, leader, most, rival, total = start, 0, 0.0, 0.0, 0.0
+            own, stop, leader, most, rival, total = codes[output], start, 0, 0.0, 0.0, 0.0
             for step in range(len(ks)):
-                while stop < min(start + ks[step], offsets[query + 1]):
-                    code = codes[output, rows[stop]]
-                    votes[code] += weights[stop]
-                    total += weights[stop]
-                    stop += 1
+                whole, last, of_whole, of_tie = _reach(pools, query, stop, ks[step])
+                for pool in range(stop, whole):
+                    code = own[voters[pool]]
+                    votes[code] += weights[pool]
+                    total += weights[pool]
                     if code != leader:
                         rival = max(rival, min(most, votes[code]))
                     if votes[code] > most:
                         leader, most = code, votes[code]
-                winner = leader
-                if rival >= most * _NEARLY:
-                    for i in range(start, stop):
-                        code = codes[output, rows[i]]
-                        if code < winner and votes[code] / total == most / total:
+                stop, best, overall = whole, most * of_whole, total * of_whole
+                for pool in range(whole, last):
+                    with_tie[own[voters[pool]]] = votes[own[voters[pool]]] * of_whole
+                for pool in range(whole, last):
+                    with_tie[own[voters[pool]]] += weights[pool] * of_tie
+                    overall += weights[pool] * of_tie
+                    best = max(best, with_tie[own[voters[pool]]])
+                winner, first = leader, start if rival * of_whole >= best * _NEARLY else whole
+                if first < last:
+                    if most * of_whole / overall < best / overall:
+                        winner = len(votes)
+                    for pool in range(first, last):
+                        code = own[voters[pool]]
+                        held = max(with_tie[code], votes[code] * of_whole)
+                        if code < winner and held / overall == best / overall:
                             winner = code
+                    for pool in range(whole, last):
+                        with_tie[own[voters[pool]]] = 0.0
                 winners[step, output, query] = winner
-            for i in range(start, stop):
-                votes[codes[output, rows[i]]] = 0.0
+            for pool in range(start, stop):
+                votes[own[voters[pool]]] = 0.0
 
 
-@plain_kernel(lambda weights, targets, means: len(weights) * targets.shape[1] + means.size)
-def _means(
-    queries: Span,
-    offsets: Array,
-    rows: Array,
-    weights: Array,
-    targets: Array,
-    ks: Array,
-    means: Array,
-) -> None:
+@helper
+def _weighted_amount(pools: Pools, pool: int, targets: Array, output: int) -> float:
+    """Return a pool's vote times its mean amount. For uniform votes that is its exact sum."""
+    voter, vote, pooled = pools.voters[pool], pools.weights[pool], pools.amounts
+    if voter >= 0:
+        return vote * targets[voter, output]  # type: ignore[no-any-return]
+    return vote / pooled.weights[~voter] * pooled.totals[~voter, output]  # type: ignore[no-any-return]
+
+
+@plain_kernel(lambda pools, targets, means: len(pools.voters) * targets.shape[1] + means.size)
+def _means(queries: Span, pools: Pools, targets: Array, ks: Array, means: Array) -> None:
     """Fill ``means`` for a span of queries from ``targets``, ``(n_rows, n_outputs)``."""
     for query in range(*queries):
-        start = offsets[query]
         for output in range(targets.shape[1]):
-            stop, total, weighted = start, 0.0, 0.0
+            stop, total, weighted = pools.offsets[query], 0.0, 0.0
             for step in range(len(ks)):
-                while stop < min(start + ks[step], offsets[query + 1]):
-                    weighted += weights[stop] * targets[rows[stop], output]
-                    total += weights[stop]
-                    stop += 1
-                means[step, query, output] = weighted / total if total > 0 else math.nan
+                whole, last, of_whole, of_tie = _reach(pools, query, stop, ks[step])
+                for pool in range(stop, whole):
+                    weighted += _weighted_amount(pools, pool, targets, output)
+                    total += pools.weights[pool]
+                stop, above, below = whole, weighted * of_whole, total * of_whole
+                for pool in range(whole, last):
+                    above += _weighted_amount(pools, pool, targets, output) * of_tie
+                    below += pools.weights[pool] * of_tie
+                means[step, query, output] = above / below if below > 0 else math.nan
 
 
-@plain_kernel(lambda weights, shares: len(weights) + shares.size)
-def _shares(
-    queries: Span, offsets: Array, rows: Array, weights: Array, codes: Array, k: int, shares: Array
-) -> None:
-    """Turn the zeroed ``shares[query]`` into each class's share of the first k votes."""
+@plain_kernel(lambda pools, shares: len(pools.voters) + shares.size)
+def _shares(queries: Span, pools: Pools, codes: Array, k: int, shares: Array) -> None:
+    """Turn the zeroed ``shares[query]`` into each class's share of the votes among k."""
     for query in range(*queries):
-        total = 0.0
-        for i in range(offsets[query], min(offsets[query] + k, offsets[query + 1])):
-            shares[query, codes[rows[i]]] += weights[i]
-            total += weights[i]
+        own, start, total = shares[query], pools.offsets[query], 0.0
+        whole, last, of_whole, of_tie = _reach(pools, query, start, k)
+        for pool in range(start, whole):
+            own[codes[pools.voters[pool]]] += pools.weights[pool]
+            total += pools.weights[pool]
+        if whole < last:
+            total *= of_whole
+            for code in range(len(own)):
+                own[code] *= of_whole
+        for pool in range(whole, last):
+            own[codes[pools.voters[pool]]] += pools.weights[pool] * of_tie
+            total += pools.weights[pool] * of_tie
         if total > 0:
-            for code in range(shares.shape[1]):
-                shares[query, code] /= total
+            for code in range(len(own)):
+                own[code] /= total
 
 
-@plain_kernel(lambda weights, targets: 2 * len(weights) * targets.shape[1])
+@helper
+def _mean_and_deviation(
+    pools: Pools, pool: int, targets: Array, output: int
+) -> tuple[float, float]:
+    voter, (weights, totals, deviations) = pools.voters[pool], pools.amounts
+    if voter >= 0:
+        return targets[voter, output], 0.0
+    return totals[~voter, output] / weights[~voter], deviations[~voter, output]
+
+
+@plain_kernel(lambda pools, targets: 2 * len(pools.voters) * targets.shape[1])
 def _spreads(
-    queries: Span,
-    offsets: Array,
-    rows: Array,
-    weights: Array,
-    targets: Array,
-    means: Array,
-    spreads: Array,
+    queries: Span, pools: Pools, targets: Array, k: int, means: Array, spreads: Array
 ) -> None:
     """Fill ``spreads[query, output]``. Gaps are scaled, so that no square overflows."""
     for query in range(*queries):
-        start, stop = offsets[query], offsets[query + 1]
+        start = pools.offsets[query]
+        whole, last, of_whole, of_tie = _reach(pools, query, start, k)
         for output in range(means.shape[1]):
             mean, widest = means[query, output], 0.0
-            for i in range(start, stop):
-                if weights[i] > 0:
-                    widest = max(widest, abs(targets[rows[i], output] - mean))
+            for pool in range(start, last):
+                if pools.weights[pool] > 0:
+                    own_mean, own_deviation = _mean_and_deviation(pools, pool, targets, output)
+                    widest = max(widest, abs(own_mean - mean), own_deviation)
             unit = np.ldexp(1.0, math.frexp(widest)[1])
             total, weighted = 0.0, 0.0
-            for i in range(start, stop):
-                if weights[i] > 0:
-                    gap = (targets[rows[i], output] - mean) / unit
-                    weighted += weights[i] * gap * gap
-                    total += weights[i]
+            for pool in range(start, last):
+                if pools.weights[pool] > 0:
+                    own_mean, own_deviation = _mean_and_deviation(pools, pool, targets, output)
+                    gap, within = (own_mean - mean) / unit, own_deviation / unit
+                    vote = pools.weights[pool] * (of_whole if pool < whole else of_tie)
+                    weighted += vote * gap * gap + vote * within * within
+                    total += vote
             spreads[query, output] = unit * math.sqrt(weighted / total) if total > 0 else math.nan

@@ -1,6 +1,6 @@
 """Making some classes' votes count for more than others'."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -61,11 +61,29 @@ def class_sizes(labels: Labels, weights: Array | None) -> Array:
 
 
 def eligible_in_class(
-    among: Eligible, labels: Labels, weights: Array | None, offsets: Array, voters: Array
+    among: Eligible, labels: Labels, weights: Array | None, queries: Array, codes: Array
 ) -> Array:
-    """Return, for each voter, the `class_sizes` of its class among the rows its query may have.
+    """Return the size of the class ``codes[i]`` among the rows that ``queries[i]`` may have."""
+    sizes = np.empty(len(codes))
+    for here, which, totals in _eligible_sizes(among, labels, weights, queries):
+        sizes[here] = totals[which, codes[here]]
+    return sizes
 
-    ``voters`` holds class codes, and query ``i`` has ``voters[offsets[i]:offsets[i + 1]]``.
+
+def largest_class(among: Eligible, labels: Labels, weights: Array | None, queries: Array) -> Array:
+    """Return the first of the largest classes among each query's rows, or -1 if it has none."""
+    codes = np.empty(len(queries), np.int64)
+    for here, which, totals in _eligible_sizes(among, labels, weights, queries):
+        codes[here] = np.where(totals.any(axis=1), totals.argmax(axis=1), -1)[which]
+    return codes
+
+
+def _eligible_sizes(
+    among: Eligible, labels: Labels, weights: Array | None, queries: Array
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Work out the `class_sizes` among the rows that each of the ``queries`` may have.
+
+    Each step yields a mask of some of them, each one's row in a table of sizes, and that table.
     """
     codes, n_classes = labels.codes[0], len(labels.classes[0])
     if weights is None:
@@ -75,14 +93,13 @@ def eligible_in_class(
         among, codes, weights = among.of_rows(order), codes[order], weights[order]
     wanted = among.ranges.reshape(len(among.ranges), -1)
     _, distinct, alike = np.unique(wanted, True, True, axis=0)  # Like queries are counted once.
-    owners, sizes = np.repeat(alike.ravel(), np.diff(offsets)), np.empty(len(voters))
+    owners = alike.ravel()[queries]
     step = max(1, min(_BLOCK_COUNTS // n_classes, _BLOCK_ROWS // len(codes)))
     for span in spans(len(distinct), step):
         totals = np.zeros((span.stop - span.start, n_classes))
         _weigh_eligible(among, distinct[span], read_only(codes), weights, totals)
         here = (span.start <= owners) & (owners < span.stop)
-        sizes[here] = totals[owners[here] - span.start, voters[here]]
-    return sizes
+        yield here, owners[here] - span.start, totals
 
 
 @kernel

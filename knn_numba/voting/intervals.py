@@ -14,16 +14,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_numba.estimator.validation import InvalidParameterError
-from knn_numba.neighbors.fitted import FittedRows
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import to_host
-from knn_numba.search.equal_rows import row_hashes
+from knn_numba.search.equal_rows import first_copies, row_hashes
+from knn_numba.search.request import Request, leaving_out_equals
 from knn_numba.voting.polls import polls
-from knn_numba.voting.pools import targets_by_row
+from knn_numba.voting.ties import IndexedRows
 from knn_numba.voting.vote import Vote
 
 _MOST_ROWS = 20_000  # These fix a coverage of 0.9 to within a standard error of 0.002.
 _FLOOR = 2.0  # Mean absolute residuals, over the root of k: a spread of few rows is less sure.
+_LIKELY_MEETINGS = 0.25  # Copies of a row that chance must be expected to make, to explain any.
 _SLACK = 1 + 2.0**-40  # Whole-number targets often lie on an end, and rounding must not lose them.
 
 
@@ -39,7 +40,7 @@ class Margins(NamedTuple):
         return means - margins, means + margins
 
 
-def margins_for(fitted: FittedRows, vote: Vote, k: int, coverage: Any) -> Margins:
+def margins_for(fitted: IndexedRows, vote: Vote, k: int, coverage: Any) -> Margins:
     """Return the margins of a regressor's vote among k, which is calibrated when first asked."""
     if not (isinstance(coverage, Real) and 0 < float(coverage) < 1):
         raise InvalidParameterError(
@@ -59,18 +60,23 @@ def margins_for(fitted: FittedRows, vote: Vote, k: int, coverage: Any) -> Margin
     return Margins(scores[rank - 1] * _SLACK, floor)
 
 
-def _calibrate(fitted: FittedRows, vote: Vote, k: int) -> tuple[Array, Array]:
+def _calibrate(fitted: IndexedRows, vote: Vote, k: int) -> tuple[Array, Array]:
     """Return the rising scores of some training rows, and the floor."""
-    rows, request = _sample(fitted, vote), fitted.request(None, k, vote.n_threads)
-    if k >= fitted.segments.n_rows or len(rows) < 2:
+    rows, vote = to_host(fitted.segments.rows), vote._replace(with_spreads=True)
+    targets = np.asarray(vote.targets)
+    amounts = targets.reshape(len(rows), -1)
+    sample = _sample(rows, amounts, vote)
+    if k >= len(rows) or len(sample) < 2:
         raise ValueError(
             f"An interval is calibrated by leaving each training row out, so it needs more than "
             f"n_neighbors = {k} of them, and two that have a weight."
         )
-    request = request._replace(queries=to_host(request.queries)).of_queries(rows)
-    truth = np.asarray(vote.targets)[rows]
+    keys = _left_out_together(rows, amounts, vote)
+    has_copies = bool((keys != np.arange(len(rows))).any())
+    request = Request(rows, k, vote.n_threads, None, leaving_out_equals(keys), has_copies)
+    truth = targets[sample]
     means, spreads = np.empty_like(truth), np.empty_like(truth)
-    for poll in polls(fitted, request, vote, leave_out=False):
+    for poll in polls(fitted, request.of_queries(sample), vote, leave_out=False):
         means[poll.span] = (ballots := poll.ballots(vote)).predictions()
         spreads[poll.span] = ballots.spreads(means[poll.span])
     residuals = np.abs(truth - means)
@@ -79,12 +85,32 @@ def _calibrate(fitted: FittedRows, vote: Vote, k: int) -> tuple[Array, Array]:
     return np.sort(scores, axis=0), floor
 
 
-def _sample(fitted: FittedRows, vote: Vote) -> Array:
+def _sample(rows: Array, amounts: Array, vote: Vote) -> Array:
     """Choose among the rows that have a weight, evenly and by their contents alone."""
-    amounts, weights = targets_by_row(vote.targets), vote.row_weights
+    weights = vote.row_weights
     known = amounts if weights is None else np.column_stack([amounts, weights])
-    order = np.argsort(row_hashes(to_host(fitted.rows)) + 3 * row_hashes(known), kind="stable")
+    order = np.argsort(row_hashes(rows, vote.n_threads) + 3 * row_hashes(known), kind="stable")
     order = order if weights is None else order[weights[order] > 0]
     count = min(len(order), _MOST_ROWS)
     sample: Array = order[np.arange(count) * len(order) // count]
     return sample
+
+
+def _left_out_together(rows: Array, amounts: Array, vote: Vote) -> Array:
+    """Return a key for each row, which its copies have too. A copy would give its target away.
+
+    A copy has the row's features and its target. But where both take few values, as with ratings by
+    category, rows agree by chance, and new rows will too. So no rows are copies if their features
+    come with other targets as well, and their own target is common enough to have met them twice.
+    """
+    keys = np.arange(len(rows))
+    voters = keys.copy() if vote.row_weights is None else np.flatnonzero(vote.row_weights)
+    alike = first_copies(rows if len(voters) == len(rows) else rows[voters], vote.n_threads)
+    values = first_copies(amounts[voters])
+    firsts = first_copies(np.column_stack([alike, values]))
+    n_alike, n_copies, n_equal = (np.bincount(each)[each] for each in (alike, firsts, values))
+    by_chance = (n_alike - 1) * (n_equal - 1) / (len(voters) - 1)
+    is_chance = (n_copies < n_alike) & (by_chance >= _LIKELY_MEETINGS)
+    if firsts.any():  # Otherwise every row is a copy of the first, and none would be left.
+        keys[voters[~is_chance]] = voters[firsts[~is_chance]]
+    return keys

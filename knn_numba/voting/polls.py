@@ -1,20 +1,28 @@
 """From a request for k neighbours to ballots, a block of queries at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from knn_numba.estimator.targets import Labels, Targets
-from knn_numba.neighbors.fitted import FittedRows
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import to_host
-from knn_numba.runtime.jit import plain_kernel
-from knn_numba.search.request import NO_ROW, Eligible, Neighbors, Request, empty_neighbors
-from knn_numba.voting.ballots import Ballots, rescale
-from knn_numba.voting.pools import Pools
-from knn_numba.voting.ties import first_ranks, nearest_and_pools
-from knn_numba.voting.vote import Vote, among_voters, flat_neighbors
+from knn_numba.search.checks import check_nearest
+from knn_numba.search.request import NO_ROW, Eligible, Neighbors, Request, offsets_of, unpadded
+from knn_numba.search.segments import Segments
+from knn_numba.voting.ballots import Ballots
+from knn_numba.voting.pools import Pools, pool_ties
+from knn_numba.voting.sums import Terms, TieSums
+from knn_numba.voting.ties import IndexedRows, TieFinder, for_first_search, is_tree
+from knn_numba.voting.vote import NoNeighborsError, Vote, among_voters
+
+_BLOCK_VALUES = 1 << 22  # The pools of a block of queries hold about this many numbers at most.
+_MOST_KINDS = 1 << 12  # Until some ties have been summed, each is taken to have no more kinds.
+
+# A sample of a batch tells whether its queries tie, if the batch is large enough to pay for one.
+_SAMPLE_SHARE, _SAMPLE_QUERIES = 32, (8, 32)
+_SAMPLE_SPARE = 64  # The sample's ties are followed for this many ranks beyond twice k.
+_NEIGHBOR_COST = 0.008  # What one neighbour more costs a scan, as a share of scanning again.
 
 
 class Poll(NamedTuple):
@@ -22,9 +30,24 @@ class Poll(NamedTuple):
 
     span: slice
     nearest: Neighbors  # A filter, or weights of 0, may leave them padded.
-    pools: Pools | None  # With shared ties, all the rows that are as near.
-    left_out: slice | Array | None  # The training rows that the queries are, if they are left out.
-    among: Eligible | None  # What a filter allows them.
+    pools: Pools
+    left_out: slice | Array | None = None  # The training rows that the queries are, if left out.
+    among: Eligible | None = None  # What a filter allows the queries.
+
+    @classmethod
+    def of(
+        cls, found: Neighbors, k: int, vote: Vote, terms: Terms | None, last: TieSums | None = None
+    ) -> "Poll":
+        """Poll the first k ranks of ``found``. With ``terms``, the rows of a tie share its ranks.
+
+        Then ``last`` must have the sums of the queries that `open_queries` names. It is used up.
+        """
+        if terms is None:
+            counts, _, rows = unpadded(_first(found, k))
+            pools = Pools.of_rows(offsets_of(counts), rows, vote.row_weights)
+        else:
+            pools = pool_ties(found, k, terms, last or TieSums.none(terms), vote.n_threads)
+        return cls(slice(0, len(found.rows)), _first(found, k), pools)
 
     @property
     def has_voters(self) -> Array:
@@ -35,142 +58,181 @@ class Poll(NamedTuple):
         """Drop the queries that no row votes on. The `span` stays as it was."""
         if len(kept := np.flatnonzero(self.has_voters)) == len(self.nearest.rows):
             return self
-        span, nearest, pools, left_out, among = self
-        if pools is not None:
-            owners, ranks = np.divmod(pools.ranks, k := nearest.rows.shape[1])
-            pools = pools._replace(ranks=k * kept.searchsorted(owners) + ranks)
-        nearest = Neighbors(nearest.distances[kept], nearest.rows[kept])
-        left_out = None if left_out is None else span.start + kept
-        return Poll(span, nearest, pools, left_out, among and among.of_queries(kept))
+        span, (distances, rows), pools, left_out, among = self
+        return Poll(
+            span,
+            Neighbors(distances[kept], rows[kept]),
+            pools._replace(offsets=np.append(0, pools.offsets[kept + 1])),
+            None if left_out is None else span.start + kept,
+            among and among.of_queries(kept),
+        )
 
-    def ballots(self, vote: Vote) -> Ballots:
-        """Weigh the voters."""
-        if self.pools is None:
-            return vote.cast_padded(self.nearest, self.span.start, self.among, self.left_out)
-        return next(self.ballots_at(vote, [self.nearest.rows.shape[1]]))
+    def ballots(self, vote: Vote, k: int | None = None) -> Ballots:
+        """Weigh the voters, as a request for this poll's k or for a smaller one would have."""
+        k = k or self.nearest.rows.shape[1]
+        if not (has_voters := self.has_voters).all():
+            raise NoNeighborsError(self.span.start + int(has_voters.argmin()))
+        return vote.weigh(self.pools, k, self._votes(vote, k), self._strengths(vote, self.pools))
 
-    def ballots_at(self, vote: Vote, ks: Iterable[int]) -> Iterator[Ballots]:
-        """Yield the ballots that a request for each k, up to this one's, would have had."""
-        if (pools := self.pools) is None:
-            yield from (self._replace(nearest=self._first(k)).ballots(vote) for k in ks)
-            return
-        n_queries, n_ranks = self.nearest.rows.shape
-        starts = pools.ranks.searchsorted(n_ranks * np.arange(n_queries + 1))
-        sizes = np.bincount(pools.ranks, pools.counts)[pools.ranks]
-        ties = _Ties(starts, pools.ranks % n_ranks, sizes, self._strengths(vote, pools))
-        targets, deviations = _targets_of(pools, vote.targets), pools.deviations
+    def ballots_at(self, vote: Vote, ks: Array) -> Iterator[tuple[Array, Ballots]]:
+        """Yield the outcomes and the ballots at each of the increasing ``ks``."""
         # A function may weigh a neighbour by those beyond it, so it is asked afresh for each k.
-        named = None if callable(vote.weights) else self._rank_votes(vote, n_ranks)
-        for k in ks:
-            offsets = np.zeros(n_queries + 1, np.int64)
-            rows, weights = np.empty(len(sizes), np.int64), np.empty(len(sizes))
-            votes = self._rank_votes(vote, k) if named is None else named
-            _share_ranks(ties, votes, k, offsets, rows, weights)
-            cast = offsets, rows[: offsets[-1]], weights[: offsets[-1]]
-            yield Ballots(*cast, targets, vote.n_threads, deviations)
+        for together in ks[:, None] if callable(vote.weights) else [ks]:
+            ballots = self.ballots(vote, int(together[-1]))
+            for k, outcomes in zip(together.tolist(), ballots.outcomes(together), strict=True):
+                yield outcomes, ballots._replace(k=k)
 
-    def shares(self, vote: Vote, ballots: Ballots) -> Array:
-        """Return the share that each of the nearest has in this poll's ballots."""
-        is_held, shares = self.nearest.rows != NO_ROW, np.zeros(self.nearest.rows.shape)
-        if (pools := self.pools) is None:
-            shares[is_held] = ballots.weights
-            shares /= shares.cumsum(axis=1)[:, -1:]  # This sums in the vote's own order.
-            return shares
-        votes: Array = np.bincount(pools.ranks, ballots.weights, shares.size).reshape(shares.shape)
-        votes = votes / votes.sum(axis=1, keepdims=True)
-        of_ties = np.bincount(pools.ranks, self._strengths(vote, pools))
-        ranks = first_ranks(self.nearest.distances)[is_held]
-        own = self._strengths(vote, vote.pools(ranks, self.nearest.rows[is_held]))
-        shares[is_held] = votes.ravel()[ranks] * (own / of_ties[ranks])
+    def shares(self, vote: Vote) -> Array:
+        """Return the share that each of the nearest rows has in its query's vote."""
+        pools, (n_queries, k) = self.pools, self.nearest.rows.shape
+        owners, starts = pools.owners(), pools.offsets[:-1]
+        ends = pools.ends if len(pools.ends) else np.arange(len(owners)) + 1 - starts[owners]
+        # A rank's tie is that of its query's first pool which ends beyond it.
+        keys = owners * k + np.minimum(ends, k)
+        asking, ranks = np.nonzero(is_held := self.nearest.rows != NO_ROW)
+        first_ranks = np.where(np.diff(keys, prepend=0) > 0, np.append(0, keys[:-1]), 0)
+        first_ranks = np.maximum.accumulate(np.maximum(first_ranks, owners * k)) - owners * k
+
+        votes = self._votes(vote, k)
+        votes = np.ones(len(owners)) if votes is None else votes
+        votes *= (np.minimum(ends, k) - first_ranks) / (ends - first_ranks)
+        totals = np.bincount(owners, votes * self._strengths(vote, pools), n_queries)
+        rows = Pools.of_rows(
+            offsets_of(is_held.sum(axis=1)), self.nearest.rows[is_held], vote.row_weights
+        )
+        own = votes[keys.searchsorted(asking * k + ranks, "right")] * self._strengths(vote, rows)
+        shares = np.zeros(is_held.shape)
+        shares[is_held] = own / totals[asking]
         return shares
 
-    def _first(self, k: int) -> Neighbors:
-        return Neighbors(*(part[:, :k] for part in self.nearest))
-
-    def _rank_votes(self, vote: Vote, k: int) -> Array:
-        """Return the vote that goes with each of the first k ranks, by its distance alone."""
-        distances, _, offsets = flat_neighbors(nearest := self._first(k), self.span.start)
-        votes = np.zeros(nearest.rows.shape)
-        votes[nearest.rows != NO_ROW] = vote.by_distance(distances, offsets)
-        return votes
+    def _votes(self, vote: Vote, k: int) -> Array | None:
+        """Return what a row of each pool counts by its distance alone, or None if all count 1."""
+        if vote.is_uniform:
+            return None
+        counts, distances, _ = unpadded(_first(self.nearest, k))
+        by_query = distances.reshape(-1, k) if len(distances) == k * len(counts) else distances
+        return vote.by_distance(self.pools, by_query, offsets_of(counts))
 
     def _strengths(self, vote: Vote, pools: Pools) -> Array:
-        """Return the pools' weights, times those of their classes."""
-        if vote.class_weight is None:
-            return pools.weights
-        n_queries, n_ranks = self.nearest.rows.shape
-        offsets = pools.ranks.searchsorted(n_ranks * np.arange(n_queries + 1))
-        factors = vote.by_class(pools.targets[:, 0], offsets, self.left_out, self.among)
-        strengths: Array = pools.weights * factors
-        return strengths
+        return vote.strengths(pools, self.left_out, self.among)
 
 
-def polls(fitted: FittedRows, request: Request, vote: Vote, leave_out: bool) -> Iterator[Poll]:
-    """Search block by block. With ``leave_out``, the queries are the training rows."""
-    found: Iterator[tuple[slice, Neighbors, Pools | None]]
-    if vote.ties == "share":
-        found = nearest_and_pools(fitted, request, vote)
-    else:
-        blocks = fitted.nearest_blocks(among_voters(request, vote.row_weights))
-        found = ((*block, None) for block in blocks)
-    for span, nearest, pools in found:
-        among = request.eligible.of_queries(span) if request.is_filtered else None
-        yield Poll(span, nearest, pools, span if leave_out else None, among)
+def _first(found: Neighbors, k: int) -> Neighbors:
+    return Neighbors(found.distances[:, :k], found.rows[:, :k])
 
 
-def whole_poll(fitted: FittedRows, request: Request, vote: Vote, leave_out: bool) -> Poll:
-    """As `polls`, in one block."""
-    span, pools = slice(0, len(request.queries)), None
-    if vote.ties == "share":
-        nearest, parts = empty_neighbors(span.stop, request.k), []
-        for block, found, own in nearest_and_pools(fitted, request, vote):
-            nearest.distances[block], nearest.rows[block] = found
-            parts.append(own._replace(ranks=own.ranks + block.start * request.k))
-        pools = Pools.joined(parts)
-    else:
-        nearest = Neighbors(*map(to_host, fitted.nearest(among_voters(request, vote.row_weights))))
-    among = request.eligible if request.is_filtered else None
-    return Poll(span, nearest, pools, span if leave_out else None, among)
+def open_queries(found: Neighbors, k: int) -> Array:
+    """Return the queries whose tie at the k-th rank may go on beyond the rows that were found."""
+    queries = np.flatnonzero(found.distances[:, -1] == found.distances[:, k - 1])
+    return queries.compress(found.rows[queries, -1] != NO_ROW)
 
 
-def _targets_of(pools: Pools, like: Targets) -> Targets:
-    """Return the pools' targets as if each were a training row."""
-    if isinstance(like, Labels):
-        return Labels(like.classes, np.ascontiguousarray(pools.targets.T))
-    return pools.targets.reshape(-1, *like.shape[1:])
+def polls(
+    fitted: IndexedRows,
+    request: Request,
+    vote: Vote,
+    leave_out: bool,
+    finder: TieFinder | None = None,
+) -> Iterator[Poll]:
+    """Search block by block. With ``leave_out``, the queries are the training rows.
 
-
-class _Ties(NamedTuple):
-    """Query ``i`` has the pools ``starts[i]:starts[i + 1]``. The other arrays are by pool."""
-
-    starts: Array
-    ranks: Array  # Its tie's first rank.
-    sizes: Array  # Its tie's rows.
-    strengths: Array
-
-
-@plain_kernel(lambda votes, weights: votes.size + len(weights))
-def _share_ranks(
-    ties: _Ties, votes: Array, k: int, offsets: Array, rows: Array, weights: Array
-) -> None:
-    """Write ballots in which a tie's rows have equal parts of the ``votes`` of its ranks below k.
-
-    All of a query's are multiplied by the size of its last tie. That keeps uniform votes whole
-    numbers, so that classes which are level on paper are level here.
+    The rows keep a ``finder`` for their own targets. A vote on any others must bring its own.
     """
-    for query in range(len(votes)):
-        start = stop = ties.starts[query]
-        while stop < ties.starts[query + 1] and ties.ranks[stop] < k:
-            stop += 1
-        at, each = offsets[query], 0.0
-        for pool in range(start, stop):
-            first, size = ties.ranks[pool], ties.sizes[pool]
-            if pool == start or first != ties.ranks[pool - 1]:
-                total = 0.0
-                for rank in range(first, min(first + int(size), k)):
-                    total += votes[query, rank]
-                each = total * ties.sizes[stop - 1] / size
-            rows[at], weights[at] = pool, each * ties.strengths[pool]
-            at += 1
-        offsets[query + 1] = at
-        rescale(weights, offsets[query], at)
+    asked = among_voters(request, vote.row_weights)
+    if vote.ties == "share":
+        finder = finder or fitted.derived(
+            ("ties", vote.with_spreads), lambda: TieFinder(vote.terms())
+        )
+        fitted = for_first_search(fitted, request.n_threads)
+    for block, found, opened in _search(fitted, asked, shares_ties=finder is not None):
+        for span, last in _last_ties(fitted, finder, asked.of_queries(block), found, opened):
+            some = Neighbors(found.distances[span], found.rows[span])
+            span = slice(block.start + span.start, block.start + span.stop)
+            yield Poll.of(some, request.k, vote, finder.terms if finder else None, last)._replace(
+                span=span,
+                left_out=span if leave_out else None,
+                among=request.eligible.of_queries(span) if request.is_filtered else None,
+            )
+
+
+def whole_poll(fitted: IndexedRows, request: Request, vote: Vote, leave_out: bool) -> Poll:
+    """As `polls`, in one block."""
+    parts = list(polls(fitted, request, vote, leave_out))
+    if len(parts) == 1:
+        return parts[0]
+    span = slice(0, len(request.queries))
+    return Poll(
+        span,
+        Neighbors(*map(np.concatenate, zip(*(part.nearest for part in parts), strict=True))),
+        Pools.joined([part.pools for part in parts]),
+        span if leave_out else None,
+        request.eligible if request.is_filtered else None,
+    )
+
+
+def _search(
+    fitted: IndexedRows, request: Request, shares_ties: bool
+) -> Iterator[tuple[slice, Neighbors, Array]]:
+    """Yield each block's neighbours, which go beyond k to show ties, and its `open_queries`."""
+    index, k, deeper = fitted.segments, request.k, request
+    # Unless it is filtered, a request with conditions leaves out one row for each query.
+    n_eligible = index.n_rows - (not request.is_filtered and request.eligible.keys.size > 0)
+    may_be_short = index.metric.is_precomputed and request.radii is None
+    if shares_ties and k < n_eligible:
+        if may_be_short:  # A graph need not hold more than k, and with a radius it does not mind.
+            deeper = deeper._replace(radii=np.full(len(request.queries), np.inf))
+        deeper = deeper._replace(k=_depth(index, deeper, n_eligible))
+    for block, found in fitted.unchecked_blocks(deeper):
+        if may_be_short and (found.rows[:, k - 1] == NO_ROW).any():
+            index.search(request.of_queries(block))  # A graph that lacks even k refuses this.
+        is_padded = request.is_filtered or request.radii is not None
+        # Shared ties give rows that are all infinitely far equal votes, whatever their order.
+        check_nearest(index.metric, _first(found, k), is_padded, warns=not shares_ties)
+        may_be_open = k < deeper.k < n_eligible
+        yield block, found, open_queries(found, k) if may_be_open else np.empty(0, np.int64)
+
+
+def _depth(index: Segments, request: Request, most: int) -> int:
+    """Choose how many neighbours the first search asks for, which is usually k + 1.
+
+    A second search costs a scan as much as the first did, and a few more neighbours cost it little.
+    So if a sample of the queries tie, the first search goes as deep as most of their ties do.
+    """
+    k, (fewest, enough) = request.k, _SAMPLE_QUERIES
+    n_sampled = min(len(request.queries) // _SAMPLE_SHARE, enough)
+    if is_tree(index) or n_sampled < fewest:
+        return k + 1
+    sample = request.of_queries(slice(None, None, len(request.queries) // n_sampled))
+    sample = sample._replace(queries=to_host(sample.queries))
+    if len(open_queries(index.search(sample._replace(k=k + 1)), k)) < 2:
+        return k + 1
+    distances, rows = index.search(sample._replace(k=min(2 * k + _SAMPLE_SPARE, most)))
+    is_open = (distances[:, k:] == distances[:, k - 1 : k]) & (rows[:, k:] != NO_ROW)
+    costs = is_open.mean(axis=0) + _NEIGHBOR_COST * np.arange(is_open.shape[1])
+    return k + 1 + int(costs.argmin())
+
+
+def _last_ties(
+    fitted: IndexedRows, finder: TieFinder | None, request: Request, found: Neighbors, opened: Array
+) -> Iterator[tuple[slice, TieSums | None]]:
+    """Cut a block of queries into spans whose pools fit in memory, and sum their open ties."""
+    if finder is None:
+        yield slice(0, len(found.rows)), None
+        return
+    terms, start = finder.terms, 0
+    most_queries = 1 + _BLOCK_VALUES // (request.k * (1 + terms.amounts.shape[1]))
+    n_kinds = min(terms.n_kinds, _MOST_KINDS)
+    if len(opened):
+        request = request._replace(queries=to_host(request.queries))
+    while start < len(found.rows):
+        most_open = 1 + _BLOCK_VALUES // (n_kinds * terms.width)
+        stop = min(len(found.rows), start + most_queries, *opened[most_open:][:1].tolist())
+        own, opened = np.split(opened, [opened.searchsorted(stop)])
+        last = None
+        if len(own):
+            known, radii = found.rows.shape[1], found.distances[own, request.k - 1]
+            last = finder.sums(fitted, request.of_queries(own)._replace(k=known, radii=radii))
+            last = last._replace(queries=own[last.queries] - start)
+            n_kinds = -(-len(last.queries) // len(own))
+        yield slice(start, stop), last
+        start = stop

@@ -1,135 +1,216 @@
-"""Finding every row that is as far as a query's k-th nearest, for ``ties="share"``.
+"""Finding and summing all the rows that are exactly as far as a query's k-th nearest.
 
-One neighbour more than k shows which queries have such rows left over. Those ask again, for all
-within that distance. Where rows have many copies, they ask an index of one row for each group and
-an index of the other rows, so that the answer is never much longer than the distinct rows in it.
+Most such ties are short, and one more search within that distance lists them. A tie that fills that
+search is *long*, and usually has one of two causes. If the training rows have many copies, they are
+split into groups of equal rows and the rest, and an index of one row for each group is searched. If
+equal queries tie with many different rows, as rows of zeros do under the cosine, one search serves
+them all. Either way, `cells` sums the rows without visiting them again for each query.
 """
 
-from collections.abc import Iterator
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from knn_numba.neighbors.fitted import FittedRows
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import to_host
 from knn_numba.runtime.threads import Once, spans
+from knn_numba.search.equal_rows import first_copies
 from knn_numba.search.index import Index
-from knn_numba.search.radius import blocks_within
-from knn_numba.search.request import EVERY_ROW, NO_ROW, Neighbors, Request, offsets_of
-from knn_numba.voting.duplicates import Cells, find_duplicates
-from knn_numba.voting.pools import Pools, pooled
-from knn_numba.voting.vote import Vote, among_voters
+from knn_numba.search.narrowing import search_rows
+from knn_numba.search.request import EVERY_ROW, NO_ROW, Neighbors, Request
+from knn_numba.search.segments import Segments
+from knn_numba.voting.cells import Cells
+from knn_numba.voting.pools import sum_ties
+from knn_numba.voting.sums import Terms, TieSums
 
-_BLOCK_POOLS = 1 << 20
+Derived = TypeVar("Derived")
+
+_BLOCK_ENTRIES = 1 << 20
+_FEWEST_MEMBERS = 4  # Fewer equal rows, or equal queries, are not worth a group.
+_FEWEST_COPIES = 16  # If the average row has fewer, visiting them costs less than new indexes.
 _VISIT_COST = 32  # Brute force scans about this many rows while a tree measures one.
 
+# A search within a radius has room for this many times the rows that its query is known to have,
+# and then for `_GROWTH` times as many each time it fills. A tree repeats a search cheaply. A scan
+# reads every row again, so it is given more room at once.
+_TREE_ROOM, _SCAN_ROOM, _GROWTH = 3, 16, 32
 
-class _Deduplicated(NamedTuple):
-    """Training rows, split into groups of duplicates and the rest."""
 
-    cells: Cells
-    of_groups: Index
+class IndexedRows(Protocol):
+    """What a vote needs of the training rows. `neighbors.fitted.FittedRows` has it."""
+
+    segments: Segments
+
+    def unchecked_blocks(self, request: Request) -> Iterator[tuple[slice, Neighbors]]: ...
+
+    def derived(self, name: Hashable, make: Callable[[], Derived]) -> Derived: ...
+
+    def reindexed(self, rows: Array, n_threads: int, algorithm: str = "") -> "IndexedRows": ...
+
+
+class _Part(NamedTuple):
+    """An index of some of the training rows, and the ``numbers`` that results are to give them."""
+
+    own_index: Index
+    numbers: Array | int = 0
+
+
+class _Copies(NamedTuple):
+    """Training rows, split into groups of equal ones and the rest."""
+
+    members: Array
+    groups: Array  # The group of each member.
+    of_groups: Index  # It has one row of each.
     rest: Array
     of_rest: Index | None
-    mean_copies: float  # Of a row, counting those in groups alone.
 
 
-def first_ranks(distances: Array) -> Array:
-    """Return ``query * k + rank`` for the first rank of each neighbour's tie."""
-    ranks = np.arange(distances.size).reshape(distances.shape)
-    ranks[:, 1:][distances[:, 1:] == distances[:, :-1]] = 0
-    return np.maximum.accumulate(ranks, axis=1)
+class _Answer(NamedTuple):
+    """Some of a request's ``queries``, and the rows that were found within their ``radii``."""
+
+    queries: Array
+    found: Neighbors
+    radii: Array  # A query whose results filled up has NaN, at which no row lies.
+
+    def at_radii(self) -> tuple[Array, Array]:
+        """Return each row that is exactly at a radius, after its query's position here."""
+        distances, rows = self.found
+        owners, ranks = np.nonzero((distances == self.radii[:, None]) & (rows != NO_ROW))
+        return owners, rows[owners, ranks]
 
 
-def nearest_and_pools(
-    fitted: FittedRows, request: Request, vote: Vote
-) -> Iterator[tuple[slice, Neighbors, Pools]]:
-    """Yield successive queries' k nearest, and the pools of all the rows that are as near."""
-    k, last_ties = request.k, Once[_LastTies]()
-    request = request._replace(queries=to_host(request.queries))
-    # A precomputed graph need not hold a further neighbour, and is as cheap to ask again.
-    has_spare = k + 1 < fitted.segments.n_rows and not fitted.choice.kind.is_precomputed
-    asked = among_voters(request, vote.row_weights)._replace(k=k + has_spare)
-    for block, found in _for_first_search(fitted, vote).nearest_blocks(asked):
-        is_open = found.distances[:, -1] == found.distances[:, k - 1]
-        is_open &= found.rows[:, -1] != NO_ROW
-        last = last_ties.get(partial(_LastTies, fitted, request, vote)) if is_open.any() else None
-        for span in spans(len(is_open), 1 + _BLOCK_POOLS // (k + (last.width if last else 0))):
-            nearest = Neighbors(*(np.ascontiguousarray(part[span, :k]) for part in found))
-            first, ranks = block.start + span.start, first_ranks(nearest.distances)
-            is_whole = (nearest.rows != NO_ROW) & ((ranks < ranks[:, -1:]) | ~is_open[span, None])
-            parts = [vote.pools(ranks[is_whole], nearest.rows[is_whole])]
-            if last and len(ids := np.flatnonzero(is_open[span])):
-                parts += last.pools(first + ids, nearest.distances[ids, -1], ranks[ids, -1])
-            yield slice(first, block.start + span.stop), nearest, pooled(parts)
+def is_tree(index: Segments) -> bool:
+    return index.largest.name != "brute"
 
 
-def _for_first_search(fitted: FittedRows, vote: Vote) -> FittedRows:
+class TieFinder:
+    """Sums the ties among some training rows. Any number of threads may use it at once.
+
+    The rows keep their finder, so it does not keep them: that cycle would hold on to their memory.
+    """
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms, self._cells = terms, Once[Cells]()
+
+    def sums(self, fitted: IndexedRows, request: Request) -> TieSums:
+        """Sum the eligible rows at each query's radius. It is known to have k within that."""
+        index, queries = fitted.segments, np.arange(len(request.queries))
+        request = request._replace(k=request.k * (_TREE_ROOM if is_tree(index) else _SCAN_ROOM))
+        parts = [TieSums.none(self.terms)]
+        if not self._cells:  # Finding the copies reads every row, so it waits for a long tie.
+            long = []
+            for answer in _search_within(_Part(index), request, queries, grows=False):
+                parts.append(self._visit(answer, request))
+                long.append(_unfinished(answer))
+            queries = np.concatenate(long)
+        if not len(queries):
+            return TieSums.joined(parts)
+        if (copies := _copies_of(fitted, request.n_threads)) is None:
+            request = request._replace(k=_GROWTH * request.k)
+            return TieSums.joined([*parts, *self._sum_rows(_Part(index), request, queries)])
+        parts += self._sum_groups(copies, request, queries)
+        if copies.of_rest:
+            parts += self._sum_rows(_Part(copies.of_rest, copies.rest), request, queries)
+        return self._merged(TieSums.joined(parts))
+
+    def _visit(self, answer: _Answer, request: Request) -> TieSums:
+        sums = sum_ties(answer.found, answer.radii, self.terms, request.n_threads)
+        return sums._replace(queries=answer.queries[sums.queries])
+
+    def _merged(self, sums: TieSums) -> TieSums:
+        return sums.merged(self.terms.kinds_of(sums.examples))
+
+    def _sum_groups(self, copies: _Copies, request: Request, queries: Array) -> Iterator[TieSums]:
+        """Sum the groups of equal rows that these queries tie with."""
+        members, groups, of_groups, _, _ = copies
+        cells = self._cells.get(lambda: Cells(members, groups, of_groups.n_rows, self.terms))
+        arrangement = cells.arranged_for(request.eligible)
+        for answer in _search_within(_Part(of_groups), _unfiltered(request), queries):
+            owners, tied = answer.at_radii()
+            for span in spans(len(tied), 1 + _BLOCK_ENTRIES // cells.most_in_a_group):
+                sums = cells.sums(arrangement, answer.queries[owners[span]], tied[span])
+                yield self._merged(sums)
+
+    def _sum_rows(self, part: _Part, request: Request, queries: Array) -> Iterator[TieSums]:
+        """Sum the rows of a part that these queries tie with, searching once for equal queries."""
+        some = request.of_queries(queries)
+        assert some.radii is not None
+        firsts = np.arange(len(queries))
+        if not part.own_index.metric.is_precomputed:  # In a graph, a stored 0 is unlike a gap.
+            firsts = first_copies(some.queries, request.n_threads, [some.radii])
+        sizes = np.bincount(firsts)
+        for answer in _search_within(part, request, queries[sizes[firsts] < _FEWEST_MEMBERS]):
+            yield self._visit(answer, request)
+        leaders = queries[np.flatnonzero(sizes >= _FEWEST_MEMBERS)]
+        for answer in _search_within(part, _unfiltered(request), leaders):
+            owners, rows = answer.at_radii()
+            cells = Cells(rows, owners, len(answer.queries), self.terms)
+            followers = np.flatnonzero(np.isin(queries[firsts], answer.queries))
+            groups = answer.queries.searchsorted(queries[firsts[followers]])
+            yield cells.sums(cells.arranged_for(request.eligible), queries[followers], groups)
+
+
+def _unfinished(answer: _Answer) -> Array:
+    unfinished: Array = answer.queries[np.isnan(answer.radii)]
+    return unfinished
+
+
+def _unfiltered(request: Request) -> Request:
+    return request._replace(eligible=EVERY_ROW, is_filtered=False)
+
+
+def _search_within(
+    part: _Part, request: Request, queries: Array, grows: bool = True
+) -> Iterator[_Answer]:
+    """Search for these rising queries, and again with more room for those whose results fill up."""
+    index, numbers = part
+    room, eligible = min(request.k, index.n_rows), request.eligible
+    if isinstance(numbers, np.ndarray) and len(queries):
+        eligible = eligible.of_rows(numbers)
+    for span in spans(len(queries), 1 + _BLOCK_ENTRIES // room):
+        block = request._replace(k=room, eligible=eligible).of_queries(queries[span])
+        found = search_rows(index, block, numbers)
+        is_full = (found.rows[:, -1] != NO_ROW) & (room < index.n_rows)
+        assert block.radii is not None
+        yield (answer := _Answer(queries[span], found, np.where(is_full, np.nan, block.radii)))
+        if grows:
+            yield from _search_within(part, request._replace(k=_GROWTH * room), _unfinished(answer))
+
+
+def _copies_of(fitted: IndexedRows, n_threads: int) -> _Copies | None:
+    """Split the rows, if so many are equal that it pays. That is done once for all votes."""
+
+    def split() -> _Copies | None:
+        if fitted.segments.metric.is_precomputed:
+            return None
+        firsts = first_copies(rows := to_host(fitted.segments.rows), n_threads)
+        sizes = np.bincount(firsts)
+        if sizes @ sizes < _FEWEST_COPIES * len(rows):
+            return None
+        leaders, is_member = (
+            np.flatnonzero(sizes >= _FEWEST_MEMBERS),
+            sizes[firsts] >= _FEWEST_MEMBERS,
+        )
+        members, rest = np.flatnonzero(is_member), np.flatnonzero(~is_member)
+        groups = (np.cumsum(sizes >= _FEWEST_MEMBERS) - 1)[firsts[members]]
+        of_rest = fitted.reindexed(rows[rest], n_threads).segments if len(rest) else None
+        of_groups = fitted.reindexed(rows[leaders], n_threads).segments
+        return _Copies(members, groups, of_groups, rest, of_rest)
+
+    return fitted.derived("copies", split)
+
+
+def for_first_search(fitted: IndexedRows, n_threads: int) -> IndexedRows:
     """Index the rows by brute force, which measures copies once, where a cover tree would lose."""
-    if fitted.index.name != "cover_tree" or not (split := _deduplicated(fitted, vote)):
-        return fitted
-    if _VISIT_COST * split.mean_copies < split.of_groups.n_rows + len(split.rest):
-        return fitted
-    settings = fitted.params._replace(algorithm="brute"), fitted.device, vote.n_threads
-    return fitted.derived("brute", lambda: FittedRows(fitted.rows, *settings, metric=fitted.metric))
 
+    def choose() -> IndexedRows | None:
+        if not (copies := _copies_of(fitted, n_threads)):
+            return None
+        sizes = np.bincount(copies.groups)
+        if _VISIT_COST * (sizes @ sizes) / fitted.segments.n_rows < len(sizes) + len(copies.rest):
+            return None
+        return fitted.reindexed(fitted.segments.rows, n_threads, "brute")
 
-class _LastTies:
-    """Finds whole ties for the queries of one request."""
-
-    def __init__(self, fitted: FittedRows, request: Request, vote: Vote) -> None:
-        self._request = among_voters(request, vote.row_weights)
-        self._vote = vote
-        self._deduplicated = _deduplicated(fitted, vote)
-        self._of_rest: Index | None = fitted.segments
-        self.width = 1  # The pools that one row of an index may stand for.
-        if split := self._deduplicated:
-            self._of_rest, self.width = split.of_rest, split.cells.most_in_a_group
-            self._prefix = split.cells.prefix_sums(request.eligible)
-            eligible = self._request.eligible.of_rows(split.rest)
-            self._request = self._request._replace(eligible=eligible)
-
-    def pools(self, queries: Array, distances: Array, ranks: Array) -> Iterator[Pools]:
-        """Yield the rows at each query's distance, as pools for its rank."""
-        request = self._request.of_queries(queries)._replace(radii=distances)
-        split = self._deduplicated
-        for owners, rows in _at_radius(self._of_rest, request) if self._of_rest else ():
-            yield pooled([self._vote.pools(ranks[owners], split.rest[rows] if split else rows)])
-        if split:
-            request = request._replace(eligible=EVERY_ROW, is_filtered=False)
-            for owners, groups in _at_radius(split.of_groups, request):
-                yield pooled(
-                    [split.cells.pools(self._prefix, queries[owners], groups, ranks[owners])]
-                )
-
-
-def _deduplicated(fitted: FittedRows, vote: Vote) -> _Deduplicated | None:
-    return fitted.derived("duplicates", partial(_deduplicate, fitted, vote))
-
-
-def _deduplicate(fitted: FittedRows, vote: Vote) -> _Deduplicated | None:
-    def index(ids: Array) -> Index:
-        settings = fitted.params, fitted.device, vote.n_threads
-        return FittedRows(rows[ids], *settings, metric=fitted.metric).segments
-
-    rows = to_host(fitted.rows)
-    if fitted.choice.kind.is_precomputed or not (groups := find_duplicates(rows)):
-        return None
-    members, sizes = groups
-    rest = np.delete(np.arange(len(rows)), members)
-    cells = Cells(members, sizes, vote.targets, vote.row_weights)
-    of_groups = index(members[offsets_of(sizes)[:-1]])
-    of_rest = index(rest) if len(rest) else None
-    return _Deduplicated(cells, of_groups, rest, of_rest, sizes @ sizes / len(rows))
-
-
-def _at_radius(index: Index, request: Request) -> Iterator[tuple[Array, Array]]:
-    """Yield the queries and the rows of the pairs that lie exactly at the query's radius."""
-    assert request.radii is not None
-    first = 0
-    for counts, distances, rows in blocks_within(index, request):
-        owners = np.repeat(np.arange(first, first := first + len(counts)), counts)
-        is_tied = distances == request.radii[owners]
-        yield owners[is_tied], rows[is_tied]
+    is_cover_tree = fitted.segments.largest.name == "cover_tree"
+    return (fitted.derived("brute", choose) if is_cover_tree else None) or fitted

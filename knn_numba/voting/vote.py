@@ -10,25 +10,13 @@ import numpy as np
 from knn_numba.distances.metric import Metric
 from knn_numba.estimator.targets import Labels, Targets
 from knn_numba.estimator.validation import InvalidParameterError
-from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import plain_kernel
-from knn_numba.search.request import (
-    NO_ROW,
-    Eligible,
-    Neighbors,
-    Request,
-    offsets_of,
-    only_rows,
-    unpadded,
-)
-from knn_numba.voting.ballots import Ballots, rescale
-from knn_numba.voting.class_weight import (
-    ClassWeight,
-    class_factors,
-    class_sizes,
-    eligible_in_class,
-)
-from knn_numba.voting.pools import Pools
+from knn_numba.search.request import Eligible, Request, only_rows
+from knn_numba.voting.ballots import EVERY_RANK, Ballots
+from knn_numba.voting.class_weight import ClassWeight, class_factors, class_sizes, eligible_in_class
+from knn_numba.voting.pools import Pools, Span
+from knn_numba.voting.sums import Terms
 
 Weights: TypeAlias = str | Callable[[Array], Any] | None
 
@@ -56,7 +44,12 @@ class Vote(NamedTuple):
     class_weight: ClassWeight = None
     class_sizes: Array | None = None  # The weight in each class, if not that of ``targets``.
     row_weights: Array | None = None
-    ties: str = "first"
+    ties: str = "share"
+    with_spreads: bool = False  # Whether `Ballots.spreads` will be wanted, which costs ties more.
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.weights is None or self.weights == "uniform"
 
     def check(self) -> None:
         """Refuse rules that cannot be followed."""
@@ -65,77 +58,76 @@ class Vote(NamedTuple):
         if self.class_weight is not None and isinstance(self.targets, Labels):
             class_factors(self.class_weight, self.targets.classes)
 
-    def pools(self, ranks: Array, rows: Array) -> Pools:
-        """Make a pool of each of these training rows."""
-        return Pools.of_rows(ranks, rows, self.targets, self.row_weights)
+    def terms(self) -> Terms:
+        """Return what each row adds to the sums of its tie."""
+        return Terms.of(self.targets, self.row_weights, self.with_spreads)
 
-    def cast_padded(
-        self,
-        found: Neighbors,
-        first: int,
-        among: Eligible | None,
-        left_out: slice | Array | None = None,
-    ) -> Ballots:
-        """Weigh the neighbours of the queries from ``first`` on. Padding has no vote."""
-        return self.cast(*flat_neighbors(found, first), left_out, among)
+    def cast(self, distances: Array, rows: Array, offsets: Array | None = None) -> Ballots:
+        """Let every one of some neighbours vote, as those within a radius do.
 
-    def cast(
-        self,
-        distances: Array,
-        rows: Array,
-        offsets: Array | None = None,
-        left_out: slice | Array | None = None,
-        among: Eligible | None = None,
-    ) -> Ballots:
-        """Weigh the neighbours from ``kneighbors``, or flat ones that ``offsets`` divides by query.
-
-        ``left_out`` and ``among`` are as in `by_class`.
+        They are a table, as from ``kneighbors``, or else flat, with ``offsets`` by query.
         """
         if offsets is None:
             offsets = np.arange(0, rows.size + 1, rows.shape[1], dtype=np.int64)
-        rows, weights = rows.ravel(), self.by_distance(distances, offsets)
-        strengths = None if self.row_weights is None else self.row_weights[rows]
-        if self.class_weight is not None and isinstance(self.targets, Labels):
-            factors = self.by_class(self.targets.codes[0][rows], offsets, left_out, among)
-            strengths = factors if strengths is None else strengths * factors
-        if strengths is not None:
-            weights *= strengths
-        if self.row_weights is not None:
-            _rescale_each(offsets, weights)
-        return Ballots(offsets, rows, weights, self.targets, self.n_threads)
+        pools = Pools.of_rows(offsets, rows.ravel(), self.row_weights)
+        votes = None if self.is_uniform else self.by_distance(pools, distances, offsets)
+        return self.weigh(pools, EVERY_RANK, votes, self.strengths(pools, None, None))
 
-    def by_distance(self, distances: Array, offsets: Array) -> Array:
-        """Return the flat weights that ``weights`` gives to neighbours at these distances."""
+    def weigh(self, pools: Pools, k: int, votes: Array | None, strengths: Array) -> Ballots:
+        """Make ballots among k from `by_distance` and `strengths`."""
+        if votes is not None:
+            strengths = np.multiply(votes, strengths, out=votes)
+        elif self.row_weights is not None:
+            strengths = strengths.copy()  # They may be the pools' own, which other votes share.
+        ballots = Ballots(pools._replace(weights=strengths), k, self.targets, self.n_threads)
+        if self.row_weights is not None:
+            ballots.pools.each(self.n_threads, _rescale)
+        return ballots
+
+    def by_distance(self, pools: Pools, distances: Array, offsets: Array) -> Array:
+        """Return what ``weights`` gives to a row of each pool: the mean over the ranks of its tie.
+
+        ``distances`` are those of the ranks that count, as in `cast`.
+        """
         check_weights(self.weights)
         if callable(self.weights):
-            return _custom_weights(self.weights, distances, offsets)
-        weights = np.ones(distances.size)
-        if self.weights == "distance":
-            _inverse_distances(offsets, distances.ravel(), weights)
-        return weights
+            by_rank = _custom_weights(self.weights, distances, offsets)
+        else:
+            by_rank = np.empty(distances.size)
+            flat = read_only(distances.ravel())
+            pools.each(self.n_threads, _inverse_distances, offsets, flat, by_rank)
+        if not len(pools.ends) and len(by_rank) == len(pools.voters):
+            return by_rank
+        pools.each(
+            self.n_threads, _means_by_tie, offsets, by_rank, votes := np.zeros(len(pools.voters))
+        )
+        return votes
 
-    def by_class(
-        self, voters: Array, offsets: Array, left_out: slice | Array | None, among: Eligible | None
+    def strengths(
+        self, pools: Pools, left_out: slice | Array | None, among: Eligible | None
     ) -> Array:
-        """Return the weights that ``class_weight`` gives to voters with these codes.
+        """Return the pools' weights, times those that ``class_weight`` gives to their classes.
 
         The queries may be the training rows ``left_out``, which then do not count in their class.
         Nor do the rows that a query may not choose ``among``.
         """
         labels, weights = self.targets, self.row_weights
-        assert isinstance(labels, Labels)
+        if self.class_weight is None or not isinstance(labels, Labels):
+            return pools.weights
+        codes = labels.codes[0][pools.voters]
         if (factors := class_factors(self.class_weight, labels.classes)) is not None:
-            return factors.take(voters)
+            return np.multiply(pools.weights, factors.take(codes))  # type: ignore[no-any-return]
         if among is not None:
-            return 1 / eligible_in_class(among, labels, weights, offsets, voters)
-        known = class_sizes(labels, weights) if self.class_sizes is None else self.class_sizes
-        sizes: Array = known[voters]
-        if left_out is not None:
-            counts = np.diff(offsets)
+            sizes = eligible_in_class(among, labels, weights, pools.owners(), codes)
+        else:
+            known = class_sizes(labels, weights) if self.class_sizes is None else self.class_sizes
+            sizes = known[codes]
+        if among is None and left_out is not None:
+            counts = np.diff(pools.offsets)
             own = 1 if weights is None else np.repeat(weights[left_out], counts)
-            is_alike = voters == np.repeat(labels.codes[0][left_out], counts)
+            is_alike = codes == np.repeat(labels.codes[0][left_out], counts)
             sizes = np.maximum(sizes - is_alike * own, sizes * 2.0**-53)  # Rounding may leave 0.
-        return 1 / sizes
+        return np.multiply(pools.weights, 1 / sizes)
 
 
 def among_voters(request: Request, row_weights: Array | None) -> Request:
@@ -144,16 +136,6 @@ def among_voters(request: Request, row_weights: Array | None) -> Request:
         return request
     voters = only_rows(row_weights > 0, len(request.queries))
     return request._replace(eligible=request.eligible & voters, is_filtered=True)
-
-
-def flat_neighbors(found: Neighbors, first: int) -> tuple[Array, Array, Array]:
-    """Return what `Vote.cast` takes, for the queries from ``first`` on. Each must have a row."""
-    if found.rows[:, -1].max() != NO_ROW:
-        return *found, np.arange(0, found.rows.size + 1, found.rows.shape[1], dtype=np.int64)
-    counts, distances, rows = unpadded(found)
-    if not counts.all():
-        raise NoNeighborsError(first + int(counts.argmin()))
-    return distances, rows, offsets_of(counts)
 
 
 def check_ties(ties: object) -> None:
@@ -202,20 +184,28 @@ def _checked_weights(weigh: Callable[[Array], Any], distances: Array) -> Array:
     return np.where(np.isinf(largest), np.isinf(strengths), scaled)
 
 
-@plain_kernel(lambda weights: len(weights))
-def _rescale_each(offsets: Array, weights: Array) -> None:
-    for query in range(len(offsets) - 1):
-        rescale(weights, offsets[query], offsets[query + 1])
+@plain_kernel(lambda pools: len(pools.voters))
+def _rescale(queries: Span, pools: Pools) -> None:
+    """Bring each query's largest weight just below 1 by a power of two, so no sum overflows."""
+    for query in range(*queries):
+        weights, largest = pools.weights[pools.offsets[query] : pools.offsets[query + 1]], 0.0
+        for weight in weights:
+            largest = max(largest, weight)
+        factor = np.ldexp(1.0, -math.frexp(largest)[1])
+        for pool in range(len(weights)):
+            weights[pool] *= factor
 
 
 @plain_kernel(lambda weights: len(weights))
-def _inverse_distances(offsets: Array, distances: Array, weights: Array) -> None:
+def _inverse_distances(
+    queries: Span, pools: Pools, offsets: Array, distances: Array, weights: Array
+) -> None:
     """Fill ``weights`` in proportion to ``1 / distances``.
 
     A power of two keeps each query's weights at most 1: shares round as they would without it,
     yet nothing overflows. If the nearest is at 0 or infinity, those as near share the whole vote.
     """
-    for query in range(len(offsets) - 1):
+    for query in range(*queries):
         start, stop = offsets[query], offsets[query + 1]
         if start == stop:
             continue
@@ -227,3 +217,26 @@ def _inverse_distances(offsets: Array, distances: Array, weights: Array) -> None
         else:
             for i in range(start, stop):
                 weights[i] = 1.0 if distances[i] == nearest else 0.0
+
+
+@plain_kernel(lambda votes: len(votes))
+def _means_by_tie(
+    queries: Span, pools: Pools, offsets: Array, by_rank: Array, votes: Array
+) -> None:
+    """Give each pool the mean of ``by_rank`` over its tie's ranks, as far as those go.
+
+    The mean is measured from the first of them, so that equal values have exactly their own mean.
+    """
+    for query in range(*queries):
+        ranked, start = by_rank[offsets[query] : offsets[query + 1]], pools.offsets[query]
+        end, mean = 0, 0.0
+        for pool in range(start, pools.offsets[query + 1]):
+            own_end = pools.ends[pool] if len(pools.ends) else pool - start + 1
+            if own_end != end:
+                if end >= len(ranked):
+                    break
+                tie, rises = ranked[end:own_end], 0.0
+                for vote in tie[1:]:
+                    rises += vote - tie[0]
+                end, mean = own_end, tie[0] + rises / len(tie) if rises else tie[0]
+            votes[pool] = mean

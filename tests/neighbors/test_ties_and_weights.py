@@ -15,7 +15,7 @@ import knn_numba
 from knn_numba import KNeighborsClassifier, KNeighborsRegressor, RadiusNeighborsRegressor
 from knn_numba.filters import Before, Different, Same
 from knn_numba.neighbors import fitted
-from knn_numba.voting import duplicates, ties
+from knn_numba.voting import polls, ties
 
 rng = np.random.default_rng(0)
 N, K = 300, 7
@@ -84,11 +84,10 @@ def row_shares(X, queries, eligible, rule, weights, row_weights, labels=None):
     ],
 )
 def test_votes_are_those_of_the_definition(table, rule, row_weights, weights, asked, monkeypatch):
-    monkeypatch.setattr(duplicates, "_FEWEST_COPIES", 8)
+    monkeypatch.setattr(ties, "_FEWEST_COPIES", 8)
     monkeypatch.setattr(fitted, "_BLOCK_QUERIES", 170)
-    monkeypatch.setattr(ties, "_BLOCK_POOLS", 1000)
+    monkeypatch.setattr(polls, "_BLOCK_VALUES", 1000)
     X, (queries, where, eligible) = TABLES[table], ASKED[asked]
-    assert (duplicates.find_duplicates(X) is not None) == (table == "repeated")
     params = {"n_neighbors": K, "weights": weights, "ties": rule, "algorithm": "kd_tree"}
 
     shares = row_shares(X, queries, eligible, rule, weights, row_weights)
@@ -129,7 +128,7 @@ def assert_all_equal(found, expected):
 
 @pytest.mark.parametrize("table", TABLES)
 def test_no_bit_depends_on_the_order_of_rows_or_on_the_index(table, monkeypatch):
-    monkeypatch.setattr(duplicates, "_FEWEST_COPIES", 8)
+    monkeypatch.setattr(ties, "_FEWEST_COPIES", 8)
     X = np.pad(TABLES[table], [(0, 0), (0, 61)])  # So wide a sparse matrix stays sparse.
     expected, shuffle = answers(X, np.arange(N)), np.random.default_rng(1).permutation
     for algorithm in ("kd_tree", "brute", "cover_tree"):
