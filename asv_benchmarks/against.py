@@ -24,7 +24,7 @@ from asv_benchmarks.side_by_side.cases import CASES
 _BY_NAME = {case.name: case for case in CASES if case.device == "cpu"}
 
 
-def _import_from(checkout: str) -> None:
+def import_from(checkout: str) -> None:
     sys.path.insert(0, checkout)
     import knn_numba
 
@@ -66,7 +66,7 @@ def main() -> int:
     print("| Case | Other checkout | This one | Ratio | Same answers |\n|---|---|---|---|---|")
     for environment, alike in groupby(cases, key=lambda case: case.environment):
         with mock.patch.dict(os.environ, environment):
-            sides = [ProcessPoolExecutor(1, spawn, _import_from, [each]) for each in checkouts]
+            sides = [ProcessPoolExecutor(1, spawn, import_from, [each]) for each in checkouts]
             for case in alike:
                 runs = [
                     [side.submit(_run, case.name).result() for side in sides]

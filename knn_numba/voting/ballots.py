@@ -18,11 +18,13 @@ import numpy as np
 
 from knn_numba.estimator.targets import Labels, Targets
 from knn_numba.runtime.arrays import Array, read_only
-from knn_numba.runtime.jit import helper, plain_kernel
+from knn_numba.runtime.instructions import prefetch
+from knn_numba.runtime.jit import helper, on_arrays, plain_kernel
 from knn_numba.voting.pools import Pools, Span
 
 EVERY_RANK = 2**62
 
+_QUERIES_AHEAD, _POOLS_AHEAD = 3, 16
 _NEARLY = 1 - 2.0**-48  # Votes further apart than this factor cannot round to one share.
 
 
@@ -89,6 +91,15 @@ class Ballots(NamedTuple):
         return read_only(self.targets.reshape(len(self.targets), -1))
 
 
+@on_arrays(lambda *arguments: None)
+def _prefetch_ahead(pools: Pools, query: int, targets: Array, stride: int) -> None:
+    """Start to bring ``targets[stride * voter]`` into the cache, for a later query's voters."""
+    ahead = min(query + _QUERIES_AHEAD, len(pools.offsets) - 2)
+    start = pools.offsets[ahead]
+    for voter in pools.voters[start : min(start + _POOLS_AHEAD, pools.offsets[ahead + 1])]:
+        prefetch(targets, stride * voter)
+
+
 @helper
 def _reach(pools: Pools, query: int, known: int, k: int) -> tuple[int, int, float, float]:
     """Say which of a query's pools vote among k, given that those before ``known`` do in full.
@@ -138,18 +149,19 @@ def _winners(
     voters, weights = pools.voters, pools.weights
     for query in range(*queries):
         start = pools.offsets[query]
+        _prefetch_ahead(pools, query, codes[0], 1)
         for output in range(len(codes)):
             own, stop, leader, most, rival, total = codes[output], start, 0, 0.0, 0.0, 0.0
             for step in range(len(ks)):
                 whole, last, of_whole, of_tie = _reach(pools, query, stop, ks[step])
                 for pool in range(stop, whole):
                     code = own[voters[pool]]
-                    votes[code] += weights[pool]
+                    held = votes[code] = votes[code] + weights[pool]
                     total += weights[pool]
-                    if code != leader:
-                        rival = max(rival, min(most, votes[code]))
-                    if votes[code] > most:
-                        leader, most = code, votes[code]
+                    # Labels are hard to predict, so this is arithmetic where branches would do.
+                    rival = max(rival, min(most, held) * (code != leader))
+                    leader += (code - leader) * (held > most)
+                    most = max(most, held)
                 stop, best, overall = whole, most * of_whole, total * of_whole
                 for pool in range(whole, last):
                     with_tie[own[voters[pool]]] = votes[own[voters[pool]]] * of_whole
@@ -186,6 +198,7 @@ def _weighted_amount(pools: Pools, pool: int, targets: Array, output: int) -> fl
 def _means(queries: Span, pools: Pools, targets: Array, ks: Array, means: Array) -> None:
     """Fill ``means`` for a span of queries from ``targets``, ``(n_rows, n_outputs)``."""
     for query in range(*queries):
+        _prefetch_ahead(pools, query, targets[0], targets.shape[1])
         for output in range(targets.shape[1]):
             stop, total, weighted = pools.offsets[query], 0.0, 0.0
             for step in range(len(ks)):

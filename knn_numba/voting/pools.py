@@ -15,11 +15,20 @@ from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import helper, plain_kernel, subroutine
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.search.request import NO_ROW, Neighbors, offsets_of
-from knn_numba.voting.sums import Terms, TieSums, add_row, deviation, total_amount, total_weight
+from knn_numba.voting.sums import (
+    Terms,
+    TieSums,
+    add_row,
+    deviation,
+    prefetch_terms,
+    total_amount,
+    total_weight,
+)
 
 Span = tuple[int, int]
 
 _TASK_NEIGHBORS = 1 << 16
+_PREFETCHED_RANKS = 24
 
 
 class PooledAmounts(NamedTuple):
@@ -90,7 +99,7 @@ class _Scratch(NamedTuple):
     @classmethod
     def of(cls, terms: Terms) -> "_Scratch":
         sums = np.zeros((terms.n_kinds, terms.width), np.int64)
-        examples, kinds = np.empty((2, terms.n_kinds), np.int64)
+        examples, kinds = np.empty((2, terms.n_kinds + 1), np.int64)
         return cls(sums, examples, kinds, np.empty(2 * terms.n_limbs, np.int64))
 
 
@@ -156,6 +165,15 @@ def _for_kernels(found: Neighbors) -> Neighbors:
 
 
 @helper
+def _is_untied(found: Neighbors, query: int, k: int) -> bool:
+    """Say whether a query has k rows, each at a distance of its own."""
+    distances, n_equal = found.distances[query], 0
+    for rank in range(min(k, len(distances) - 1)):
+        n_equal += distances[rank] == distances[rank + 1]
+    return n_equal == 0 and bool(found.rows[query, k - 1] != NO_ROW)
+
+
+@helper
 def _tie_end(found: Neighbors, query: int, rank: int) -> int:
     """Return the rank that follows the listed rows at the same distance as this one."""
     distances, end = found.distances[query], rank + 1
@@ -172,9 +190,9 @@ def _add_rows(rows: Array, terms: Terms, scratch: _Scratch) -> int:
     kinds, count = scratch.kinds, 0
     for row in rows:
         kind = terms.kinds[row] if len(terms.kinds) else 0
-        if scratch.sums[kind, 0] == 0:
-            kinds[count], scratch.examples[kind] = kind, row
-            count += 1
+        # The kind is written in any case, and counted if it is new, which spares a branch.
+        kinds[count], scratch.examples[kind] = kind, row
+        count += scratch.sums[kind, 0] == 0
         add_row(scratch.sums[kind], terms, row, 1)
     gap = count
     while gap > 1:  # This is Shell's sort, which needs no memory of its own.
@@ -201,6 +219,8 @@ def _sum_at_radii(
     entry = 0
     for query in range(*queries):
         rank, depth = 0, found.rows.shape[1]
+        if query + 1 < queries[1]:
+            prefetch_terms(terms, found.rows[query + 1, :_PREFETCHED_RANKS])
         while rank < depth and found.distances[query, rank] < radii[query]:
             rank += 1
         is_tied = rank < depth and found.distances[query, rank] == radii[query]
@@ -225,6 +245,9 @@ def _count_pools(
 ) -> None:
     """Write, at ``query + 1``, the most pools that it can have, and its ties of several rows."""
     for query in range(*queries):
+        if _is_untied(found, query, k):
+            n_pools[query + 1] = k
+            continue
         rank = pools = ties = 0
         while rank < k and found.rows[query, rank] != NO_ROW:
             end = _tie_end(found, query, rank)
@@ -267,8 +290,9 @@ def _fill_pools(
     """Write the pools of some queries, into the room that `_count_pools` asked for."""
     for query in range(*queries):
         rows, pool, place, rank = found.rows[query], pools.offsets[query], places[query], 0
+        may_tie = places[query + 1] > place
         while rank < k and rows[rank] != NO_ROW:
-            end = _tie_end(found, query, rank)
+            end = _tie_end(found, query, rank) if may_tie else rank + 1
             if end == rank + 1:
                 pools.voters[pool], pools.ends[pool] = rows[rank], end
                 pools.weights[pool] = terms.weights[rows[rank]] if len(terms.weights) else 1.0
@@ -285,5 +309,7 @@ def _fill_pools(
             for number in range(count):
                 pools.ends[pool + number] = rank
             pool, place = pool + count, place + 1
+        if may_tie and query + 2 < queries[1]:  # Later queries may well tie too.
+            prefetch_terms(terms, found.rows[query + 2, :_PREFETCHED_RANKS])
         for spare in range(pool, pools.offsets[query + 1]):
             pools.voters[spare], pools.weights[spare], pools.ends[spare] = rows[0], 0.0, rank

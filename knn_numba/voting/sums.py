@@ -17,7 +17,8 @@ import numpy as np
 
 from knn_numba.estimator.targets import Labels, Targets
 from knn_numba.runtime.arrays import Array, read_only
-from knn_numba.runtime.jit import helper, subroutine
+from knn_numba.runtime.instructions import prefetch
+from knn_numba.runtime.jit import helper, on_arrays, subroutine
 
 _LIMB_BITS, _MANTISSA_BITS = 28, 53
 _LIMB_MASK, _HALF_LIMB = (1 << _LIMB_BITS) - 1, 1 << _LIMB_BITS - 1
@@ -115,6 +116,16 @@ def _kinds(labels: Labels) -> tuple[Array, int]:
             distinct, kinds = np.unique(kinds, return_inverse=True)
             n_kinds = len(distinct)
     return kinds.astype(np.int32), n_kinds
+
+
+@on_arrays(lambda terms, rows: None)
+def prefetch_terms(terms: Terms, rows: Array) -> None:
+    """Start to bring what these rows add into the cache. Padding among them does no harm."""
+    for row in rows:
+        if len(terms.kinds):
+            prefetch(terms.kinds, row)
+        else:
+            prefetch(terms.amounts, (row, 0))
 
 
 @helper
