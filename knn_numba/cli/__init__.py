@@ -13,7 +13,6 @@ from collections.abc import Sequence
 
 from knn_numba import __version__
 from knn_numba.cli import compare, doctor, evaluate, fit, info, predict, search, tune, warm
-from knn_numba.cli.abbreviations import spelled_out
 from knn_numba.cli.help import Parser
 from knn_numba.cli.shells import is_broken_pipe, settle_streams, with_home
 from knn_numba.cli.terminal import say
@@ -52,8 +51,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     settle_streams()
-    words = with_home(sys.argv[1:] if argv is None else argv)
-    arguments = _parser().parse_args(spelled_out(words))
+    arguments = _parser().parse_args(with_home(sys.argv[1:] if argv is None else argv))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

@@ -9,7 +9,7 @@ class Parser(argparse.ArgumentParser):
     """A parser whose help starts with ``examples``. Options in no group are the everyday ones."""
 
     def __init__(self, *, examples: Sequence[str], **kwargs: Any) -> None:
-        super().__init__(formatter_class=_ShortUsage, **kwargs)
+        super().__init__(formatter_class=_ShortUsage, allow_abbrev=False, **kwargs)
         self.examples = examples
         self._positionals.title, self._optionals.title = "arguments", "everyday options"
 
