@@ -72,7 +72,7 @@ Sparse ``y``, or sparse ``X`` for `KNNImputer`, is a ``TypeError``.
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BallTree",
