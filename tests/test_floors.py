@@ -28,7 +28,12 @@ OPTIONAL = {
     "pandas": ("estimator.transformer",),
     "polars": ("estimator.transformer",),
     "pyarrow": ("batch",),
-    "sklearn": ("estimator.base", "estimator.transformer", "model_selection.scores"),
+    "sklearn": (
+        "estimator.base",
+        "estimator.routing",
+        "estimator.transformer",
+        "model_selection.scores",
+    ),
 }
 INTERNALS = {
     "dask.highlevelgraph": "distributed.blocks",

@@ -19,6 +19,7 @@ from knn_numba.estimator.feature_names import (
     feature_names,
 )
 from knn_numba.estimator.model_file import Record, write_record
+from knn_numba.estimator.routing import RequestsMetadata
 from knn_numba.estimator.scores import accuracy_score, r2_score
 from knn_numba.estimator.validation import Domain, as_matrix, check_values
 from knn_numba.runtime.arrays import Array
@@ -53,7 +54,7 @@ def stores_parameters(cls: type[Model]) -> type[Model]:
     return cls
 
 
-class Estimator(ABC):
+class Estimator(RequestsMetadata, ABC):
     """Parameters, fitted columns and saving. A subclass's ``__init__`` only stores arguments."""
 
     n_features_in_: int
@@ -81,7 +82,8 @@ class Estimator(ABC):
         Raises
         ------
         ValueError
-            If the model holds a callable, or labels other than numbers, booleans and strings.
+            If the model holds a callable, or labels other than numbers, booleans and strings; or
+            if ``path`` is a file that is neither a model nor empty.
         """
         write_record(path, self._to_record())
 
@@ -112,15 +114,6 @@ class Estimator(ABC):
         from sklearn.utils import Tags, TargetTags
 
         return Tags(estimator_type=None, target_tags=TargetTags(required=False))
-
-    def get_metadata_routing(self) -> Any:
-        """Tell scikit-learn's meta-estimators that no metadata is requested."""
-        from sklearn.utils.metadata_routing import MetadataRequest
-
-        request = MetadataRequest(owner=type(self).__name__)
-        if hasattr(self, "score"):
-            request.score.add_request(param="sample_weight", alias=None)
-        return request
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
