@@ -106,7 +106,10 @@ def as_mask(values: Any) -> Array:
     """Read a boolean mask, in which a missing value is false."""
     mask = false_where_missing(mask_array(values))
     if mask.dtype != bool:
-        raise _not_a_mask(f"an array of {mask.dtype}")
+        raise _not_a_mask(
+            f"an array of {mask.dtype}. Turn 0 and 1 into a mask with astype(bool), and row "
+            "numbers with numpy.isin(numpy.arange(n_samples_seen_), rows)"
+        )
     return mask
 
 

@@ -65,7 +65,13 @@ class Numbering(NamedTuple):
             raise TypeError(f"rows must be row numbers or a boolean mask, not {numbers.dtype}.")
         if len(outside := numbers[(numbers < 0) | (numbers >= self.n_seen)]):
             raise ValueError(f"There is no row {outside[0]}: they run from 0 to {self.n_seen - 1}.")
-        return numbers.ravel().astype(np.int64)
+        distinct, counts = np.unique(numbers.astype(np.int64), return_counts=True)
+        if len(repeated := distinct[counts > 1]):
+            raise ValueError(
+                f"Row {repeated[0]} is named more than once. If this is a mask, make it boolean "
+                "with astype(bool). If these are row numbers, give numpy.unique of them."
+            )
+        return distinct
 
     @classmethod
     def restored(cls, n_seen: Any, live: Any, n_rows: int) -> "Numbering":
