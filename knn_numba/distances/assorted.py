@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_numba.distances.metric import Metric, Space, Tabulated
+from knn_numba.distances.metric import Metric, Parameters, Space, Tabulated
 from knn_numba.distances.summation import Columnwise, Framed, finish, fold, summed
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import as_float64, copy, subroutine
 from knn_numba.runtime.sparse_rows import dense
 from knn_numba.runtime.vector import Lanes, maximum, select, sqrt
-from knn_numba.runtime.warning import warn_caller
 
 _SHRINK = 2.0**-600  # Brings the square of any gap back within float64.
 
@@ -118,18 +117,27 @@ class Haversine(_NoParameters, Metric):
     runs_on_gpu = False
 
     @classmethod
+    def build(cls, given: Parameters, rows: Array) -> "Haversine":
+        cls._check_width(rows)
+        return cls()
+
+    @classmethod
     def check_rows(cls, rows: Array) -> None:
+        cls._check_width(rows)
+        columns = dense(rows).T
+        latitude, longitude = (max(float(each.max()), -float(each.min())) for each in columns)
+        if latitude > 1.001 * math.pi / 2 or longitude > 1.001 * 2 * math.pi:
+            raise ValueError(
+                "haversine takes latitude and then longitude, in radians, but these reach "
+                f"{latitude:.4g} and {longitude:.4g}. If they are degrees, use numpy.radians."
+            )
+
+    @staticmethod
+    def _check_width(rows: Array) -> None:
         if rows.shape[1] != 2:
             raise ValueError(
                 "haversine takes 2 columns, latitude and longitude in radians, "
                 f"got {rows.shape[1]}."
-            )
-        columns = dense(rows).T
-        latitude, longitude = (max(float(each.max()), -float(each.min())) for each in columns)
-        if latitude > 1.001 * math.pi / 2 or longitude > 1.001 * 2 * math.pi:
-            warn_caller(
-                "haversine takes latitude and then longitude, in radians, but these reach "
-                f"{latitude:.4g} and {longitude:.4g}. If they are degrees, use numpy.radians."
             )
 
     def cost(self, n_features: int) -> float:

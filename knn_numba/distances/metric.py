@@ -57,7 +57,7 @@ class Metric:
 
     @classmethod
     def check_rows(cls, rows: Array) -> None:
-        """Refuse, or warn of, training rows or queries that do not suit the metric."""
+        """Refuse a user's training rows or queries if they do not suit the metric."""
 
     def reading(self, dtype: np.dtype[Any]) -> "Metric":
         """Return the same metric for training rows of this dtype. Most read any."""

@@ -54,8 +54,11 @@ class MetricChoice(NamedTuple):
     name: MetricLike  # Its plainest: Minkowski with p = 2 and no weights is "euclidean".
     given: Parameters
 
-    def build(self, rows: Array) -> Metric:
-        """Make the metric for these training rows, learning from them what was not given."""
+    def build(self, rows: Array, *, restoring: bool = False) -> Metric:
+        """Make the metric for these training rows, learning from them what was not given.
+
+        When ``restoring`` a saved model, rows that a fit would refuse as a slip are let through.
+        """
         if isinstance(rows, SparseRows) and not takes_sparse(self.kind):
             metric = f"metric={self.name!r}" if self.kind.is_known else "A metric function"
             usable = ", ".join(name for name, kind in METRICS.items() if kind.skips_zeros)
@@ -63,7 +66,8 @@ class MetricChoice(NamedTuple):
                 f"{metric} cannot be fitted on sparse rows. Make them dense with toarray(), or "
                 f"choose from {usable}."
             )
-        self.kind.check_rows(rows)
+        if not restoring:
+            self.kind.check_rows(rows)
         if callable(self.name):
             return from_function(self.name, self.given, rows)
         return self.kind.build(self.given, rows)
