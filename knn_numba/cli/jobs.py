@@ -1,4 +1,4 @@
-"""What ``predict`` and ``search`` share: where the output goes, resuming, and the last lines."""
+"""What ``predict`` and ``search`` share: where the output goes, progress, and the last lines."""
 
 import argparse
 import time
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser, output: Any) -> None:
     """Add any job's rarer options. ``output`` is the group of those that shape its output."""
     options.add_filters(parser)
     add = parser.add_argument_group("long jobs").add_argument
-    add("--resume", action="store_true", help="finish a job that was stopped")
+    add("--resume", action="store_true", help="stop if the job differs from the unfinished one")
     add(
         "--scheduler",
         metavar="ADDRESS",
@@ -64,21 +64,10 @@ def run(
     arguments: argparse.Namespace, job: "Job", to: "Destination", label: str
 ) -> tuple["Summary", str]:
     """Run a job with a progress bar. Returns its summary, and where it wrote in how long."""
-    from knn_numba.batch.errors import CannotResume
-    from knn_numba.batch.jobs.journal import work_folder
-
     output, to_file = Path(arguments.output), arguments.output != "-"
-    if to_file and work_folder(output).exists() and not arguments.resume:
-        say(f"Starting {output} afresh, since --resume was not given.")
     start = time.perf_counter()
-    try:
-        with progress_bar(label, beside_output=not to_file) as advance:
-            summary = to.run(job, advance)
-    except BaseException as error:
-        refused = isinstance(error, CannotResume)
-        if to_file and (kept := work_folder(output)).exists() and not refused:
-            error.add_note(f"The rows scored so far are in {kept}, for --resume.")
-        raise
+    with progress_bar(label, beside_output=not to_file) as advance:
+        summary = to.run(job, advance)
     seconds = time.perf_counter() - start
     return summary, f"to {output if to_file else 'standard output'} in {seconds:.1f} s"
 

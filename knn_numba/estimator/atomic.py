@@ -1,62 +1,65 @@
-"""Write a file so that it appears whole or not at all, even if the old one is being read."""
+"""Write a file so that it appears whole or not at all, even if the old one is being read.
+
+The bytes go to a hidden *draft* beside the file, which then takes its name. A process that is
+killed leaves its draft behind, and the next write to that folder removes it.
+"""
 
 import errno
 import os
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
+if sys.platform == "win32":
+    from knn_numba.estimator import windows_files as _system
+else:
+    from knn_numba.estimator import posix_files as _system
+
 FilePath: TypeAlias = str | os.PathLike[str]
 
-if sys.platform == "win32":
-    from knn_numba.estimator.windows_files import check_replaceable as check_replaceable
-    from knn_numba.estimator.windows_files import move as move
-    from knn_numba.estimator.windows_files import open_replaceable as open_replaceable
-    from knn_numba.estimator.windows_files import replace as replace
-else:
+check_replaceable = _system.check_replaceable
+copy_permissions = _system.copy_permissions
+move = _system.move
+open_replaceable = _system.open_replaceable
 
-    def open_replaceable(path: Path) -> BinaryIO:
-        """Open a file to read or map, in a way that does not keep it from being replaced."""
-        return path.open("rb")
-
-    def check_replaceable(path: Path) -> None:
-        """Refuse a file that some program keeps from being replaced, as only on Windows it can."""
-
-    def move(source: Path, target: Path) -> Path:
-        """Give a file or a folder a name that is free, and return that."""
-        return source.rename(target)
-
-    def replace(draft: Path, target: Path) -> None:
-        """Put a file in another's place. Whoever reads the old one can go on doing so."""
-        draft.replace(target)
+_DRAFT_SUFFIX = ".knn-draft"
 
 
 @contextmanager
-def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
+def atomic_write(
+    path: FilePath, *, mode: int = 0o666, work_folder: Path | None = None
+) -> Iterator[BinaryIO]:
     """Yield a binary file that takes the place of ``path`` once the block ends without an error.
 
-    A symbolic link is written through, and a file that is replaced keeps its permissions.
+    A symbolic link is written through. A file that is replaced keeps its permissions, and a new
+    one gets ``mode`` less the umask. A caller that names a ``work_folder`` has the draft put there,
+    and answers for clearing that folder.
     """
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise OSError(errno.EINVAL, "Not a regular file", os.fspath(path))
     check_replaceable(target)
-    draft = target.with_name(f".{target.name[:32]}.{os.urandom(8).hex()}.tmp")
+    if work_folder is None:
+        _remove_abandoned_drafts(target.parent)
+    draft = (work_folder or target.parent) / f".{os.urandom(8).hex()}{_DRAFT_SUFFIX}"
     try:
-        draft.touch(exist_ok=False)
+        handle = _system.create_draft(draft, target, mode)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    try:
-        with draft.open("r+b") as handle:
-            with suppress(OSError):  # There may be no old file, or a disk without permissions.
-                shutil.copymode(target, draft)
+    with handle:  # While this is open, no other write takes the draft for abandoned.
+        try:
             # The caller gets a duplicate, since wrappers like to close the file that they wrap.
             with os.fdopen(os.dup(handle.fileno()), "wb") as file:
                 yield file
             os.fsync(handle.fileno())
-        replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
+            _system.replace(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    with suppress(OSError):  # A folder may admit new files without letting itself be listed.
+        for draft in filter(Path.is_file, folder.glob(f".*{_DRAFT_SUFFIX}")):
+            _system.remove_if_abandoned(draft)

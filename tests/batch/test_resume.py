@@ -1,4 +1,4 @@
-"""However a job stops, resuming gives the same rows without scoring any twice."""
+"""However a job stops, repeating it gives the same rows without scoring any twice."""
 
 import errno
 import subprocess
@@ -11,7 +11,9 @@ import pytest
 
 from knn_numba import batch
 from knn_numba.batch.io import writing
-from knn_numba.batch.jobs import scoring
+from knn_numba.batch.jobs import scoring, unfinished
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 KILLED = """
 import os, knn_numba, knn_numba.batch
@@ -32,35 +34,41 @@ def model(tmp_path, monkeypatch):
     return batch.fit("train.csv", "y", n_neighbors=1)
 
 
-def interrupt_at(model, n_rows):
+def interrupt_at(model, n_rows, inputs="in*", output="out.parquet", **options):
     def stop(rows, share):
         if rows >= n_rows:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        batch.predict(model, "in*", "out.parquet", resume=True, on_progress=stop)
+        batch.predict(model, inputs, output, on_progress=stop, **options)
 
 
-def finish(model):
-    assert not Path("out.parquet").exists()
-    summary = batch.predict(model, "in*", "out.parquet", resume=True)
+def finish(model, **options):
+    summary = batch.predict(model, "in*", "out.parquet", **options)
     assert list(pd.read_parquet("out.parquet")["prediction"]) == list(np.arange(100) + 0.5)
     assert not list(Path().glob(".*"))
     return summary.resumed
 
 
+def kept(name):
+    (path,) = Path(".out.parquet.partial").glob(f"*/{name}")
+    return path
+
+
 def test_interrupted_twice_with_a_torn_journal(model):
     interrupt_at(model, 30)
-    journal = Path(".out.parquet.partial/journal")
+    journal = kept("journal")
     journal.write_bytes(journal.read_bytes()[:-7])
     interrupt_at(model, 65)
     assert finish(model) == 65
 
 
-def test_killed(model):
+@pytest.mark.parametrize("resume", [False, True])
+def test_killed(model, resume):
     model.save("m.knn")
     assert subprocess.run([sys.executable, "-c", KILLED], check=False).returncode
-    assert finish(model) >= 45
+    assert not Path("out.parquet").exists()
+    assert finish(model, resume=resume) >= 45
 
 
 def test_full_disk(model, monkeypatch):
@@ -88,15 +96,105 @@ def test_a_write_that_the_system_cuts_short(model, n_bytes):
     assert bool(finish(model)) == (n_bytes > 100)
 
 
-def test_a_changed_job_is_refused_and_its_work_kept(model):
+def test_with_resume_a_changed_job_is_refused(model):
     interrupt_at(model, 30)
     with pytest.raises(ValueError, match="the model changed"):
-        finish(batch.fit("train.csv", "y", n_neighbors=2))
+        finish(batch.fit("train.csv", "y", n_neighbors=2), resume=True)
     with pytest.raises(ValueError, match="the options changed"):
         batch.predict(model, "in*", "out.parquet", resume=True, keep="x")
     Path("in1.csv").write_text("x\n1\n")
     with pytest.raises(ValueError, match="the input changed"):
+        finish(model, resume=True)
+
+
+def test_a_mistyped_job_and_a_small_trial_cost_no_finished_rows(model):
+    interrupt_at(model, 65)
+    with pytest.warns(UserWarning, match="afresh: the options changed.* its 65 finished rows"):
+        interrupt_at(model, 10, keep="x")
+    with pytest.warns(UserWarning, match="afresh: the input changed"):
+        assert batch.predict(model, "in1.csv", "out.parquet").resumed == 0
+    assert finish(model) == 65
+
+
+def test_a_job_with_new_input_starts_afresh_and_leaves_nothing(model):
+    rows = Path("in1.csv").read_bytes()
+    Path("in1.csv").write_text("x,y\n" + "7,0\n" * 45)
+    interrupt_at(model, 30)
+    Path("in1.csv").write_bytes(rows)
+    with pytest.warns(UserWarning, match="afresh: the input changed"):
+        assert finish(model) == 0
+
+
+def test_jobs_that_keep_failing_do_not_pile_up(model):
+    interrupt_at(model, 30)
+    with pytest.warns(UserWarning, match="afresh"):
+        interrupt_at(model, 10, keep="x")
+    with pytest.warns(UserWarning, match="afresh"):
+        interrupt_at(model, 20, keep="y")
+    with pytest.warns(UserWarning, match="with 10 finished rows, is deleted"):
+        interrupt_at(model, 10, neighbors=True)
+    assert len(list(Path(".out.parquet.partial").glob("*/journal"))) == 3
+    with pytest.warns(UserWarning, match="Resuming.* its 20 finished rows"):
+        assert finish(model) == 30
+
+
+def test_another_version_starts_afresh(model, monkeypatch):
+    interrupt_at(model, 30)
+    monkeypatch.setattr(unfinished, "__version__", "99")
+    with pytest.warns(UserWarning, match="afresh: the version of knn_numba changed"):
+        assert finish(model) == 0
+
+
+def test_a_damaged_description_starts_afresh(model):
+    interrupt_at(model, 30)
+    kept("job.json").write_bytes(b"\xff{")
+    with pytest.raises(ValueError, match=r"Cannot resume.* damaged"):
+        finish(model, resume=True)
+    with pytest.warns(UserWarning, match="afresh.* damaged"):
+        assert finish(model) == 0
+
+
+def test_rows_from_a_damaged_record_on_are_scored_again(model):
+    interrupt_at(model, 30)
+    journal = bytearray(kept("journal").read_bytes())
+    journal[len(journal) // 2] ^= 1
+    kept("journal").write_bytes(journal)
+    assert finish(model) == 10
+
+
+@pytest.mark.parametrize(("escape", "cell"), [(True, "'=A1"), (False, "=A1")])
+def test_escaping_may_change_for_the_finished_rows_too(model, escape, cell):
+    Path("in1.csv").write_text("x,note\n" + "1,=A1\n" * 45)
+    interrupt_at(model, 30, "in1.csv", "out.csv", keep="note", escape=not escape)
+    assert batch.predict(model, "in1.csv", "out.csv", keep="note", escape=escape).resumed == 30
+    assert list(pd.read_csv("out.csv")["note"]) == [cell] * 45
+
+
+def test_skipped_rows_never_reach_a_job_that_is_to_stop_at_them(model):
+    Path("in1.csv").write_text("x,y\noops,0\n" + "1,0\n" * 44)
+    interrupt_at(model, 30, on_error="skip")
+    with pytest.warns(UserWarning, match="--on-error"), pytest.raises(ValueError, match="oops"):
         finish(model)
+    assert batch.predict(model, "in*", "out.parquet", on_error="skip").resumed == 30
+
+
+def test_a_frame_is_never_taken_for_an_earlier_one(model):
+    interrupt_at(model, 30, pd.DataFrame({"x": [0] * 50}))
+    assert batch.predict(model, pd.DataFrame({"x": [9] * 50}), "out.parquet").resumed == 0
+    assert set(pd.read_parquet("out.parquet")["prediction"]) == {9.5}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs modes")
+def test_the_work_is_no_more_open_than_the_output(model):
+    def look(rows, share):
+        work = [Path(".out.parquet.partial"), kept("journal").parent, kept("journal"), kept(".*")]
+        modes.add(tuple(path.stat().st_mode & 0o777 for path in work))
+
+    Path("out.parquet").touch(0o600)
+    modes = set()
+    finish(model, on_progress=look)
+    assert modes == {(0o700, 0o700, 0o600, 0o600)}
+    assert Path("out.parquet").stat().st_mode & 0o777 == 0o600
 
 
 def test_two_jobs_cannot_share_an_output(model):

@@ -103,11 +103,11 @@ def test_a_bad_row_stops_the_job_and_resuming_keeps_its_work(cli, there):
     spoil(245)
     messages = cli(f"new/1.csv {there}", 1)
     assert "1.csv, data row 245, column 'a': 'oops'" in messages
-    assert "for --resume" in messages
+    assert "Repeat the job to resume it" in messages
     assert not Path("out").exists()
-    kept = list(Path(".out.partial/parts").glob("part-*"))
+    kept = list(Path(".out.partial").glob("*/parts/part-*"))
     assert "the options changed" in cli(f"new/1.csv --proba --resume {there}", 1)
-    messages = cli(f"new/1.csv --on-error skip --resume {there}")
+    messages = cli(f"new/1.csv --on-error skip {there}")
     assert f"Resumed after {40 * len(kept)} rows" in messages
     assert "Skipped 1 bad row;" in messages
     assert_same_as_here(cli, "new/1.csv --on-error skip")
@@ -116,9 +116,9 @@ def test_a_bad_row_stops_the_job_and_resuming_keeps_its_work(cli, there):
 def test_one_machine_does_not_discard_a_cluster_s_work_by_resuming(cli, there):
     spoil(245)
     Path("new/1.csv").rename("resumes.csv")
-    assert "for --resume" in cli(f"resumes.csv {there} -o out.parquet", 1)
+    assert "to resume it" in cli(f"resumes.csv {there} -o out.parquet", 1)
     assert "the options changed" in cli("resumes.csv --on-error skip --resume -o out.parquet", 1)
-    assert list(Path(".out.parquet.partial/parts").glob("part-*"))
+    assert list(Path(".out.parquet.partial").glob("*/parts/part-*"))
 
 
 def test_one_row_is_counted_in_the_singular(cli):
@@ -128,13 +128,35 @@ def test_one_row_is_counted_in_the_singular(cli):
     assert "before 1 cell that" in messages
 
 
-def test_without_resume_nothing_old_is_used(cli, there):
+def test_another_job_uses_nothing_old(cli, there):
     cli(f"new {there}")
     spoil(245)
     cli(f"new/1.csv {there}", 1)
     assert len(pq.read_table("out")) == 500
     assert "afresh" in cli(f"new/3.parquet {there}")
     assert_same_as_here(cli, "new/3.parquet")
+
+
+def test_a_damaged_part_is_scored_again(cli, there):
+    spoil(245)
+    cli(f"new/1.csv {there}", 1)
+    first, *others = Path(".out.partial").glob("*/parts/part-*")
+    first.write_bytes(first.read_bytes()[:-20])
+    assert f"Resumed after {40 * len(others)} rows" in cli(f"new/1.csv --on-error skip {there}")
+    assert_same_as_here(cli, "new/1.csv --on-error skip")
+
+
+@pytest.mark.parametrize(("mode", "part_mode"), [(0o700, 0o600), (0o750, 0o640)])
+def test_the_work_is_no_more_open_than_the_output(cli, there, mode, part_mode):
+    Path("out").mkdir(mode)
+    spoil(245)
+    cli(f"new/1.csv {there}", 1)
+    part = next(Path(".out.partial").glob("*/parts/part-*"))
+    assert [path.stat().st_mode & 0o777 for path in part.parents[:3]] == [mode] * 3
+    assert part.stat().st_mode & 0o777 & ~part_mode == 0
+    cli(f"new/1.csv --on-error skip {there}")
+    assert Path("out").stat().st_mode & 0o777 == mode
+    assert {path.stat().st_mode & 0o777 & ~part_mode for path in Path("out").iterdir()} == {0}
 
 
 def test_a_task_that_outlives_its_run_cannot_write(cli):
@@ -151,7 +173,7 @@ def test_a_task_that_outlives_its_run_cannot_write(cli):
         predict_to_folder(load("model.knn"), ["new/3.parquet"], "out", workers)
     with pytest.raises(ValueError, match="A worker cannot see"):
         workers.late()
-    (kept,) = Path(".out.partial/parts").iterdir()
+    (kept,) = Path(".out.partial").glob("*/parts/*")
     assert kept.name == "part-000000-000000.parquet"
 
 

@@ -58,8 +58,9 @@ def test_an_output_that_is_open_or_read_only_is_refused_before_any_work(cli, mod
         assert "out.csv: It is open in some program" in said
     output.chmod(0o444)
     assert "out.csv: The file is read-only" in cli("predict model.knn train.csv -o out.csv", 1)
+    Path("model.knn").chmod(0o444)
     with pytest.raises(PermissionError, match="read-only"):
-        regressor([1.0, 2]).save(output)
+        regressor([1.0, 2]).save("model.knn")
     assert output.read_text() == "old"
     assert not list(Path().glob(".*"))
 
@@ -75,7 +76,7 @@ def test_an_output_that_is_opened_during_a_job_loses_no_work(model):
         batch.predict(fitted, "train.csv", output, on_progress=read)
     with readers.pop() as reader:
         assert reader.read() == "old"
-    assert batch.predict(fitted, "train.csv", output, resume=True).resumed == 4
+    assert batch.predict(fitted, "train.csv", output).resumed == 4
 
 
 def test_a_file_that_is_open_for_a_moment_is_waited_for(tmp_path):

@@ -1,6 +1,7 @@
 """Where a job's rows go: to one file, to a folder that a cluster fills, or into memory.
 
-Each has ``check``, which refuses what it cannot do before any input is read, and ``run``.
+Each has ``check``, which refuses what it cannot do before any input is read, and ``run``. A job
+that was stopped resumes by itself. With ``resume``, it is refused if it would start afresh instead.
 """
 
 import os

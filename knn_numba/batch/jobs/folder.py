@@ -1,15 +1,17 @@
 """A job whose output is a folder of Parquet ``parts``, which other processes write.
 
-The parts gather in the journal's folder, and their own folder is renamed to the output at the
+The parts gather in the job's `Work`, and their own folder is renamed to the output at the
 end. It has a new name during each run. A worker cannot be stopped in mid-task, and this way one
 that outlives its run has nowhere left to write.
 """
 
+import operator
 import os
-import shutil
+import stat
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import reduce
 from pathlib import Path
 from typing import Protocol
 
@@ -20,7 +22,7 @@ from knn_numba.batch.io.formats import STREAM, has_suffix
 from knn_numba.batch.io.table import Table
 from knn_numba.batch.io.writing import TEXT_SUFFIXES
 from knn_numba.batch.jobs.job import Job, OnProgress, Reducer, Summary
-from knn_numba.batch.jobs.journal import Journal, conformed, open_journal
+from knn_numba.batch.jobs.journal import conformed
 from knn_numba.batch.jobs.parts import (
     MAX_PARTS,
     PART_NAME,
@@ -28,14 +30,16 @@ from knn_numba.batch.jobs.parts import (
     Contents,
     part_name,
     part_rows,
+    parts_in,
     read_contents,
+    sound_contents,
     too_many_parts,
     write_part,
 )
 from knn_numba.batch.jobs.scoring import Scorer
-from knn_numba.estimator.atomic import FilePath, move
+from knn_numba.batch.jobs.unfinished import PARTS, Work, open_work
+from knn_numba.estimator.atomic import FilePath, copy_permissions, move
 
-_PARTS = "parts"
 _LEAST_TASK_BYTES = 1 << 20
 
 
@@ -54,17 +58,16 @@ def run_on_workers(
     job: Job, output: Path, workers: Workers, resume: bool, on_progress: OnProgress | None
 ) -> Summary:
     """Have ``workers`` write a job's rows into the folder ``output``."""
-    scorer, size, description = job.scorer, part_rows(job.scorer), job.describe()
-    description["options"].append(f"parts of {size} rows")  # One machine cannot resume this job.
-    # The workers may run as other users, so the work folder is not private.
-    with open_journal(output, description, resume, 0o777) as journal:
-        with _parts(journal) as folder:
+    scorer, size = job.scorer, part_rows(job.scorer)
+    with open_work(job, output, part_rows=size, must_resume=resume) as work:
+        mode = _part_mode(work.target)
+        with _parts(work) as folder:
             tally = _Tally(folder, job, on_progress)
-            _conform(folder, scorer)
+            _take_over(folder, mode, scorer)
             tally.look()
             tally.summary.resumed = tally.summary.rows
             assignments = [
-                Assignment(table, number, parts, size, folder, rows_above)
+                Assignment(table, number, parts, size, folder, mode, rows_above)
                 for number, (table, rows_above) in enumerate(_with_rows_above(job))
                 for parts in _divide(table, size, workers.n_threads * job.shares[number])
             ]
@@ -72,12 +75,22 @@ def run_on_workers(
             names = workers.run(scorer, assignments, tally.look)
             tally.add(names)
             if not names:
-                write_part(folder / part_name(0, 0), scorer.schema, [], Contents())
-        folder = journal.folder / _PARTS
-        if job.reducer:
-            folder = _reduced(job.reducer, folder, names, tally.summary)
-        _publish(folder, journal)
+                write_part(folder / part_name(0, 0), mode, scorer.schema, [], Contents())
+        folder = work.folder / PARTS
+        if reducer := job.reducer:
+            _feed(reducer, folder, names)
+            folder = work.make_folder(f"result-{uuid.uuid4().hex}")
+            rows = reducer.result(tally.summary)
+            write_part(folder / part_name(0, 0), mode, reducer.schema, rows, Contents())
+        _publish(folder, work)
+        work.supersede_others(tally.summary.rows)
     return tally.summary
+
+
+def _part_mode(output: Path) -> int:
+    """Return the permissions that an existing output folder and all its parts have in common."""
+    existing = [output, *parts_in(output)] if output.is_dir() else []
+    return reduce(operator.and_, (path.stat().st_mode for path in existing), 0o666) | stat.S_IRUSR
 
 
 def _with_rows_above(job: Job) -> Iterator[tuple[Table, int]]:
@@ -90,15 +103,11 @@ def _with_rows_above(job: Job) -> Iterator[tuple[Table, int]]:
             rows_above += sum(c.n_rows for c in chunks) if table.n_rows is None else table.n_rows
 
 
-def _reduced(reducer: Reducer, folder: Path, names: list[str], summary: Summary) -> Path:
-    """Pass the parts through ``reducer``, and return a new folder whose one part is the result."""
+def _feed(reducer: Reducer, folder: Path, names: list[str]) -> None:
     for name in names:
         with pa.parquet.ParquetFile(folder / name) as part:
             for batch in part.iter_batches():
                 reducer.add(batch)
-    (result := folder.with_name(f"result-{uuid.uuid4().hex}")).mkdir()
-    write_part(result / part_name(0, 0), reducer.schema, reducer.result(summary), Contents())
-    return result
 
 
 def check_folder(output: FilePath, inputs: Sequence[FilePath]) -> None:
@@ -165,45 +174,40 @@ class _Tally:
             self._on_progress(self.summary.rows, min(self._share, 1.0))
 
 
-def _parts_in(folder: Path) -> list[Path]:
-    return [path for path in folder.iterdir() if PART_NAME.fullmatch(path.name)]
-
-
-def _conform(folder: Path, scorer: Scorer) -> None:
-    """Rewrite an earlier run's parts, if they have other columns."""
-    for path in _parts_in(folder):
-        if pa.parquet.read_schema(path).names != scorer.schema.names:
-            contents = read_contents(path)
+def _take_over(folder: Path, mode: int, scorer: Scorer) -> None:
+    """Delete an earlier run's parts if they are damaged, and rewrite any with other columns."""
+    for path in parts_in(folder):
+        if not (contents := sound_contents(path)):
+            path.unlink()
+        elif pa.parquet.read_schema(path).names != scorer.schema.names:
             batches = pa.parquet.read_table(path, partitioning=None).to_batches()
-            rows = [conformed(b, contents.counts, scorer.schema, scorer.skips) for b in batches]
-            write_part(path, scorer.schema, rows, contents)
+            rows = [conformed(batch, scorer.schema) for batch in batches]
+            write_part(path, mode, scorer.schema, rows, contents)
 
 
 @contextmanager
-def _parts(journal: Journal) -> Iterator[Path]:
+def _parts(work: Work) -> Iterator[Path]:
     """Yield a folder for parts under a new name. It has its usual one again afterwards."""
-    folder = journal.folder / f"{_PARTS}-{uuid.uuid4().hex}"
-    for earlier in sorted(journal.folder.glob(f"{_PARTS}*"))[:1]:
-        move(earlier, folder)
-    folder.mkdir(exist_ok=True)
+    name = f"{PARTS}-{uuid.uuid4().hex}"
+    for earlier in sorted(work.folder.glob(f"{PARTS}*"))[:1]:
+        move(earlier, work.folder / name)
+    folder = work.make_folder(name)
     try:
         yield folder
-        folder = move(folder, journal.folder / _PARTS)
+        move(folder, work.folder / PARTS)
     except BaseException:
         with suppress(PermissionError):  # On Windows, a worker's open file holds the folder.
-            folder = folder.rename(journal.folder / _PARTS)
+            folder.rename(work.folder / PARTS)
         raise
-    finally:
-        journal.holds_work = bool(_parts_in(folder))
 
 
-def _publish(folder: Path, journal: Journal) -> None:
+def _publish(folder: Path, work: Work) -> None:
     """Make a folder of finished parts the output."""
-    target = journal.target
-    for draft in set(folder.iterdir()).difference(_parts_in(folder)):  # A lost worker left it.
+    target = work.target
+    for draft in set(folder.iterdir()).difference(parts_in(folder)):  # A lost worker left it.
         draft.unlink()
     check_folder(target, [])  # It may have gained a file since the job began.
     if target.exists():
-        shutil.copymode(target, folder)
-        journal.set_aside(target)
+        copy_permissions(target, folder)
+        move(target, work.folder / f"old-{uuid.uuid4().hex}")  # It is deleted with the work.
     move(folder, target)

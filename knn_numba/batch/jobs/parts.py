@@ -6,6 +6,7 @@ its counts in its metadata, and is the same whoever writes it.
 """
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -44,7 +45,8 @@ class Contents:
 class Assignment(NamedTuple):
     """One task: to write some ``parts`` of the input numbered ``input``, if it is that long.
 
-    ``rows_above`` are those of the inputs before it, if the scorer needs to know.
+    ``rows_above`` are those of the inputs before it, if the scorer needs to know. ``mode`` is the
+    most that a part's permissions may allow.
     """
 
     table: Table
@@ -52,6 +54,7 @@ class Assignment(NamedTuple):
     parts: range
     part_rows: int
     folder: Path
+    mode: int
     rows_above: int = 0
 
     def path(self, part: int) -> Path:
@@ -70,12 +73,12 @@ def part_rows(scorer: Scorer) -> int:
 
 def score_parts(scorer: Scorer, assignment: Assignment) -> list[str]:
     """Write the assigned parts that are not there yet, and return the names of them all."""
-    if not assignment.folder.is_dir():
+    if not os.access(assignment.folder, os.W_OK):
         raise ValueError(
-            f"A worker cannot see {assignment.folder}. The inputs and the output must have the "
-            "same paths on every worker as here, as on a shared file system."
+            f"A worker cannot see {assignment.folder}, or may not write there. The inputs and the "
+            "output must have the same paths on every worker as here, as on a shared file system."
         )
-    table, _, parts, size, _, rows_above = assignment
+    table, parts, size = assignment.table, assignment.parts, assignment.part_rows
     names: list[str] = []
     while parts and assignment.path(parts[0]).exists():
         names.append(assignment.path(parts[0]).name)
@@ -87,7 +90,7 @@ def score_parts(scorer: Scorer, assignment: Assignment) -> list[str]:
     )
     for part, own in groupby(pieces, lambda piece: piece[0].start // size):
         if not assignment.path(part).exists():
-            _score_part(scorer, own, assignment.path(part), rows_above)
+            _score_part(scorer, own, assignment, part)
         names.append(assignment.path(part).name)
     return names
 
@@ -127,9 +130,9 @@ def too_many_parts(table: Table, size: int) -> ValueError:
 
 
 def _score_part(
-    scorer: Scorer, pieces: Iterable[tuple[Chunk, float]], path: Path, rows_above: int
+    scorer: Scorer, pieces: Iterable[tuple[Chunk, float]], assignment: Assignment, part: int
 ) -> None:
-    contents = Contents()
+    contents, rows_above = Contents(), assignment.rows_above
 
     def score() -> Iterator[pa.RecordBatch]:
         for chunk, share in pieces:
@@ -138,19 +141,34 @@ def _score_part(
                 counts.add_to(contents.counts)
                 yield batch
 
-    write_part(path, scorer.schema, score(), contents)
+    write_part(assignment.path(part), assignment.mode, scorer.schema, score(), contents)
 
 
 def write_part(
-    path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch], contents: Contents
+    path: Path, mode: int, schema: pa.Schema, batches: Iterable[pa.RecordBatch], contents: Contents
 ) -> None:
     """Write a part, whole or not at all. ``contents`` is read after the last batch."""
-    with atomic_write(path) as file, closing(Writer(file, schema, path.parent)) as writer:
+    with (
+        atomic_write(path, mode=mode, work_folder=path.parent) as file,
+        closing(Writer(file, schema, path.parent)) as writer,
+    ):
         for batch in batches:
             writer.write(batch)
         writer.add_metadata(_COUNTS_KEY, json.dumps([vars(contents.counts), contents.share]))
 
 
+def parts_in(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if PART_NAME.fullmatch(path.name)]
+
+
 def read_contents(path: Path) -> Contents:
     counts, share = json.loads(pa.parquet.read_metadata(path).metadata[_COUNTS_KEY])
     return Contents(Counts.from_json(counts), share)
+
+
+def sound_contents(path: Path) -> Contents | None:
+    """Return `read_contents` for a part that an earlier run left, or None if it is damaged."""
+    try:
+        return read_contents(path)
+    except (LookupError, OSError, TypeError, ValueError):
+        return None

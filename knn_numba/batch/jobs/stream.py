@@ -1,14 +1,12 @@
 """Run a job on this machine, into one output, in memory that does not grow with the inputs.
 
-The output so far is a ``draft`` in the journal's folder. A resumed job writes it afresh from the
-journal, and the last step renames it.
+The output so far is a draft in the job's `Work`. A resumed job writes the draft afresh from the
+journal, so options that only change how rows are written, such as ``escape``, may differ.
 """
 
 import os
-import shutil
 import sys
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Generator
 from itertools import accumulate
 from pathlib import Path
 from typing import IO, TypeAlias
@@ -23,7 +21,8 @@ from knn_numba.batch.jobs.job import Job, OnProgress, Summary
 from knn_numba.batch.jobs.journal import Entry, Journal, conformed, open_journal
 from knn_numba.batch.jobs.overlap import read_ahead, write_behind
 from knn_numba.batch.jobs.scoring import Queries
-from knn_numba.estimator.atomic import FilePath, replace
+from knn_numba.batch.jobs.unfinished import JOURNAL, open_work
+from knn_numba.estimator.atomic import FilePath, atomic_write
 
 Write: TypeAlias = Callable[[pa.RecordBatch], None]
 
@@ -32,17 +31,23 @@ def run_here(
     job: Job, output: FilePath, resume: bool, escape: bool, on_progress: OnProgress | None
 ) -> Summary:
     """Write a job's rows to the file ``output``, or to standard output if that is "-"."""
-    with ExitStack() as stack:
-        if os.fspath(output) == STREAM:
-            journal, sink = None, sys.stdout.buffer
-        else:
-            journal = stack.enter_context(open_journal(Path(output), job.describe(), resume, 0o700))
-            sink = stack.enter_context(_draft(journal))
-        writer = stack.enter_context(open_writer(sink, output, job.schema, escape=escape))
-        summary = run_into(job, writer.write, journal, on_progress)
-    if not journal:
+
+    def run(sink: IO[bytes], journal: Journal | None) -> Summary:
+        with open_writer(sink, output, job.schema, escape=escape) as writer:
+            summary = run_into(job, writer.write, journal, on_progress)
         sink.flush()
-    summary.escaped = writer.escaped
+        summary.escaped = writer.escaped
+        return summary
+
+    if os.fspath(output) == STREAM:
+        return run(sys.stdout.buffer, None)
+    with open_work(job, Path(output), part_rows=None, must_resume=resume) as work:
+        with (
+            open_journal(work.folder / JOURNAL) as journal,
+            atomic_write(work.target, work_folder=work.folder) as draft,
+        ):
+            summary = run(draft, journal if work.can_resume else None)
+        work.supersede_others(summary.rows)
     return summary
 
 
@@ -53,27 +58,10 @@ def run_into(
     run = _Run(job, job.reducer.add if job.reducer else write)
     for entry in journal.entries() if journal else ():
         run.replay(entry)
-    can_resume = all(table.can_read_again for table in job.tables)
-    run.finish(journal.add if journal and can_resume else None, on_progress)
+    run.finish(journal.add if journal else None, on_progress)
     for batch in job.reducer.result(run.summary) if job.reducer else ():
         write(batch)
     return run.summary
-
-
-@contextmanager
-def _draft(journal: Journal) -> Iterator[IO[bytes]]:
-    """Yield a file, which becomes the output if the block ends without an error."""
-    draft = journal.folder / "draft"
-    try:
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(OSError):  # There may be no old file, or a disk without permissions.
-            shutil.copymode(journal.target, draft)
-        replace(draft, journal.target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class _Run:
@@ -87,8 +75,7 @@ class _Run:
 
     def replay(self, entry: Entry) -> None:
         """Write again a chunk that an earlier run scored."""
-        scorer = self._scorer
-        self._write(conformed(entry.batch, entry.counts, scorer.schema, scorer.skips))
+        self._write(conformed(entry.batch, self._scorer.schema))
         self._count(entry)
         self.summary.resumed = self.summary.rows
 
