@@ -191,9 +191,9 @@ def test_every_file_in_a_folder_is_read_or_named(cli, model):
     for name in ["1.csv", "2.csv.zst", "3.csv.bz2", "4.parq", "5.parquet", "_6.csv", "7.txt"]:
         save(row, f"in/{name}")
     Path("in/5.parquet").rename("in/000005_0")
-    said = cli("predict model.knn in -o o.csv")
-    assert "Wrote 5 predictions" in said
+    said = cli("predict model.knn in -o o.csv", status=1)
     assert f"{[os.path.join('in', '7.txt'), os.path.join('in', '_6.csv')]}"[1:-1] in said  # noqa: PTH118
+    assert "Wrote 7 predictions" in cli("predict model.knn in in/_6.csv in/7.txt -o o.csv")
     save(row, "plain/part-00000")
     save(row, "plain/more.dat")
     assert cli("predict model.knn plain -o o.csv").startswith("Wrote 2 predictions")

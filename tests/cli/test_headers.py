@@ -68,9 +68,10 @@ def test_pandas_numbers_stay_a_header_above_small_whole_numbers(cli):
     assert "from 10 rows" in cli(f"{FIT} --target 2 --task classify")
 
 
-def test_a_number_that_is_a_stray_name_gets_a_note(cli, trees):
+def test_a_number_that_is_a_stray_name_needs_a_choice(cli, trees):
     trees.to_csv("t.csv", header=["trees", "2", "kinds"], index=False)
-    assert "'2' is the column that has this name" in cli(f"{FIT} --target 2")
+    assert "Say --header if that row names the columns" in cli(f"{FIT} --target 2", status=1)
+    assert "from 24 rows" in cli(f"{FIT} --target 2 --header")
 
 
 def test_header_insists(cli, trees):

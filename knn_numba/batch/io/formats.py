@@ -13,6 +13,7 @@ from knn_numba.batch.io.parquet import ParquetTable
 from knn_numba.batch.io.streams import COMPRESSED_SUFFIXES
 from knn_numba.batch.io.table import Table
 from knn_numba.batch.io.workbook import WorkbookTable
+from knn_numba.estimator.replacing import is_model_file
 
 STREAM = "-"
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
@@ -23,17 +24,18 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".npy"
 _PLAIN_SUFFIXES = ("", ".txt", ".data", ".dat", ".tab", ".psv", ".json")
 
 _PARQUET, _NPY, _ZIP = b"PAR1\x15", b"\x93NUMPY", b"PK\x03\x04"
-_ZIP_NAME_AT = 30
-_UNREAD_FORMATS = {
+_UNREAD_TABLES = {
     re.compile(rb"\xd0\xcf\x11\xe0"): "an old Excel workbook (.xls), or one with a password",
     re.compile(rb"ARROW1\x00|FEA1\x00"): "a Feather file",
     re.compile(rb"ORC[\x00-\x08\x11]"): "an ORC file",
     re.compile(rb"Obj\x01"): "an Avro file",
+    re.compile(rb"\$FL[23]@"): "an SPSS file",
+    re.compile(rb"<stata_dta>"): "a Stata file",
+}
+_UNREAD_FORMATS = _UNREAD_TABLES | {
     re.compile(rb"SQLite format 3"): "an SQLite database",
     re.compile(rb"\x89HDF"): "an HDF5 file",
     re.compile(rb"MATLAB \d\.\d MAT"): "a MATLAB file",
-    re.compile(rb"\$FL[23]@"): "an SPSS file",
-    re.compile(rb"<stata_dta>"): "a Stata file",
     re.compile(rb"\x80[\x02-\x05]"): "a Python pickle",
     re.compile(rb"%PDF-"): "a PDF document",
 }
@@ -65,12 +67,6 @@ def open_table(source: Any, options: ReadOptions, expected: Expected) -> Table:
     return DelimitedTable(path, options, expected)
 
 
-def is_model_file(path: Path) -> bool:
-    """Tell a saved model from a workbook or any other table, by the first member of its archive."""
-    start = _first_bytes(path)
-    return start.startswith(_ZIP) and start[_ZIP_NAME_AT:].startswith(b"model.json")
-
-
 def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
     """Compare the end of a file's name, in any letter case."""
     return path.name.lower().endswith(suffixes)
@@ -84,6 +80,12 @@ def has_table_suffix(path: Path) -> bool:
 def is_table(path: Path) -> bool:
     """Say whether a file is a table for sure. Hive and Impala give Parquet files no ending."""
     return has_table_suffix(path) or _first_bytes(path).startswith(_PARQUET)
+
+
+def is_unread_table(path: Path) -> bool:
+    """Say whether a file is a table in a format that cannot be read, such as Feather."""
+    start = _first_bytes(path)
+    return any(magic.match(start) for magic in _UNREAD_TABLES)
 
 
 def may_be_table(path: Path) -> bool:

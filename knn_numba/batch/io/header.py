@@ -90,7 +90,7 @@ class HeaderFinder:
             names.insert(0, "")
             notes.append(f"The first cell in a row of {self._source} is taken as R's row name.")
         if by_number and not self._options.header:
-            notes += self._numbering_notes(names)
+            self._check_numbers_are_names(names)
         advice = self._separator_advice(rows)
         if not (advice or self._options.header or self._score(header)[0]):
             is_a_cell = any(self._score(row)[0] for row in below)
@@ -203,16 +203,18 @@ class HeaderFinder:
             and len({row.cells[0] for row in rows}) == len(rows)
         )
 
-    def _numbering_notes(self, names: list[str]) -> list[str]:
-        """Point out a wanted number that is a stray name, since it may be meant as a place."""
+    def _check_numbers_are_names(self, names: list[str]) -> None:
+        """Refuse a wanted number that is the name of one column and the place of another."""
         numbers = [int(name) for name in map(str.strip, names) if re.fullmatch(r"\d{1,9}", name)]
-        is_run = len(numbers) > 1 and all(b == a + 1 for a, b in pairwise(numbers))
-        return [
-            f"'{number}' is the column that has this name in the first row of {self._source}. "
-            "To name columns by their places, say --no-header."
-            for number in ([] if is_run else numbers)
-            if str(number) in self._wanted and number < len(names) and names[number] != str(number)
-        ]
+        if len(numbers) > 1 and all(b == a + 1 for a, b in pairwise(numbers)):
+            return
+        for number in numbers:
+            if str(number) in self._wanted and number < len(names) and names[number] != str(number):
+                raise ValueError(
+                    f"'{number}' is a cell in the first row of {self._source}, and also the place "
+                    "of another column. Say --header if that row names the columns, or "
+                    "--no-header to name them by their places."
+                )
 
     def _title_notes(self, n_lines: int) -> list[str]:
         """Mention the lines above the table, if there is more to them than separators."""

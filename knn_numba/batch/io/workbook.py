@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from knn_numba.batch.io.delimited import HEAD_LINES, DelimitedTable
+from knn_numba.batch.io.likeness import is_number
 from knn_numba.batch.io.options import Expected, ReadOptions
 from knn_numba.batch.io.streams import Text
+from knn_numba.batch.io.table import name_key
 from knn_numba.batch.wording import listing
 from knn_numba.runtime.extras import require
 
@@ -42,6 +44,7 @@ class WorkbookTable(DelimitedTable):
                 f"{MAX_UNPACKED_BYTES >> 20} MiB. Export the sheet as CSV."
             )
         self._title: str | None = None
+        self._wanted = {name_key(name) for name in expected.names if not is_number(name)}
         super().__init__(path, replace(options, separator=","), expected)
 
     @contextmanager
@@ -68,14 +71,34 @@ class WorkbookTable(DelimitedTable):
                 f"{self.source} has no sheet {self.options.sheet!r}. It has {listing(titles)}."
             )
         shown = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-        used = [sheet.title for sheet in shown if any(islice(self._text_rows(sheet), HEAD_LINES))]
-        if not used:
+        heads = {sheet.title: self._head_of(sheet) for sheet in shown}
+        if not (used := [title for title, head in heads.items() if head]):
             raise ValueError(f"{self.source} is empty.")
-        if others := used[1:]:
-            choice = f"--sheet can choose {listing(others)}"
-            self.advice = f"This is its sheet {used[0]!r}; {choice}."
-            self.notes.append(f"Read the sheet {used[0]!r} of {self.source}; {choice}.")
-        return str(used[0])
+        first, *others = used
+        if rivals := [title for title in others if self._is_rival(heads[title], heads[first])]:
+            raise ValueError(
+                f"{self.source} has more than one sheet that could be the table: "
+                f"{listing([first, *rivals])}. Choose one with --sheet."
+            )
+        if others:
+            self.advice = f"This is its sheet {first!r}; --sheet can choose {listing(others)}."
+        return str(first)
+
+    def _head_of(self, sheet: Any) -> list[set[str]]:
+        """Return the `name_key` of each filled cell, for each of a sheet's first rows with any."""
+        rows = islice(self._text_rows(sheet), HEAD_LINES)
+        return [{name_key(cell) for cell in row if cell} for row in rows if row]
+
+    def _is_rival(self, head: list[set[str]], first: list[set[str]]) -> bool:
+        """Say whether a later sheet might be meant as well as the ``first``, as February's is.
+
+        It must have the wanted columns and most of the first sheet's others, which a sheet of notes
+        does not. If no column is wanted by name, any table is a rival.
+        """
+        if not self._wanted:
+            return sum(len(row) > 1 for row in head) > 1
+        header = next((row for row in first if self._wanted <= row), set())
+        return any(self._wanted <= row and 2 * len(row & header) > len(header) for row in head)
 
     def _text_rows(self, sheet: Any) -> Iterator[list[str]]:
         """Yield each row as text, as far as its last cell that has a value."""

@@ -16,6 +16,7 @@ from knn_numba.batch.io.chunk import as_strings
 from knn_numba.batch.io.formats import PARQUET_SUFFIXES, STREAM, has_suffix, has_table_suffix
 from knn_numba.batch.io.row_groups import RowGroupWriter
 from knn_numba.estimator.atomic import FilePath, check_replaceable
+from knn_numba.estimator.replacing import check_model_may_replace, is_model_file
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 
@@ -112,14 +113,22 @@ def check_table_name(path: Path) -> None:
 
 
 def check_model_destination(path: Path, inputs: Iterable[Any]) -> None:
-    """As `check_destination`. A table's name is refused too: the model might replace data."""
-    check_destination(path, inputs)
+    """Refuse, before any work is done, a path that cannot take a model or would lose data to it."""
+    _check_writable(path, inputs)
     if os.fspath(path) == STREAM or has_table_suffix(path):
         raise ValueError(f"The output is a model, so give it a name such as model.knn, not {path}.")
+    check_model_may_replace(path)
 
 
 def check_destination(path: Path, inputs: Iterable[Any]) -> None:
-    """Refuse, before any work is done, a path that cannot be written or would replace an input."""
+    """Refuse, before any work is done, a path that cannot take a table or a plot."""
+    _check_writable(path, inputs)
+    if is_model_file(path):
+        raise ValueError(f"{path} is a model, which only a model replaces. Give another name.")
+
+
+def _check_writable(path: Path, inputs: Iterable[Any]) -> None:
+    """Refuse a path that cannot be written, or that would replace an input."""
     if path.is_dir():
         raise ValueError(f"The output {path} is a folder. Give it a file's name.")
     if not path.parent.is_dir():
