@@ -87,7 +87,7 @@ def test_jaccard_haversine_and_nan_euclidean():
     queries, rows = sample(12)
     expected = cdist(queries != 0, rows != 0, "jaccard")
     np.testing.assert_allclose(pairwise_distances(queries, rows, metric="jaccard"), expected)
-    places = queries[:, :2], rows[:, :2]
+    places = queries[:, :2] / 4, rows[:, :2] / 4
     expected = sklearn_pairwise.haversine_distances(*places)
     np.testing.assert_allclose(pairwise_distances(*places, metric="haversine"), expected, 1e-12)
     gappy = [np.where(part == 0, np.nan, part) for part in (queries, rows)]
