@@ -21,6 +21,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from knn_numba.estimator.atomic import FilePath, atomic_write, open_replaceable
+from knn_numba.estimator.replacing import check_model_may_replace
 from knn_numba.runtime.arrays import CACHE_LINE, Array
 from knn_numba.runtime.threads import spans
 from knn_numba.runtime.warning import warn_caller
@@ -77,6 +78,7 @@ def check_model_size(n_bytes: int) -> None:
 
 def write_record(path: FilePath, record: Record) -> None:
     """Write ``record`` atomically. Equal records give equal bytes."""
+    check_model_may_replace(path)
     manifest = json.dumps(
         {
             "format": FORMAT,

@@ -163,12 +163,13 @@ class NeighborsSearchCV(Estimator):
         """The best estimator's sorted labels, if it is a classifier."""
         return self._best().classes_  # type: ignore[union-attr]
 
-    def score(self, X: Any, y: ArrayLike) -> float:
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the best estimator's score on these rows, by ``scoring``."""
         best, scoring = self._best(), resolve_scoring(self.scoring)
         if callable(scoring):
-            return float(scoring(best, X, y))
-        return score_model(best, X, y, scoring)
+            weighing = {} if sample_weight is None else {"sample_weight": sample_weight}
+            return float(scoring(best, X, y, **weighing))
+        return score_model(best, X, y, scoring, sample_weight)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters; with ``deep``, the estimator's too, as ``estimator__name``."""

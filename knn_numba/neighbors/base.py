@@ -82,11 +82,11 @@ class NeighborsBase(Estimator):
             check_graph_format(X)
         return as_matrix(X, keep_on_gpu=keep_on_gpu, sparse=True)
 
-    def _fit_rows(self, matrix: Array, names: Array | None, *, copy_rows: bool = True) -> None:
+    def _fit_rows(self, matrix: Array, names: Array | None, *, restoring: bool = False) -> None:
         """Index ``matrix``. If that fails, the estimator stays as it was."""
         self._check_params()
         settings = IndexParams.of(partial(getattr, self)), self.device, thread_count(self.n_jobs)
-        self._adopt(FittedRows(matrix, *settings, copy_rows=copy_rows))
+        self._adopt(FittedRows(matrix, *settings, copy_rows=not restoring, restoring=restoring))
         self._set_columns(matrix.shape[1], names)
 
     def _adopt(self, fitted: FittedRows) -> None:
@@ -160,7 +160,7 @@ class NeighborsBase(Estimator):
         return model
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self._fit_rows(as_matrix(state["rows"], "rows", sparse=True), None, copy_rows=False)
+        self._fit_rows(as_matrix(state["rows"], "rows", sparse=True), None, restoring=True)
 
     def __getstate__(self) -> dict[str, Any]:
         # An index is laid out for one processor, so it is rebuilt wherever the pickle is opened.
@@ -180,7 +180,8 @@ class NeighborsBase(Estimator):
             self._adapt_device(params.metric, params.algorithm)
             numbering = Numbering(*vars(self).pop("_numbering"))
             settings = params, self.device, thread_count(self.n_jobs)
-            self._adopt(FittedRows(rows, *settings, metric=metric, numbering=numbering))
+            fitted = FittedRows(rows, *settings, restoring=True, metric=metric, numbering=numbering)
+            self._adopt(fitted)
 
     def __sklearn_tags__(self) -> Any:
         tags, metric = super().__sklearn_tags__(), kind_of(self.metric)

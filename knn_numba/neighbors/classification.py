@@ -47,7 +47,7 @@ class NeighborsClassifier(Voters, Classifier):
         """
         matrix = self._as_matrix(X)
         labels = encode_labels(y, len(matrix))
-        self._fit_labelled(matrix, feature_names(X), labels, sample_weight, copy_rows=True)
+        self._fit_labelled(matrix, feature_names(X), labels, sample_weight, restoring=False)
         return self
 
     @changes_rows
@@ -102,11 +102,11 @@ class NeighborsClassifier(Voters, Classifier):
         return shares if model.outputs_2d_ else shares[0]
 
     def _fit_labelled(
-        self, matrix: Array, names: Array | None, labels: Labels, weights: Any, *, copy_rows: bool
+        self, matrix: Array, names: Array | None, labels: Labels, weights: Any, *, restoring: bool
     ) -> None:
         with self._draft() as draft:
             draft._set_weights(row_weights(weights, len(matrix)))
-            draft._fit_rows(matrix, names, copy_rows=copy_rows)
+            draft._fit_rows(matrix, names, restoring=restoring)
             draft._set_labels(labels)
 
     def _add_targets(self, y: Any, n_rows: int, sample_weight: Any = None) -> None:
@@ -139,7 +139,7 @@ class NeighborsClassifier(Voters, Classifier):
     def _restore(self, state: dict[str, Any]) -> None:
         matrix = as_matrix(state["rows"], "rows", sparse=True)
         labels = checked_labels(state["classes"], state["codes"], len(matrix))
-        self._fit_labelled(matrix, None, labels, state.get("sample_weight"), copy_rows=False)
+        self._fit_labelled(matrix, None, labels, state.get("sample_weight"), restoring=True)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

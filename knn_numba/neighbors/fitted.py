@@ -88,6 +88,7 @@ class FittedRows:
         n_threads: int,
         *,
         copy_rows: bool = False,
+        restoring: bool = False,
         metric: Metric | None = None,
         numbering: Numbering | None = None,
         domain: Domain | None = None,
@@ -103,7 +104,7 @@ class FittedRows:
         rows = training_rows(matrix, self.domain, n_threads, copy=copy_rows)
         if self.choice.kind.is_precomputed:
             check_square(rows)
-        self.metric = self.choice.build(rows) if metric is None else metric
+        self.metric = self.choice.build(rows, restoring=restoring) if metric is None else metric
         self.numbering = numbering or Numbering(len(rows))
         builder = _Builder(self.metric, params, self.gpus, device)
         index = builder.build(rows, n_threads)

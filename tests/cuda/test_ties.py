@@ -2,7 +2,7 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 from knn_numba import KNeighborsRegressor
-from knn_numba.voting import duplicates
+from knn_numba.voting import ties
 from tests.cuda.test_kernels import SILENT_ARITHMETIC
 
 pytestmark = SILENT_ARITHMETIC
@@ -12,7 +12,8 @@ QUERIES = np.float32([[1, 1], [0, 0]])
 
 
 def test_shared_ties_weights_and_intervals_are_as_on_the_cpu(cuda, monkeypatch):
-    monkeypatch.setattr(duplicates, "_FEWEST_COPIES", 2)
+    monkeypatch.setattr(ties, "_FEWEST_COPIES", 2)
+    monkeypatch.setattr(ties, "_SCAN_ROOM", 1)
     gpu, cpu = (
         KNeighborsRegressor(2, ties="share", device=device).fit(ROWS, range(8), np.arange(8) % 5)
         for device in ("cuda", "cpu")

@@ -28,7 +28,10 @@ from tests.differential.draws import (
 )
 from tests.reference import assert_same
 
-pytestmark = pytest.mark.filterwarnings("ignore:haversine takes", "ignore:Some queries have")
+pytestmark = [
+    pytest.mark.usefixtures("any_angles"),
+    pytest.mark.filterwarnings("ignore:Some queries have"),
+]
 
 LONG = "KNN_NUMBA_TRIALS" in os.environ
 N_TRIALS = int(os.environ.get("KNN_NUMBA_TRIALS", 60))

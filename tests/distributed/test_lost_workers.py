@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import psutil
+import pytest
 from numpy.testing import assert_array_equal
 
 from knn_numba import KNeighborsRegressor, distributed
@@ -38,3 +39,23 @@ def test_one_worker_retires_and_the_last_is_killed(client, cluster, wait_until):
     wait_until(lambda: not cluster.scheduler.workers)
     cluster.scale(2)
     assert_array_equal(client.compute(lazy).result(timeout=60), model.predict(QUERIES))
+
+
+@pytest.mark.parametrize("changing", ["X", "y"])
+def test_a_shard_that_comes_out_otherwise_is_an_error(
+    client, cluster, wait_until, tmp_path, changing
+):
+    def read(block):
+        return block[::-1] if (tmp_path / "changed").exists() else block
+
+    inputs = {"X": da.from_array(X, (150, -1)), "y": da.from_array(Y, 150)}
+    inputs[changing] = inputs[changing].map_blocks(read)
+    sharded = distributed.ShardedNeighbors(KNeighborsRegressor()).fit(**inputs)
+    lazy = sharded.predict(da.from_array(QUERIES))
+    (tmp_path / "changed").touch()
+    worker = next(iter(cluster.workers.values()))
+    address = worker.worker_address
+    psutil.Process(worker.pid).kill()
+    wait_until(lambda: address not in cluster.scheduler.workers)
+    with pytest.raises(ValueError, match="came out otherwise when it was computed again"):
+        client.compute(lazy).result(timeout=60)

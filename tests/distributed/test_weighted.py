@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 from knn_numba import KNeighborsClassifier, KNeighborsRegressor, distributed
 from knn_numba.distributed import ShardedNeighbors
+from knn_numba.filters import Before
 
 rng = np.random.default_rng(0)
 X, QUERIES = (rng.integers(3, size=(n, 2)).astype(float) for n in (300, 20))
@@ -30,9 +31,32 @@ def test_shards_weigh_their_rows(client, weights):
     assert_array_equal(sharded.kneighbors(QUERIES), model.kneighbors(QUERIES))
 
 
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+@pytest.mark.parametrize(("n_levels", "shard_rows"), [(1, 100), (3, 20), (9, 3)])
+def test_shards_share_ties_with_the_bits_of_one_machine(client, n_levels, shard_rows, weights):
+    rows = np.random.default_rng(1).integers(n_levels, size=(300, 2)).astype(float)
+    shards = da.from_array(rows, ((shard_rows, 120, 0, 180 - shard_rows), 2))
+    amounts = np.c_[np.sin(np.arange(300)) * 10.0 ** (np.arange(300) // 20), LABELS]
+    for where in (None, Before(np.arange(300) % 50, np.arange(20) + 9)):
+        model = KNeighborsRegressor(7, weights="distance", algorithm="kd_tree")
+        sharded = ShardedNeighbors(model).fit(shards, amounts, weights)
+        found = dask.compute(*sharded.predict(BLOCKS, True, where=where))
+        assert_array_equal(
+            found, model.fit(rows, amounts, weights).predict(QUERIES, True, where=where)
+        )
+
+        model, labels = (
+            KNeighborsClassifier(7, algorithm="kd_tree"),
+            np.c_[LABELS, np.arange(300) // 99],
+        )
+        found = (
+            ShardedNeighbors(model).fit(shards, labels, weights).predict_proba(QUERIES, where=where)
+        )
+        expected = model.fit(rows, labels, weights).predict_proba(QUERIES, where=where)
+        assert_array_equal(np.hstack(found), np.hstack(expected))
+
+
 def test_what_shards_refuse(client):
-    with pytest.raises(ValueError, match="ties must be 'first', not 'share'"):
-        ShardedNeighbors(KNeighborsClassifier(ties="share")).fit(SHARDS, LABELS)
     with pytest.raises(ValueError, match="cannot join sample_weight"):
         ShardedNeighbors(KNeighborsClassifier(class_weight="balanced")).fit(SHARDS, LABELS, WEIGHTS)
     sharded = ShardedNeighbors(KNeighborsRegressor(algorithm="kd_tree"))

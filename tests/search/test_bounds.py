@@ -285,6 +285,7 @@ def test_the_kd_tree_has_a_margin_for_the_rounding_of_a_distance():
 
 
 @pytest.mark.parametrize("algorithm", ["kd_tree", "cover_tree"])
+@pytest.mark.usefixtures("any_angles")
 def test_the_trees_allow_for_the_errors_of_embedded_points(algorithm):
     """Far rows lose their points' digits under Mahalanobis, and their angles' under haversine."""
     values = RNG(0).standard_normal((300, 2))
@@ -299,8 +300,7 @@ def test_the_trees_allow_for_the_errors_of_embedded_points(algorithm):
         values * [1e-7, 1] * [1, 0]
         + np.c_[2 * math.pi * RNG(1).integers(0, 10**8, 300), np.zeros(300)]
     )
-    with pytest.warns(UserWarning, match="haversine takes"):
-        assert_tree_is_exact(turns[:200], turns[200:], algorithm, "haversine")
+    assert_tree_is_exact(turns[:200], turns[200:], algorithm, "haversine")
 
 
 def test_the_cover_tree_has_a_margin_for_the_rounding_of_distances():

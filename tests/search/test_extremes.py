@@ -7,7 +7,6 @@ from knn_numba import (
     KNeighborsRegressor,
     NearestNeighbors,
     RadiusNeighborsRegressor,
-    pairwise_distances,
 )
 from tests.reference import ALGORITHMS, assert_same
 
@@ -31,7 +30,7 @@ def test_a_subnormal_distance_that_rounds_down_to_the_radius(algorithm):
     assert found[0][0].tolist() == [3.5e-323]
 
 
-@pytest.mark.filterwarnings("ignore:haversine takes")
+@pytest.mark.usefixtures("any_angles")
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_haversine_opposite_the_centre_after_many_turns(algorithm):
     rows = [[0.7, 0], [-0.7, np.pi + 1e-6], [-0.7, np.pi]]
@@ -62,21 +61,6 @@ def test_a_distance_that_itself_overflows_is_beyond_any_finite_radius(algorithm)
     assert model.radius_neighbors([[0, 0]], 1e308)[1][0].tolist() == [0]
     with pytest.raises(ValueError, match="mahalanobis distance overflows"):
         model.radius_neighbors([[0, 0]], np.inf)
-
-
-def test_haversine_warns_of_degrees_wherever_they_come_in():
-    paris = np.array([[48.8, 2.3]])
-    model = fitted(np.radians(paris), "auto", metric="haversine")
-    for call in (
-        lambda: model.kneighbors(paris),
-        lambda: model.radius_neighbors(paris),
-        lambda: pairwise_distances(paris, np.radians(paris), metric="haversine"),
-        lambda: fitted(
-            [[1.3, 103.8]], "auto", metric="haversine"
-        ),  # Singapore's latitude could pass.
-    ):
-        with pytest.warns(UserWarning, match="If they are degrees"):
-            call()
 
 
 @pytest.mark.filterwarnings("error")

@@ -51,6 +51,7 @@ def test_hard_inputs(name, algorithm):
     assert_same(search_within(index, queries[:40], radius, 2), reference.within(table, radius))
 
 
+@pytest.mark.usefixtures("any_angles")
 @pytest.mark.parametrize(("metric", "parameters", "algorithms"), METRICS)
 def test_every_metric_gives_the_same_bits_or_is_refused(metric, parameters, algorithms):
     rng = np.random.default_rng(0)

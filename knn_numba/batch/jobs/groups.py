@@ -87,7 +87,7 @@ class Groups:
     def add(self, batch: pa.RecordBatch) -> None:
         rows, others = (np.array(column) for column in batch.columns)
         if not all(((each >= 0) & (each < len(self._parents))).all() for each in (rows, others)):
-            raise ValueError("The work kept for --resume is damaged. Run the job without it.")
+            raise ValueError("The job's earlier work is damaged. Delete its .partial folder.")
         _link(self._parents, rows, others)
         self._is_linked[rows] = self._is_linked[others] = True
 

@@ -54,7 +54,7 @@ def predict(
     on_error : {"stop", "skip"}, default="stop"
         With "skip", a bad row gets no prediction, and its reason in the column ``error``.
     resume : bool, default=False
-        Carry on from where the same job stopped, if it has been begun.
+        A stopped job resumes by itself. With this, one that differs from it is refused.
     escape : bool, default=True
         In CSV output, put an apostrophe before text that a spreadsheet would run.
     reading : ReadOptions, optional

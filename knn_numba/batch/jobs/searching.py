@@ -14,7 +14,7 @@ import pyarrow as pa
 from knn_numba.batch.errors import NeedsDecisions
 from knn_numba.batch.features.keys import Filters
 from knn_numba.batch.fitting import fit
-from knn_numba.batch.io.formats import STREAM, is_model_file
+from knn_numba.batch.io.formats import STREAM
 from knn_numba.batch.io.inputs import Inputs, find_inputs
 from knn_numba.batch.io.options import ReadOptions
 from knn_numba.batch.io.table import Rows, Table, name_key
@@ -26,6 +26,7 @@ from knn_numba.batch.jobs.searcher import Searcher, Wanted
 from knn_numba.batch.model import TableModel, read_table_model
 from knn_numba.batch.wording import as_names, by_column, listing
 from knn_numba.estimator.atomic import FilePath
+from knn_numba.estimator.replacing import is_model_file
 from knn_numba.estimator.validation import positive_integer
 
 

@@ -1,8 +1,6 @@
 """``ties="share"`` and ``sample_weight``, against a vote that is counted row by row."""
 
-import json
 import pickle
-import zipfile
 
 import numpy as np
 import pytest
@@ -15,6 +13,7 @@ import knn_numba
 from knn_numba import KNeighborsClassifier, KNeighborsRegressor, RadiusNeighborsRegressor
 from knn_numba.filters import Before, Different, Same
 from knn_numba.neighbors import fitted
+from knn_numba.search.request import NO_ROW
 from knn_numba.voting import polls, ties
 
 rng = np.random.default_rng(0)
@@ -165,18 +164,117 @@ def test_k_may_reach_the_number_of_rows(metric, k):
         assert_allclose(model.predict(None), [4.75, 4.5, 4.25, 4, 2.5])
 
 
-def test_identical_rows_are_not_visited_one_by_one(monkeypatch):
-    def counting(index, request):
-        for hits in blocks_within(index, request):
-            visits.append(len(hits[1]))
-            yield hits
+@pytest.fixture
+def visits(monkeypatch):
+    """Count the rows that the searches for whole ties list."""
 
-    visits, blocks_within, n = [], ties.blocks_within, 20_000
-    monkeypatch.setattr(ties, "blocks_within", counting)
-    y = np.r_[1e12, np.arange(n - 1.0)]
-    model = KNeighborsRegressor(ties="share", algorithm="kd_tree").fit(np.ones((n, 3)), y)
+    def counting(*arguments):
+        found = search_rows(*arguments)
+        counts.append(np.count_nonzero(found.rows != NO_ROW))
+        return found
+
+    counts, search_rows = [], ties.search_rows
+    monkeypatch.setattr(ties, "search_rows", counting)
+    return counts
+
+
+def test_identical_rows_are_not_visited_one_by_one(visits):
+    y = np.r_[1e12, np.arange((n := 20_000) - 1.0)]
+    model = KNeighborsRegressor(algorithm="kd_tree").fit(np.ones((n, 3)), y)
+    model.predict([[1, 1, 1]])
+    visits.clear()
     assert_allclose(model.predict(None), (y.sum() - y) / (n - 1), rtol=1e-14)
     assert sum(visits) == n
+
+
+def test_equal_queries_share_one_search_of_a_long_tie(visits):
+    X, y = rng.random((n := 20_000, 3)), np.arange(20_000.0)
+    X[:100] = 0
+    model = KNeighborsRegressor(metric="cosine", algorithm="kd_tree").fit(X, y)
+    assert_allclose(model.predict(None)[:100], (y.sum() - y[:100]) / (n - 1), rtol=1e-14)
+    assert n < sum(visits) < 3 * n
+
+
+@pytest.mark.parametrize("share", [0.5, 0.05])
+def test_a_scan_looks_deeper_at_once_if_its_queries_tie(share, visits):
+    X, queries = np.split(np.random.default_rng(0).random((3000, 100)) < share, [2000])
+    model = KNeighborsRegressor(K, algorithm="brute").fit(X, y := rng.random(2000))
+    together, n_together = model.predict(queries), sum(visits)
+    apart = np.concatenate([model.predict(some) for some in np.split(queries, 10)])
+    assert_array_equal(together, apart)
+    assert_allclose(together, row_shares(X, queries, True, "share", "uniform", None) @ y)
+    assert 5 * n_together < sum(visits)
+
+
+def test_a_query_without_a_tie_costs_one_neighbour_more(monkeypatch):
+    X, queries = np.split(np.random.default_rng(0).random((3000, 40)), [2000])
+    model, asked = KNeighborsRegressor(K).fit(X, X[:, 0]), []
+    search = model._fitted.segments.search
+    monkeypatch.setattr(
+        model._fitted.segments, "search", lambda each: asked.append(each.k) or search(each)
+    )
+    model.predict(queries)
+    assert set(asked) == {K + 1}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_filter_gives_the_bits_of_a_fit_on_the_eligible_rows(seed):
+    rng = np.random.default_rng(seed)
+    n_rows, n_levels = rng.choice([40, 300, 3000]), rng.choice([1, 2, 4, 12])
+    X, queries = rng.integers(n_levels, size=(n_rows, 2)), rng.integers(n_levels, size=(6, 2)) / 2
+    amounts = rng.standard_normal(n_rows) * 10.0 ** rng.integers(-9, 9, n_rows)
+    labels, weights = np.arange(n_rows) % 3, rng.random(n_rows) if seed % 2 else None
+    shop, day = np.arange(n_rows) // 3 % 2, rng.integers(20, size=n_rows)
+    day[:12], query_shop, query_day = 0, rng.integers(2, size=6), rng.integers(1, 20, 6)
+    params = {"weights": ["uniform", "distance", by_rank][seed % 3], "algorithm": "kd_tree"}
+
+    def answers(rows, queries, where=None):
+        own = None if weights is None else weights[rows]
+        classifier = KNeighborsClassifier(class_weight="balanced", **params)
+        classifier.fit(X[rows], labels[rows], own)
+        regressor = KNeighborsRegressor(**params).fit(X[rows], amounts[rows], own)
+        shares = classifier.predict_proba(queries, where=where)
+        return np.column_stack([shares, *regressor.predict(queries, True, where=where)])
+
+    in_shop, earlier = query_shop[:, None] == shop, query_day[:, None] > day
+    for where, eligible in [
+        (day < 3, [day < 3] * 6),
+        (Before(day, query_day), earlier),
+        (Same(shop, query_shop) & Before(day, query_day), in_shop & earlier),
+    ]:
+        fresh = [answers(rows, [query])[0] for rows, query in zip(eligible, queries, strict=True)]
+        assert_array_equal(answers(slice(None), queries, where), fresh)
+
+
+def test_rows_that_a_filter_excludes_do_not_tip_a_level_vote():
+    X, y, kept = np.zeros((16, 1)), np.r_[0, 0, 0, [1] * 13], np.arange(16) < 6
+    weights = np.r_[0.1, 0.3, 0.7, 0.4, 0.3, 0.4, [0.3] * 10]
+    filtered = KNeighborsClassifier(1).fit(X, y, weights).predict([[0]], where=kept)
+    assert filtered == KNeighborsClassifier(1).fit(X[kept], y[kept], weights[kept]).predict([[0]])
+
+
+def test_the_prediction_is_the_first_class_of_the_largest_share():
+    X, labels = TABLES["scattered"], np.random.default_rng(1).integers(30, size=(N, 2))
+    for weights in ("uniform", "distance"):
+        model = KNeighborsClassifier(K, weights=weights).fit(X, labels)
+        firsts = [shares.argmax(axis=1) for shares in model.predict_proba(None)]
+        assert_array_equal(model.predict(None).T, firsts)
+
+
+def test_a_graph_of_k_neighbours_is_enough():
+    X = TABLES["scattered"]
+    graph = knn_numba.kneighbors_graph(X, K, mode="distance")
+    model = KNeighborsRegressor(K, metric="precomputed").fit(graph, AMOUNTS)
+    assert_allclose(
+        model.predict(graph), KNeighborsRegressor(K, ties="first").fit(X, AMOUNTS).predict(None)
+    )
+    with pytest.raises(ValueError, match="8 neighbors per sample are required"):
+        model.set_params(n_neighbors=K + 1).predict(graph)
+
+
+def test_a_neighbour_beyond_k_may_overflow():
+    model = KNeighborsRegressor(1, metric="sqeuclidean").fit([[0], [1e300], [-1e300]], [1, 2, 3])
+    assert model.predict([[0]]) == 1
 
 
 def test_a_cover_tree_is_not_asked_to_measure_duplicates(monkeypatch):
@@ -184,11 +282,6 @@ def test_a_cover_tree_is_not_asked_to_measure_duplicates(monkeypatch):
     model.fit(np.ones((99, 3)), np.arange(99))
     monkeypatch.setattr(model._fitted.index, "search", None)
     assert_allclose(model.predict(QUERIES), 49)
-
-
-def test_rows_whose_hashes_collide_are_no_duplicates(monkeypatch):
-    monkeypatch.setattr(duplicates, "row_hashes", lambda rows: np.zeros(len(rows), np.uint64))
-    assert duplicates.find_duplicates(TABLES["repeated"]) is None
 
 
 @pytest.mark.parametrize("rule", ["first", "share"])
@@ -248,14 +341,10 @@ def test_some_row_must_keep_a_weight_and_ties_must_name_a_rule():
 
 @pytest.mark.parametrize("kind", [KNeighborsClassifier, KNeighborsRegressor])
 @pytest.mark.parametrize(
-    ("rule", "weights", "version"), [("first", None, 1), ("share", None, 2), ("first", WEIGHTS, 2)]
+    ("rule", "weights"), [("first", None), ("share", None), ("first", WEIGHTS)]
 )
-def test_saving(kind, rule, weights, version, tmp_path):
+def test_saving(kind, rule, weights, tmp_path):
     model = kind(ties=rule).fit(TABLES["repeated"], LABELS, weights)
     model.save(path := tmp_path / "model.knn")
-    with zipfile.ZipFile(path) as archive:
-        manifest = json.loads(archive.read("model.json"))
-    assert manifest["version"] == version
-    assert ("ties" in manifest["header"]["params"]) == (rule == "share")
     for twin in (knn_numba.load(path), pickle.loads(pickle.dumps(model))):
         assert_all_equal(twin.explain(QUERIES), model.explain(QUERIES))
