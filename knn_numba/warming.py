@@ -133,12 +133,14 @@ def _run_searches(choice: MetricChoice, dtype: np.dtype[Any]) -> None:
 
 
 def _run_votes(choice: MetricChoice, dtype: np.dtype[Any]) -> None:
-    rows, targets = _rows(choice.kind, dtype, 64, 4), np.arange(64) % 3
-    settings: dict[str, Any] = {"metric": choice.name}
+    """Vote among rows with so many copies that they are summed as groups."""
+    rows, targets = _rows(choice.kind, dtype, 512, 4), np.arange(512) % 3
+    if not choice.kind.is_precomputed:
+        rows = rows[np.arange(len(rows)) % 5]
     weights = "uniform" if choice.kind.may_be_negative else "distance"
+    settings: dict[str, Any] = {"metric": choice.name, "weights": weights}
     for ties in ("first", "share"):
-        settings |= {"ties": ties, "weights": weights}
-        classifier = KNeighborsClassifier(**settings).fit(rows, targets, sample_weight=1 + targets)
-        classifier.predict(rows)
+        classifier = KNeighborsClassifier(**settings, ties=ties)
+        classifier.fit(rows, targets, sample_weight=1 + targets).predict(rows)
         classifier.predict_proba(rows)
-        KNeighborsRegressor(**settings).fit(rows, targets).predict(rows, return_std=True)
+        KNeighborsRegressor(**settings, ties=ties).fit(rows, targets).predict(rows, return_std=True)

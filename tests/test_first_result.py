@@ -36,6 +36,8 @@ for weights, ties in [("uniform", "first"), ("distance", "first"), ("distance", 
     results += model.predict(Q, return_std=True)
 model.remove([3, 4]).partial_fit(Q, np.arange(30.0))
 results += [*model.kneighbors(), RadiusNeighborsRegressor(3).fit(X[:99], y[:99]).predict(Q)]
+copies = KNeighborsRegressor(2).fit(X[:150] > 9, amounts[:150], strengths[:150])
+results += copies.predict(Q[:9], return_std=True, where=Same(y[:150], y[:9]))
 results += [KNNImputer().fit_transform(np.where(Q > 1, np.nan, Q))]
 """
 
@@ -144,7 +146,7 @@ def test_only_a_terminal_is_told_of_compiling_and_only_once(run, tmp_path):
 AFTER_WARMING = """
 import numpy as np
 from scipy import sparse
-from knn_numba import KNeighborsClassifier
+from knn_numba import KNeighborsClassifier, KNeighborsRegressor
 from knn_numba.filters import Different
 from knn_numba.runtime import compiling
 
@@ -156,6 +158,7 @@ for X in flat[:99], flat[:, :3], flat, apart, flat > 9, sparse.random(900, 900, 
     y = np.arange(X.shape[0]) % 3
     model = KNeighborsClassifier(weights="distance").fit(X.astype(np.float32), y)
     model.kneighbors(), model.predict(X[1:]), model.kneighbors(X[:2], 50)
+    KNeighborsRegressor().fit(X.astype(np.float32), y).predict_interval(X[:50])
     model.remove([0]).predict_proba(X[:50], where=Different(y, y[:50]))
 """
 

@@ -16,7 +16,7 @@ from knn_numba.voting.sums import Terms, TieSums
 from knn_numba.voting.ties import IndexedRows, TieFinder, for_first_search, is_tree
 from knn_numba.voting.vote import NoNeighborsError, Vote, among_voters
 
-_BLOCK_VALUES = 1 << 22  # The pools of a block of queries hold about this many numbers at most.
+_BLOCK_VALUES = 1 << 19  # A span of queries has about this many pools, and this many limbs of sums.
 _MOST_KINDS = 1 << 12  # Until some ties have been summed, each is taken to have no more kinds.
 
 # A sample of a batch tells whether its queries tie, if the batch is large enough to pay for one.
@@ -202,8 +202,8 @@ def _depth(index: Segments, request: Request, most: int) -> int:
     n_sampled = min(len(request.queries) // _SAMPLE_SHARE, enough)
     if is_tree(index) or n_sampled < fewest:
         return k + 1
-    sample = request.of_queries(slice(None, None, len(request.queries) // n_sampled))
-    sample = sample._replace(queries=to_host(sample.queries))
+    sample = request._replace(queries=to_host(request.queries))
+    sample = sample.of_queries(np.arange(n_sampled) * len(request.queries) // n_sampled)
     if len(open_queries(index.search(sample._replace(k=k + 1)), k)) < 2:
         return k + 1
     distances, rows = index.search(sample._replace(k=min(2 * k + _SAMPLE_SPARE, most)))
@@ -220,7 +220,7 @@ def _last_ties(
         yield slice(0, len(found.rows)), None
         return
     terms, start = finder.terms, 0
-    most_queries = 1 + _BLOCK_VALUES // (request.k * (1 + terms.amounts.shape[1]))
+    most_queries = 1 + _BLOCK_VALUES // (request.k * (1 + terms.amounts.shape[1] // 8))
     n_kinds = min(terms.n_kinds, _MOST_KINDS)
     if len(opened):
         request = request._replace(queries=to_host(request.queries))

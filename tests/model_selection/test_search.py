@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import knn_numba
 from knn_numba import KNeighborsClassifier, KNeighborsRegressor, pairwise_distances
 from knn_numba.model_selection import NeighborsSearchCV
-from knn_numba.neighbors.fitted import FittedRows
+from knn_numba.search.segments import Segments
 
 rng = np.random.default_rng(0)
 X = rng.random((90, 3))
@@ -122,8 +122,8 @@ def test_leave_one_out_equals_refitting_even_with_duplicates(model, scoring, met
 
 @pytest.mark.parametrize(("cv", "n_searches"), [(None, 2), (3, 6)])
 def test_one_search_for_each_fold_and_metric(monkeypatch, cv, n_searches):
-    searches, nearest = [], FittedRows.nearest
-    monkeypatch.setattr(FittedRows, "nearest", lambda *args: searches.append(1) or nearest(*args))
+    searches, search = [], Segments.search
+    monkeypatch.setattr(Segments, "search", lambda *args: searches.append(1) or search(*args))
     grid = GRID | {"p": [1, 2], "class_weight": [None, "balanced", {"low": 2}]}
     NeighborsSearchCV(KNeighborsClassifier(), grid, cv=cv).fit(X, THREE)
     assert len(searches) == n_searches
@@ -222,7 +222,7 @@ def test_in_a_pipeline_and_in_nested_folds():
     ],
 )
 def test_mistakes_are_refused_before_any_search(monkeypatch, options, message):
-    monkeypatch.delattr(FittedRows, "nearest")
+    monkeypatch.setattr(Segments, "search", None)
     with pytest.raises(ValueError, match=message):
         NeighborsSearchCV(**{"estimator": KNeighborsClassifier()} | options).fit(X, TWO)
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import knn_numba
 from knn_numba import KNeighborsClassifier, KNeighborsRegressor, RadiusNeighborsRegressor
 from knn_numba.estimator.targets import Labels
-from knn_numba.neighbors.fitted import FittedRows
+from knn_numba.search.segments import Segments
 from knn_numba.voting.vote import Vote
 
 LINE = np.arange(8.0)[:, None]
@@ -87,9 +87,9 @@ def test_return_std_within_a_radius():
     ],
 )
 def test_explain_accounts_for_the_prediction(monkeypatch, model, y, queries):
-    searches, nearest = [], FittedRows.nearest
+    searches, search = [], Segments.search
     model.fit(X, y)
-    monkeypatch.setattr(FittedRows, "nearest", lambda *args: searches.append(1) or nearest(*args))
+    monkeypatch.setattr(Segments, "search", lambda *args: searches.append(1) or search(*args))
     prediction, rows, distances, targets, shares = model.explain(queries)
     assert len(searches) == 1
     assert_array_equal(prediction, model.predict(queries), strict=True)
@@ -106,7 +106,7 @@ def test_explain_accounts_for_the_prediction(monkeypatch, model, y, queries):
 @pytest.mark.parametrize("weights", ["uniform", "distance"])
 def test_running_votes_have_the_bits_of_separate_ones(monkeypatch, weights):
     # Reciprocals of small integers tie, or miss a tie by one rounding, very often.
-    monkeypatch.setattr("knn_numba.voting.ballots._TASK_NEIGHBORS", 5_000)
+    monkeypatch.setattr("knn_numba.voting.pools._TASK_NEIGHBORS", 5_000)
     distances = np.sort(rng.choice([3.0, 6, 7, 14, 21, 42], (3_000, 20)))
     distances[:100, :2] = 0
     rows, codes = rng.integers(60, size=distances.shape), rng.integers(3, size=(2, 60), dtype="i4")

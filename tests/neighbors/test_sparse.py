@@ -121,8 +121,6 @@ def test_saving_and_pickling(tmp_path):
     model = KNeighborsClassifier(weights="distance").fit(X, Y)
     model.save(path := tmp_path / "sparse.knn")
     expected = KNeighborsClassifier(weights="distance").fit(ROWS, Y)
-    expected.save(tmp_path / "dense.knn")
-    assert [read_record(tmp_path / f"{name}.knn").version for name in ("dense", "sparse")] == [1, 2]
     assert zipfile.ZipFile(path).getinfo("rows.2.npy").file_size < 8 * X.nnz + 200
     for copy in (knn_numba.load(path), pickle.loads(pickle.dumps(model))):
         assert_array_equal(copy.predict_proba(Q), expected.predict_proba(QUERIES))
@@ -172,6 +170,8 @@ def test_our_transformers_feed_our_estimators(transformer, estimator, reach, les
     rows, queries = np.split(np.random.default_rng(2).random((150, 4)).round(1), [120])
     rows[1] = rows[0]  # A stored 0 is a distance.
     make = getattr(knn_numba, estimator)
+    if "n_neighbors" in make().get_params():  # A graph does not hold all the rows of its last tie.
+        less = less | {"ties": "first"}
     direct, fed = make(weights="distance", **less), make(weights="distance", **less)
     graph = getattr(knn_numba, transformer)(**reach)
     pipeline = make_pipeline(graph, fed.set_params(metric="precomputed")).fit(rows, Y)

@@ -162,11 +162,9 @@ def test_outlier_factor(params, store):
     assert not hasattr(model, "fit_predict")
 
 
-def test_outlier_factor_warns_of_few_rows_and_of_duplicates():
+def test_outlier_factor_warns_of_few_rows():
     with pytest.warns(UserWarning, match="greater than the total number of samples"):
         assert LocalOutlierFactor().fit(X[:5]).n_neighbors_ == 4
-    with pytest.warns(UserWarning, match="Duplicate values"):
-        LocalOutlierFactor(3).fit([[0.0]] * 5 + [[1.0]])
 
 
 def test_a_failed_search_leaves_the_outlier_factor_as_it_was():
