@@ -39,8 +39,8 @@ def _settings(schema: TableSchema, preparation: Preparation, estimator: Any) -> 
         yield f"weights {estimator.weights}"
     if class_weight := getattr(estimator, "class_weight", None):
         yield f"class weight {class_weight}"
-    if getattr(estimator, "ties", None) == "share":
-        yield "ties shared"
+    if getattr(estimator, "ties", None) == "first":
+        yield "ties to the first rows"
     yield f"scale {preparation.scale}"
     if not schema.has_header:
         yield "files without a header"
@@ -76,4 +76,6 @@ def _target(schema: TableSchema, estimator: Any) -> str:
     parts = [values, *schema.target_format.describe()]
     if schema.n_unlabelled:
         parts.append(f"{counted(schema.n_unlabelled, 'row')} without one left out")
+    if schema.n_blank:
+        parts.append(f"{counted(schema.n_blank, 'row')} with too few features left out")
     return "; ".join(parts)

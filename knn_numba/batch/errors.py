@@ -9,7 +9,7 @@ from typing import NamedTuple, Self, TypeAlias
 # A flag and its value, such as ("--dates", "mdy").
 Option: TypeAlias = tuple[str, str]
 
-_TAKE_COLUMNS = ("--drop", "--categorical")
+_TAKE_COLUMNS = ("--drop", "--categorical", "--numeric", "--features")
 _PROBLEMS_SHOWN = 50
 
 

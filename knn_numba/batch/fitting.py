@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from knn_numba.batch.features import coordinates
+from knn_numba.batch.features.gaps import is_blank, packed_gaps
 from knn_numba.batch.features.labelled import read_training_set
-from knn_numba.batch.features.notes import column_notes, tie_notes
+from knn_numba.batch.features.notes import code_notes
 from knn_numba.batch.features.preparation import Preparation
 from knn_numba.batch.features.target import NO_TASK
 from knn_numba.batch.features.training import TrainingSet
 from knn_numba.batch.features.weights import EQUAL_WEIGHTS, FeatureWeights
 from knn_numba.batch.io.inputs import Inputs
 from knn_numba.batch.io.options import ReadOptions
-from knn_numba.batch.model import ALL_ESTIMATORS, TableEstimator, TableModel, is_blank
+from knn_numba.batch.model import ALL_ESTIMATORS, TableEstimator, TableModel
 from knn_numba.batch.wording import counted
 from knn_numba.estimator.targets import encode_labels
 from knn_numba.neighbors import KNeighborsClassifier
@@ -26,19 +26,20 @@ def fit(
     train: Inputs,
     target: str | None = None,
     *,
+    task: str | None = None,
     id: str | None = None,
+    sample_weight: str | None = None,
     features: Sequence[str] = (),
     drop: Sequence[str] = (),
+    keep: Sequence[str] = (),
     categorical: Sequence[str] = (),
-    task: str | None = None,
-    scale: str | None = None,
-    reading: ReadOptions | None = None,
+    numeric: Sequence[str] = (),
+    text: Sequence[str] = (),
     lat: str | None = None,
     lon: str | None = None,
-    text: Sequence[str] = (),
-    keep: Sequence[str] = (),
+    scale: str | None = None,
     column_weights: Mapping[str, float] | None = None,
-    sample_weight: str | None = None,
+    reading: ReadOptions | None = None,
     **params: Any,
 ) -> TableModel:
     """Learn to predict one column of a table from the others, as ``knn-numba fit`` does.
@@ -50,29 +51,33 @@ def fit(
     target : str, optional
         The column to predict, or a ``.npy`` file of one target for each row. Without one, the
         model is for `search`.
-    id : str, optional
-        A column that names the rows. It is no feature, and `predict` copies it to the output.
-    features, drop, categorical : sequence of str
-        The only columns to learn from; columns to leave out; columns whose numbers are codes.
     task : {"classify", "regress"}, optional
         Needed unless the target makes it plain.
-    scale : {"standard", "minmax", "none", "degrees"}, optional
-        By default "standard", but "none" for ``.npy`` and for metrics that scaling would ruin.
-    reading : ReadOptions, optional
-        Settles what a file leaves ambiguous.
-    lat, lon : str, optional
-        Columns of degrees. They are then the only features, and the metric is haversine.
-        `predict` and `search` give distances in kilometres.
-    text : sequence of str
-        Columns of free text, compared by the TF-IDF of their trigrams. Unless ``features`` names
-        others, they are the only features, and the default metric is cosine.
+    id : str, optional
+        A column that names the rows. It is no feature, and `predict` copies it to the output.
+    sample_weight : str, optional
+        A column of numbers that multiply the rows' votes. It is no feature.
+    features, drop : sequence of str
+        The only columns to learn from; columns to leave out.
     keep : sequence of str
         Columns to store, for `search` to copy and for filters. They are no features, unless
         ``features`` names them.
+    categorical, numeric : sequence of str
+        Columns whose numbers are codes; columns whose numbers are all amounts, though they look
+        like ids or one looks like a mark for gaps.
+    text : sequence of str
+        Columns of free text, compared by the TF-IDF of their trigrams. Unless ``features`` names
+        others, they are the only features, and the default metric is cosine.
+    lat, lon : str, optional
+        Columns of degrees. They are then the only features, and the metric is haversine.
+        `predict` and `search` give distances in kilometres.
+    scale : {"standard", "minmax", "none"}, optional
+        By default "standard", but "none" for ``.npy``, for coordinates on a plane, and for
+        metrics that scaling would ruin.
     column_weights : dict, optional
         What to multiply features by, once they are scaled. One of weight 0 is left out.
-    sample_weight : str, optional
-        A column of numbers that multiply the rows' votes. It is no feature.
+    reading : ReadOptions, optional
+        Settles what a file leaves ambiguous.
     **params
         The estimator's, such as ``n_neighbors``, ``weights``, ``ties`` and ``metric``.
 
@@ -84,17 +89,18 @@ def fit(
     training = read_training_set(
         train,
         target,
+        task=task,
         id=id,
+        sample_weight=sample_weight,
         features=features,
         drop=drop,
+        keep=keep,
         categorical=categorical,
-        task=task,
-        reading=reading,
+        numeric=numeric,
+        text=text,
         lat=lat,
         lon=lon,
-        text=text,
-        keep=keep,
-        sample_weight=sample_weight,
+        reading=reading,
     )
     return fit_final(training, scale, FeatureWeights.given(training, column_weights), **params)
 
@@ -107,17 +113,10 @@ def fit_final(
 ) -> TableModel:
     """Fit the model to keep, with its notes. This uses up ``training``, to save memory."""
     weight_of = column_weights.weight_of
-    of_dropped = set(column_notes([each for each in training.columns if not weight_of(each.name)]))
+    of_dropped = set(code_notes([each for each in training.columns if not weight_of(each.name)]))
     model = _fit(training, scale, column_weights, params, consume=True)
-    estimator, task = model.estimator, training.schema.task
-    model.notes = [
-        *(note for note in training.notes if note not in of_dropped),
-        *(coordinates.latitude_notes(training) if estimator.metric == "haversine" else []),
-    ]
-    if task != NO_TASK and model._voter.ties == "first":
-        rows = model._training_rows()
-        model.notes += tie_notes(rows, training.targets, task, estimator.n_neighbors)
-    elif task == NO_TASK:
+    model.notes = [note for note in training.notes if note not in of_dropped]
+    if training.schema.task == NO_TASK:
         model.notes += model._blank_notes()
     return model
 
@@ -140,31 +139,35 @@ def _fit(
     consume: bool,
 ) -> TableModel:
     training = weights.without_zeros(training)
-    if training.ordered_by == "coordinates":
+    if training.on_earth:
         params = {"metric": "haversine"} | params
         if params["metric"] != "haversine":
             raise ValueError(f"--lat and --lon are for haversine, not for {params['metric']}.")
-        if scale not in (None, "degrees"):
+        if scale is not None:
             raise ValueError(f"--lat and --lon are in degrees, so leave out --scale {scale}.")
+    elif params.get("metric") == "haversine":
+        raise ValueError(
+            "For haversine, name the columns of degrees with --lat COL --lon COL. "
+            "In an array they may be --lat 0 --lon 1."
+        )
     if all(column.kind == "text" for column in training.columns):
         params = {"metric": "cosine"} | params
     estimator = ALL_ESTIMATORS[training.schema.task]().set_params(**params)
     if estimator.metric == "precomputed":
         raise ValueError("A table holds features, so its metric cannot be 'precomputed'.")
     weights.check_metric(estimator.metric)
-    measured = training.with_sorted_numbers() if params.get("ties") == "share" else training
-    preparation = replace(Preparation.learn(measured, scale, estimator.metric), weights=weights)
-    blank = is_blank([column.missing() for column in training.columns], estimator.metric)
+    preparation = replace(Preparation.learn(training, scale, estimator.metric), weights=weights)
+    missing = {column.name: column.missing() for column in training.columns}
+    blank = np.flatnonzero(is_blank(list(missing.values()), is_place=training.on_earth))
+    gaps = packed_gaps([missing[name] for name in preparation.filled_names])
     rows = preparation.transform(training, narrow=True, consume=consume)
-    if estimator.metric == "haversine" and preparation.width == 2:
-        coordinates.check_range(rows, preparation.names, preparation.scale)
     _fit_without_copying(estimator, rows, training)
     if training.schema.task != NO_TASK and estimator.n_neighbors > len(training):
         raise ValueError(
             f"-k is {estimator.n_neighbors}, but {training.source} has only "
             f"{counted(len(training), 'data row')} with a target."
         )
-    parts = training.ids, training.kept, np.flatnonzero(blank)
+    parts = training.ids, training.kept, blank, gaps
     return TableModel(training.schema, preparation, estimator, *parts)
 
 

@@ -5,7 +5,8 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial, reduce
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ import pyarrow as pa
 
 from knn_numba.batch.description import describe_model
 from knn_numba.batch.errors import as_typed
+from knn_numba.batch.features.gaps import NO_GAPS
 from knn_numba.batch.features.ids import id_type, ids_as_arrays, ids_from_arrays
 from knn_numba.batch.features.kept import KeptColumns
 from knn_numba.batch.features.preparation import Preparation
@@ -24,13 +26,20 @@ from knn_numba.batch.io.inputs import Inputs, find_inputs, read_chunks
 from knn_numba.batch.io.options import ReadOptions
 from knn_numba.batch.io.renaming import open_renamed
 from knn_numba.batch.io.table import Table, name_key
+from knn_numba.batch.votes import Votes, take_votes
 from knn_numba.batch.wording import counted, listing
 from knn_numba.estimator.atomic import FilePath
 from knn_numba.estimator.model_file import Record, read_record, refusing_damage, write_record
+from knn_numba.filters import Filter
 from knn_numba.model_selection.sweep import Voter
 from knn_numba.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+from knn_numba.neighbors.base import fitted_rows, neighbor_count
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import to_host
+from knn_numba.runtime.threads import thread_count
+from knn_numba.search.request import Request
+from knn_numba.voting.ballots import Ballots
+from knn_numba.voting.intervals import Margins
 
 TableEstimator: TypeAlias = Voter | NearestNeighbors
 
@@ -41,7 +50,6 @@ ESTIMATORS: dict[str, type[Voter]] = {
 ALL_ESTIMATORS: dict[str, type[TableEstimator]] = {**ESTIMATORS, NO_TASK: NearestNeighbors}
 _NESTED = "estimator."  # Starts the names of the estimator's arrays in the model file.
 _CHUNK_CELLS = 1 << 21
-_NO_ROWS = np.empty(0, np.int64)
 
 
 class TableModel:
@@ -63,14 +71,13 @@ class TableModel:
         ids: pa.Array,
         kept: KeptColumns,
         blank: Array,
+        gaps: Array,
     ) -> None:
         self._schema, self._preparation, self._ids, self._kept = schema, preparation, ids, kept
         self._blank = blank  # The positions of the rows that `is_blank` finds.
+        self._gaps = gaps  # The `packed_gaps` of the features that are filled.
         self.estimator = estimator
         self.notes: list[str] = []
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_kept": KeptColumns(), "_blank": _NO_ROWS} | state)  # Older pickles.
 
     @property
     def _voter(self) -> Voter:
@@ -92,6 +99,14 @@ class TableModel:
         model.estimator = self.estimator._snapshot().set_params(**params)
         return model
 
+    def _with_reading(self, reading: ReadOptions | None) -> Self:
+        """Return a model that reads its kept columns' keys as a job's options say."""
+        model, options = copy.copy(self), self._schema.reading(reading)
+        model._schema = replace(
+            self._schema, missing=[*options.missing], case=options.case, timezone=options.timezone
+        )
+        return model
+
     def predict(self, frame: Inputs, *, reading: ReadOptions | None = None) -> Array:
         """Return a prediction for each row: the values that `knn_numba.batch.predict` writes.
 
@@ -103,7 +118,7 @@ class TableModel:
             Settles what a file leaves ambiguous.
         """
         classes = getattr(self.estimator, "classes_", np.empty(0))
-        return self._apply(self._voter.predict, frame, reading, classes[:0])
+        return self._apply(lambda ballots: ballots.predictions(), frame, reading, classes[:0])
 
     def predict_proba(self, frame: Inputs, *, reading: ReadOptions | None = None) -> Array:
         """Return each row's probabilities, with a column for each of ``estimator.classes_``.
@@ -113,7 +128,7 @@ class TableModel:
         if not isinstance(estimator := self._voter, KNeighborsClassifier):
             raise ValueError("predict_proba needs classes, but this model predicts an amount.")
         no_rows = np.empty((0, len(estimator.classes_)))
-        return self._apply(estimator.predict_proba, frame, reading, no_rows)
+        return self._apply(lambda ballots: ballots.shares()[0], frame, reading, no_rows)
 
     def predict_interval(
         self, frame: Inputs, coverage: float = 0.9, *, reading: ReadOptions | None = None
@@ -122,26 +137,49 @@ class TableModel:
 
         The other parameters are those of `predict`.
         """
-        ends = partial(self._regressor.predict_interval, coverage=coverage)
-        table = self._apply(lambda rows: np.stack(ends(rows), 1), frame, reading, np.empty((0, 2)))
+        table = self._apply(self._interval_ends(coverage), frame, reading, np.empty((0, 2)))
         return table[:, 0], table[:, 1]
+
+    def _interval_ends(self, coverage: float) -> Callable[[Ballots], Array]:
+        """Return the function that gives a low and a high end for each query of some ballots."""
+        return partial(_ends, self._regressor._margins(coverage))
 
     def _apply(
         self,
-        method: Callable[[Array], Array],
+        count: Callable[[Ballots], Array],
         inputs: Inputs,
         reading: ReadOptions | None,
         no_rows: Array,
     ) -> Array:
-        names, results = self._preparation.names, [no_rows]
-        tables = self._open(find_inputs(inputs), names, reading)
-        self._check_columns(tables, names)
-        for chunk in read_chunks(tables, names, 1 + _CHUNK_CELLS // self._preparation.row_size):
-            prepared = self._preparation.prepare(chunk)
+        preparation, results = self._preparation, [no_rows]
+        row_cells = preparation.row_size + self._voter.n_neighbors
+        tables = self._open(find_inputs(inputs), preparation.names, reading)
+        self._check_columns(tables, preparation.names)
+        for chunk in read_chunks(tables, preparation.names, 1 + _CHUNK_CELLS // row_cells):
+            prepared, is_blank = preparation.for_vote(preparation.prepare(chunk))
             if prepared.faults:
                 raise chunk.error(prepared.faults)
-            results.append(method(prepared.rows))
+            results.append(self._votes(prepared.rows, is_blank).counted(count))
         return np.concatenate(results)
+
+    def _request(self, rows: Array, k: int, where: Filter | None = None) -> Request:
+        """Ask for the neighbours of prepared rows."""
+        n_threads = thread_count(self.estimator.n_jobs)
+        return fitted_rows(self.estimator).request(rows, k, n_threads, where)
+
+    def _votes(self, rows: Array, is_blank: Array, where: Filter | None = None) -> Votes:
+        """Take the votes on prepared rows."""
+        estimator = self._voter
+        k = neighbor_count(None, estimator.n_neighbors, estimator.n_samples_fit_)
+        request = self._request(rows, k, where)
+        return take_votes(estimator, request, is_blank, self._preparation.reach)
+
+    @property
+    def _column_names(self) -> set[str]:
+        """All the columns of the training table."""
+        schema = self._schema
+        roles = filter(None, [schema.target, schema.id, schema.sample_weight])
+        return {*self._preparation.names, *roles, *self._kept.names, *schema.unused}
 
     def _open(
         self,
@@ -152,7 +190,7 @@ class TableModel:
     ) -> list[Table]:
         """Open tables that have the columns ``names``, as the training table was opened."""
         options, expected = self._schema.reading(reading), self._schema.expecting(names)
-        tables = open_renamed(sources, options, expected, rename or {})
+        tables = open_renamed(sources, options, expected, rename or {}, self._column_names)
         for table in tables:
             self._preparation.allow_points(table)
         return tables
@@ -162,14 +200,7 @@ class TableModel:
 
         An array's columns have only their places for names, so the others may have moved.
         """
-        known = {
-            *names,
-            *self._schema.unused,
-            self._schema.target,
-            self._schema.id,
-            self._schema.sample_weight,
-            *self._kept.names,
-        }
+        known = self._column_names.union(names)
         for table in tables:
             table.locate(names)
             others = set(table.names) - known - set(table.aliases.values())
@@ -195,7 +226,9 @@ class TableModel:
     def _column(self, name: str) -> Column:
         """Return a kept column of the training table, or its ids."""
         if column := self._kept.find(name):
-            return column
+            missing, case, zone = self._schema.missing, self._schema.case, self._schema.timezone
+            options = replace(column.options, missing=missing, case=case, timezone=zone)
+            return column._replace(options=options)
         if (id := self._schema.id) is not None and name_key(name) == name_key(id):
             return Column(self._ids.cast(id_type(self._ids)), id, self._schema.reading(None))
         has = f"only {listing(self._kept.names)}" if self._kept.names else "none"
@@ -215,12 +248,12 @@ class TableModel:
 
     def _digest(self) -> str:
         """Identify what the model would predict, wherever and on however many threads."""
-        _, header, arrays, _ = self._to_record()
+        _, header, arrays = self._to_record()
         for name in ("n_jobs", "device"):
             header["estimator"]["params"].pop(name, None)
         digest = hashlib.sha256(json.dumps(header).encode())
         for array in arrays.values():
-            digest.update(np.ascontiguousarray(array).view(np.uint8).data)
+            digest.update(array.ravel().view(np.uint8).data)
         return digest.hexdigest()
 
     def _training_rows(self) -> Any:
@@ -231,13 +264,11 @@ class TableModel:
         inner = self.estimator._to_record()
         header = self._schema.to_json() | self._preparation.to_json() | {"estimator": inner.header}
         arrays = {_NESTED + name: array for name, array in inner.arrays.items()}
+        arrays |= {"blank": self._blank, "gaps": self._gaps} | ids_as_arrays(self._ids)
+        header["kept"] = self._kept.to_json()
         if self._kept.names:
-            header["kept"], arrays["kept"] = self._kept.to_json(), self._kept.to_bytes()
-        if len(self._blank):
-            arrays["blank"] = self._blank
-        is_new = self._preparation.needs_version_2 or self._schema.needs_version_2
-        version = max(inner.version, 2 if is_new else 1)
-        return Record("TableModel", header, arrays | ids_as_arrays(self._ids), version)
+            arrays["kept"] = self._kept.to_bytes()
+        return Record("TableModel", header, arrays)
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
@@ -249,12 +280,15 @@ class TableModel:
         preparation, ids = Preparation.from_json(header), ids_from_arrays(arrays)
         if (len(ids), preparation.width) != (estimator.n_samples_fit_, estimator.n_features_in_):
             raise ValueError("the ids and the preparation do not match the rows")
-        kept, blank = KeptColumns(), arrays.get("blank", _NO_ROWS)
-        if "kept" in header:
+        kept, blank, gaps = KeptColumns(), arrays["blank"], arrays["gaps"]
+        if header["kept"]:
             kept = KeptColumns.from_saved(header["kept"], arrays["kept"], len(ids))
         if blank.dtype != np.int64 or blank.ndim != 1 or ((blank < 0) | (blank >= len(ids))).any():
             raise ValueError("the blank rows are not among the rows")
-        return cls(schema, preparation, estimator, ids, kept, blank)
+        shapes = NO_GAPS.shape, (len(ids), (len(preparation.filled_names) + 7) // 8)
+        if gaps.dtype != np.uint8 or gaps.shape not in shapes:
+            raise ValueError("the gaps do not match the rows")
+        return cls(schema, preparation, estimator, ids, kept, blank, gaps)
 
 
 def read_table_model(path: FilePath, *, map_rows: bool = False) -> TableModel:
@@ -268,6 +302,6 @@ def read_table_model(path: FilePath, *, map_rows: bool = False) -> TableModel:
         return TableModel._from_record(record)
 
 
-def is_blank(missing: Sequence[Array], metric: object) -> Array:
-    """Find the rows whose distances mean nothing, from each feature's missing cells."""
-    return reduce(np.logical_or if metric == "haversine" else np.logical_and, missing)
+def _ends(margins: Margins, ballots: Ballots) -> Array:
+    means = ballots.predictions()
+    return np.stack(margins.around(means, ballots.spreads(means)), axis=1)

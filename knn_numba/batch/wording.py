@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 _NAMES_SHOWN = 12
 _COLUMNS_SHOWN = 8
+_MERGES_SHOWN = 3
 
 
 def listing(names: Sequence[object], most: int = _NAMES_SHOWN) -> str:
@@ -23,6 +24,13 @@ def by_column(counts: Counter[str]) -> str:
     parts = [f"{column} {count:,}" for column, count in counts.most_common(_COLUMNS_SHOWN)]
     more = ", ..." if len(counts) > _COLUMNS_SHOWN else ""
     return f"{counts.total():,} ({', '.join(parts)}{more})"
+
+
+def merges(spellings: Sequence[Sequence[str]]) -> str:
+    """Word the spellings that became one level: "merged 'Male' = 'male'"."""
+    shown = [" = ".join(repr(each)[:200] for each in same) for same in spellings[:_MERGES_SHOWN]]
+    more = len(spellings) - len(shown)
+    return f"merged {', '.join(shown)}" + (f" and {more:,} more" if more else "")
 
 
 def as_names(names: str | Sequence[str]) -> list[str]:

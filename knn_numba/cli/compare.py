@@ -40,7 +40,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from knn_numba.batch.evaluation.comparison import compare
     from knn_numba.batch.evaluation.weighting import obstacle
-    from knn_numba.batch.features.coordinates import latitude_notes
     from knn_numba.batch.io.writing import check_destination
     from knn_numba.model_selection.grid import default_candidates
 
@@ -79,8 +78,7 @@ def run(arguments: argparse.Namespace) -> None:
         report.show_json(fields | {"models": list(map(_as_json, comparison.results))})
     else:
         _show(comparison, method, name_metrics=len(grid["metric"]) > 1)
-    notes = [*training.notes, *(latitude_notes(training) if "haversine" in grid["metric"] else [])]
-    cross_validation.note_doubts(training, [*notes, *validation.doubts()])
+    cross_validation.note_doubts(training, [*training.notes, *validation.doubts()])
     n_rows = min(len(fold.train) for fold in folds)
     defaults = default_candidates(n_rows - 1, None, {"weights": ["uniform"]})
     ks = arguments.n_neighbors or [each["n_neighbors"] for each in defaults]

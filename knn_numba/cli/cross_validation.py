@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from knn_numba.batch.features.training import TrainingSet
     from knn_numba.model_selection.separation import Separation
     from knn_numba.model_selection.splits import Split
+    from knn_numba.runtime.arrays import Array
 
 SCORINGS = {
     "accuracy": "accuracy",
@@ -113,6 +114,7 @@ class Validation(NamedTuple):
     n_cut: int | None  # The folds that the table was cut into, of which some may go untested.
     separation: "Separation"
     columns: dict[str, str]  # The "group" and the "time", if they were given.
+    copies: "Array | None"  # Without either, they are the groups.
 
     @classmethod
     def of(
@@ -120,14 +122,18 @@ class Validation(NamedTuple):
     ) -> "Validation":
         """Cut the ``--folds``. If there are none but it ``needs_folds``, test just enough."""
         from knn_numba.batch.evaluation import folds
+        from knn_numba.batch.evaluation.leaks import excess_copies
 
         separation = folds.table_separation(training, arguments.group, arguments.time)
+        columns, copies = options.given(arguments, "group", "time"), excess_copies(training)
+        if copies is not None and not columns:
+            separation = separation._replace(groups=copies.astype(float))
         usual = max(2, min(folds.USUAL_FOLDS, separation.most_folds(len(training))))
         n_cut, splits = arguments.folds or (usual if needs_folds else None), None
         if n_cut:
             splits = folds.table_folds(training, n_cut, arguments.seed, separation)
             splits = splits if arguments.folds else folds.enough_folds(splits)
-        return cls(training, splits, n_cut, separation, options.given(arguments, "group", "time"))
+        return cls(training, splits, n_cut, separation, columns, copies)
 
     def describe(self) -> str:
         """Say in a line what was scored, and how."""
@@ -138,6 +144,8 @@ class Validation(NamedTuple):
         )
         if self.folds and len(self.folds) != self.n_cut:
             text += f" ({len(self.folds)} tested)"
+        if self.copies is not None and not self.columns:
+            text += ", with a row's copies left out with it"
         words = {"group": "grouped by", "time": "in order of"}
         return ", ".join([text, *(f"{words[k]} {report.name(v)}" for k, v in self.columns.items())])
 
@@ -174,11 +182,16 @@ class Validation(NamedTuple):
                     f"some folds test no row of {report.name(rare[0])}{others}, "
                     f"since a class needs {self.n_cut} rows to be in them all."
                 )
-        return [*notes, *leak_notes(training, self.separation)]
+        return [*notes, *leak_notes(training, self.separation, self.copies)]
 
 
 def note_doubts(training: "TrainingSet", notes: list[str]) -> None:
     """Count the rows that were left out, and print the ``notes`` on the rest."""
+    from knn_numba.batch.features.notes import column_lines
+
+    say(*column_lines(training.schema, training.columns))
+    if n_blank := training.schema.n_blank:
+        say(f"Rows left out for want of features: {n_blank:,}.")
     if n_unlabelled := training.schema.n_unlabelled:
         say(f"Rows left out for want of a target: {n_unlabelled:,}.")
     note(*notes)

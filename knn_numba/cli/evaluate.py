@@ -58,6 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
     if result.skipped:
         say(f"Bad rows skipped: {result.skipped:,}.")
     report.note_cells(result.counts, model._preparation.fills_gaps)
+    report.note_uninformed(result.counts, model._schema.task)
     note(*result.notes)
     if result.new_classes:
         say(f"Note: the model never saw {listing(result.new_classes)}, so such rows are all wrong.")

@@ -4,6 +4,7 @@ import argparse
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +14,7 @@ if TYPE_CHECKING:
     from knn_numba.batch.features.training import TrainingSet
     from knn_numba.batch.features.weights import FeatureWeights
 
-_READING = ("encoding", "separator", "decimal", "dates", "totals", "missing", "header", "sheet")
-FEATURES = ("id", "features", "drop", "categorical", "text", "lat", "lon")
+FEATURES = ("id", "features", "drop", "categorical", "numeric", "text", "lat", "lon")
 _TRAINING = (*FEATURES, "task", "keep")
 _RUNNING = ("n_jobs", "device")
 
@@ -64,18 +64,18 @@ def add_features(choosing: Any, group: Any) -> None:
     add("--lon", metavar="COL", help="longitude in degrees")
     add_columns(group, "--drop", "leave these out")
     add_columns(group, "--categorical", "these hold codes, even if they look like numbers")
+    add_columns(group, "--numeric", "these hold amounts, even if they look like ids or gaps")
     group.add_argument(
         "--scale",
-        choices=["standard", "minmax", "none", "degrees"],
-        help="default: standard, but none for .npy and for metrics that scaling would ruin; "
-        "degrees turns them into radians, for haversine",
+        choices=["standard", "minmax", "none"],
+        help="default: standard, but none for .npy, coordinates and metrics that it would ruin",
     )
 
 
 def add_index(group: Any) -> None:
     """Add the metric and the algorithm, which `index_params` reads."""
     add = group.add_argument
-    add("--metric", help="euclidean (the default), manhattan, cosine, haversine and others")
+    add("--metric", help="euclidean (the default), manhattan, cosine and others")
     add("-p", "--p", type=float, help="the power of the minkowski metric")
     add(
         "--algorithm",
@@ -189,8 +189,8 @@ def typed_weights(arguments: argparse.Namespace) -> dict[str, float]:
 def add_ties(group: Any) -> None:
     group.add_argument(
         "--ties",
-        choices=["first", "share"],
-        help="at the k-th distance the first rows vote (the default), or all share their votes",
+        choices=["share", "first"],
+        help="at the k-th distance all rows share the votes (the default), or the first rows vote",
     )
 
 
@@ -244,6 +244,8 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     )
     add("--decimal", choices=[".", ","], metavar="MARK", help=". or , (the other groups thousands)")
     add("--dates", choices=["dmy", "mdy", "ymd"], help="the order in dates such as 01/02/2024")
+    add("--timezone", metavar="ZONE", help="of times that state none: Europe/Paris, +02:00, UTC")
+    add("--case", choices=["keep", "ignore"], help="letter case in categories and filters' keys")
     add("--totals", choices=["drop", "keep"], help="what to do with a last row that says Total")
     add("--missing", action="append", metavar="TEXT", help="also means a missing cell; repeatable")
 
@@ -255,7 +257,7 @@ def _separator(text: str) -> str:
 def read_options(arguments: argparse.Namespace) -> "ReadOptions":
     from knn_numba.batch import ReadOptions
 
-    return ReadOptions(**given(arguments, *_READING))
+    return ReadOptions(**given(arguments, *(field.name for field in fields(ReadOptions))))
 
 
 def add_running(parser: argparse.ArgumentParser, *, loads_model: bool = False) -> None:

@@ -61,6 +61,7 @@ def run(arguments: argparse.Namespace) -> None:
     say(f"Wrote {counted(summary.rows - summary.skipped, 'prediction')} {where}.")
     jobs.report(summary)
     report.note_cells(summary, model._preparation.fills_gaps)
+    report.note_uninformed(summary, model._schema.task)
     note(*summary.notes)
     if model._schema.id is not None and summary.id is None:
         say(f"The input has no column {model._schema.id!r}, so the output has no ids (see --id).")

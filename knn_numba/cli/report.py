@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from knn_numba.cli.terminal import note, say
+from knn_numba.cli.terminal import say
 
 if TYPE_CHECKING:
     from knn_numba.batch import Summary
@@ -38,7 +38,7 @@ def show_json(result: dict[str, Any]) -> None:
 
 
 def note_cells(counts: "Counts | Summary", fills_gaps: bool) -> None:
-    """Count the cells, and the rows, on which a prediction has little to stand."""
+    """Count the cells on which a prediction has little to stand."""
     from knn_numba.batch.wording import by_column
 
     if counts.filled:
@@ -47,8 +47,13 @@ def note_cells(counts: "Counts | Summary", fills_gaps: bool) -> None:
         say(f"Cells with an unseen category: {by_column(counts.unseen)}.")
     if counts.far:
         say(f"Cells far outside the training range: {by_column(counts.far)}. Check their units.")
-    if counts.featureless:
-        note(f"Rows with no features, whose predictions mean nothing: {counts.featureless:,}.")
+
+
+def note_uninformed(counts: "Counts | Summary", task: str) -> None:
+    """Count the rows that were predicted from no neighbour."""
+    if counts.unmatched:
+        given = "the classes' overall shares" if task == "classify" else "the overall mean"
+        say(f"Rows with no features or no trigram in common, given {given}: {counts.unmatched:,}.")
 
 
 def figure(value: float, like: float | None = None) -> str:

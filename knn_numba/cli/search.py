@@ -3,7 +3,6 @@
 import argparse
 import math
 import re
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from knn_numba.cli import jobs, options, report
@@ -82,12 +81,14 @@ def run(arguments: argparse.Namespace) -> None:
     if summary.pairs:
         found = zip(_QUANTILES, summary.quantiles(list(_QUANTILES.values())), strict=True)
         say(f"Distances: {', '.join(f'{name} {_rounded(value)}' for name, value in found)}.")
+    if summary.tied:
+        say(f"Queries with more equally near rows than -k, given the first: {summary.tied:,}.")
     jobs.report(summary)
     if summary.featureless:
         say(f"Queries with too few features to match anything: {summary.featureless:,}.")
     if summary.keyless:
         say(f"Missing cells that a filter needs, in queries: {by_column(summary.keyless)}.")
-    report.note_cells(replace(summary, featureless=0), job.scorer.model._preparation.fills_gaps)
+    report.note_cells(summary, job.scorer.model._preparation.fills_gaps)
 
 
 def _report_pairs(summary: "Summary", where: str) -> None:

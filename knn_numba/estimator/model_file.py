@@ -21,12 +21,12 @@ import numpy as np
 from numpy.lib import format as npy
 
 from knn_numba.estimator.atomic import FilePath, atomic_write, open_replaceable
+from knn_numba.estimator.migration import migrated
 from knn_numba.runtime.arrays import CACHE_LINE, Array
 from knn_numba.runtime.threads import spans
-from knn_numba.runtime.warning import warn_caller
 
 FORMAT = "knn_numba model"
-VERSION = 2  # The latest. A model is written in the earliest version that can hold it.
+VERSION = 3
 
 _MANIFEST = "model.json"
 _MAX_FILE_BYTES = 1 << 36
@@ -63,7 +63,6 @@ class Record(NamedTuple):
     kind: str
     header: dict[str, Any]
     arrays: dict[str, Array]
-    version: int = 1
 
 
 def check_model_size(n_bytes: int) -> None:
@@ -80,7 +79,7 @@ def write_record(path: FilePath, record: Record) -> None:
     manifest = json.dumps(
         {
             "format": FORMAT,
-            "version": record.version,
+            "version": VERSION,
             "kind": record.kind,
             "header": record.header,
             "arrays": list(record.arrays),
@@ -144,13 +143,9 @@ def read_record(path: FilePath, *, map_rows: bool = False) -> Record:
                 maps = map_rows and _ROWS.fullmatch(name)
                 raw = _map_bytes(archive, member, whole) if maps else _read_bytes(archive, member)
                 arrays[name] = _as_array(raw, member.filename)
-    if map_rows and not all(array.flags.aligned for array in arrays.values()):
-        warn_caller(
-            f"The rows in {os.fspath(path)!r} are not aligned, as release 0.1.0 may have left "
-            "them, so they are copied to memory. Save the model again to be able to map them."
-        )
-        arrays = {name: np.require(array, requirements="A") for name, array in arrays.items()}
-    return Record(kind, header, arrays, manifest["version"])
+            if manifest["version"] < VERSION:
+                header, arrays = migrated(kind, header, arrays)
+    return Record(kind, header, arrays)
 
 
 @contextmanager

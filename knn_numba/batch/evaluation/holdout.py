@@ -19,8 +19,9 @@ from knn_numba.batch.io.table import Table
 from knn_numba.batch.jobs.job import OnProgress
 from knn_numba.batch.jobs.overlap import read_ahead
 from knn_numba.batch.model import TableModel
+from knn_numba.batch.votes import Votes
 from knn_numba.batch.wording import listing
-from knn_numba.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from knn_numba.neighbors import KNeighborsClassifier
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.equal_rows import row_hashes
 
@@ -74,17 +75,18 @@ def evaluate(
     judge = (
         _Classes(estimator, model._schema.reading(reading))
         if isinstance(estimator, KNeighborsClassifier)
-        else _Amounts(estimator, model._schema.target_format)
+        else _Amounts(model._schema.target_format)
     )
-    row_cells, overlap = model._preparation.row_size + judge.width, _Overlap(model._training_rows())
+    preparation, overlap = model._preparation, _Overlap(model._training_rows())
+    row_cells = preparation.row_size + judge.width + estimator.n_neighbors
 
-    def read() -> Generator[tuple[Prepared, Column], None, None]:
+    def read() -> Generator[tuple[Prepared, Array, Column], None, None]:
         for chunk in read_chunks(tables, names, min(_CHUNK_ROWS, 1 + _CHUNK_CELLS // row_cells)):
             labels = _rows_of(apart, chunk) if apart else chunk.columns[result.target]
-            yield model._preparation.prepare(chunk), labels
+            yield *preparation.for_vote(preparation.prepare(chunk)), labels
 
     with read_ahead(read()) as chunks:
-        for prepared, labels in chunks:
+        for prepared, is_blank, labels in chunks:
             chunk, rows, faults, _ = prepared
             try:
                 truth, usable, bad_targets = judge.read(labels)
@@ -97,9 +99,11 @@ def evaluate(
             truth, usable = np.delete(truth, list(faults)), np.delete(usable, list(faults))
             n_usable, n_bad = int(usable.sum()), len(bad_targets | faults)
             if n_usable:
-                judge.add(truth[usable], rows[usable])
+                votes = model._votes(rows[usable], is_blank[prepared.good()][usable])
+                result.counts.unmatched += votes.n_uninformed
+                judge.add(truth[usable], votes)
                 overlap.add(rows[usable])
-            prepared.counts().add_to(result.counts)
+            prepared.counts(blank=is_blank).add_to(result.counts)
             result.rows += n_usable
             result.skipped += n_bad
             result.unlabelled += chunk.n_rows - n_usable - n_bad
@@ -158,16 +162,16 @@ class _Amounts:
 
     width = 1  # The numbers in a row's prediction.
 
-    def __init__(self, estimator: KNeighborsRegressor, written: CellFormat) -> None:
-        self._estimator, self._format, self.tally = estimator, written, ErrorTally()
+    def __init__(self, written: CellFormat) -> None:
+        self._format, self.tally = written, ErrorTally()
 
     def read(self, labels: Column) -> tuple[Array, Array, Faults]:
         """Return the targets, which rows have one, and the cells that could not be read."""
         amounts, faults, _ = cells.numbers(self._format.applied_to(labels))
         return amounts, np.isfinite(amounts), faults
 
-    def add(self, truth: Array, rows: Array) -> None:
-        self.tally.add(truth, self._estimator.predict(rows))
+    def add(self, truth: Array, votes: Votes) -> None:
+        self.tally.add(truth, votes.counted(lambda ballots: ballots.predictions()))
 
 
 class _Classes:
@@ -177,7 +181,7 @@ class _Classes:
     """
 
     def __init__(self, estimator: KNeighborsClassifier, reading: ReadOptions) -> None:
-        self._estimator, self._reading = estimator, reading
+        self._reading, self._keeps_case = reading, reading.case == "keep"
         self.names: list[object] = estimator.classes_.tolist()
         self.width = self.n_known = len(self.names)
         if self.n_known > MAX_CLASSES:
@@ -189,7 +193,7 @@ class _Classes:
         self._exact = {str(name): code for code, name in enumerate(self.names)}
         self._loose: dict[str, list[int]] = {}
         for name, code in self._exact.items():
-            self._loose.setdefault(scalars.level(name), []).append(code)
+            self._loose.setdefault(scalars.level(name, self._keeps_case), []).append(code)
 
     def read(self, labels: Column) -> tuple[Array, Array, Faults]:
         """As `_Amounts.read`, with class codes for targets. Any text is a label."""
@@ -198,15 +202,15 @@ class _Classes:
         codes = np.array(distinct, np.int64)[np.asarray(text.indices)]
         return codes, codes != _NO_LABEL, {}
 
-    def add(self, truth: Array, rows: Array) -> None:
-        self.tally.add(truth, self._estimator.predict_proba(rows))
+    def add(self, truth: Array, votes: Votes) -> None:
+        self.tally.add(truth, votes.counted(lambda ballots: ballots.shares()[0]))
 
     def _code(self, label: str, column: str) -> int:
         """Allow for other forms, such as 1.0 for 1 or TRUE for true, if just one class fits."""
         declared = label.lower() in [word.strip().lower() for word in self._reading.missing]
         if label in self._exact and not declared:
             return self._exact[label]
-        alike = self._loose.get(level := scalars.level(label), [])
+        alike = self._loose.get(level := scalars.level(label, self._keeps_case), [])
         if len(alike) == 1 and not declared:
             return alike[0]
         if label.lower() in scalars.missing_words(self._reading):

@@ -1,46 +1,59 @@
 """What makes a cross-validated score look better than new rows will find it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from knn_numba.batch.errors import as_typed
 from knn_numba.batch.features.training import TrainingColumn, TrainingSet
 from knn_numba.batch.wording import listing
-from knn_numba.model_selection.separation import Separation
+from knn_numba.model_selection.separation import NO_SEPARATION, Separation
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import spans
-from knn_numba.search.equal_rows import row_hashes
+from knn_numba.search.equal_rows import first_copies, row_hashes
 
-_COPIED_SHARE = 0.05  # Of the rows, for a note.
+_COPIED_SHARE = 0.05  # Of the rows, from which on copies sway a score.
 _BEYOND_CHANCE = 4  # Times as many copies as independent columns would give.
 _LEAKED_SHARE = 0.01  # Of the error of a guess, that a column leaves if it gives the answer away.
 _FEWEST_ROWS, _MOST_ROWS, _FEWEST_MISSES = 30, 20_000, 10
 _BLOCK_CELLS = 1 << 18
 
 
-def leak_notes(training: TrainingSet, separation: Separation) -> Iterator[str]:
-    """Point out copies of rows that ``separation`` lets meet, and columns that tell the target."""
+def excess_copies(training: TrainingSet) -> Array | None:
+    """Return each row's first copy, with equal features and target, if chance explains too few.
+
+    Where features have few values, new rows will repeat old ones just as the table's rows do.
+    """
+    if len(training) < _FEWEST_ROWS:
+        return None
+    table = np.column_stack([_targets(training), *map(_values, training.columns)])
+    copies = first_copies(table)
+    if (count := _count_copied(copies, NO_SEPARATION)) < _COPIED_SHARE * len(training):
+        return None
+    shuffler = np.random.RandomState(0)
+    for column in table.T[1:]:
+        shuffler.shuffle(column)
+    by_chance = _count_copied(first_copies(table), NO_SEPARATION)
+    return copies if count > _BEYOND_CHANCE * by_chance else None
+
+
+def leak_notes(
+    training: TrainingSet, separation: Separation, copies: Array | None
+) -> Iterator[str]:
+    """Point out `excess_copies` that ``separation`` lets meet, and columns that tell the target."""
     n_rows, shuffler = len(training), np.random.RandomState(0)
-    if n_rows < _FEWEST_ROWS:
-        return
-    amounts = training.schema.task == "regress"
-    targets = training.targets if amounts else np.unique(training.targets, return_inverse=True)[1]
-    hashes = _joined([targets, *map(_values, training.columns)])
-    by_chance = _joined([targets, *map(shuffler.permutation, map(_values, training.columns))])
-    has_copies = _count_copied(hashes, Separation()) > _BEYOND_CHANCE * _count_copied(
-        by_chance, Separation()
-    )
-    if has_copies and (count := _count_copied(hashes, separation)) >= _COPIED_SHARE * n_rows:
+    amounts, targets = training.schema.task == "regress", _targets(training)
+    count = 0 if copies is None else _count_copied(copies, separation)
+    if count >= _COPIED_SHARE * n_rows:
         yield (
-            f"{count:,} of the {n_rows:,} rows have a copy, with the same features and target, "
-            "that can predict them. Unless new rows will repeat old ones as often, the score is "
-            "too good. Remove the copies, or keep them apart with --group."
+            f"{count:,} of the {n_rows:,} rows have a copy in another group or at another time, "
+            "with the same features and target. Unless new rows will repeat old ones as often, "
+            "the score is too good."
         )
 
     # Copies, and the rows of a group, would foretell one another by any column.
     rows = shuffler.permutation(n_rows)
-    for keys in (hashes if has_copies else None, separation.groups):
+    for keys in (copies, separation.groups):
         if keys is not None:
             rows = rows[np.sort(np.unique(keys[rows], return_index=True)[1])]
     rows = rows[:_MOST_ROWS]
@@ -57,6 +70,12 @@ def leak_notes(training: TrainingSet, separation: Separation) -> Iterator[str]:
         )
 
 
+def _targets(training: TrainingSet) -> Array:
+    if training.schema.task == "regress":
+        return training.targets
+    return np.unique(training.targets, return_inverse=True)[1]
+
+
 def _values(column: TrainingColumn) -> Array:
     """Return a float for each cell, equal where the cells are. Numbers keep their order."""
     values = column.values
@@ -68,26 +87,14 @@ def _values(column: TrainingColumn) -> Array:
     return np.nan_to_num(np.asarray(values).astype(np.float64), nan=np.finfo(np.float64).max)
 
 
-def _joined(columns: Iterable[Array]) -> Array:
-    """Hash each row of some columns."""
-    hashes = np.zeros(1, np.uint64)
-    for values in columns:
-        hashes = hashes * np.uint64(0x9E3779B97F4A7C15) + row_hashes(values[:, None])
-    return hashes
-
-
-def _count_copied(hashes: Array, separation: Separation) -> int:
+def _count_copied(copies: Array, separation: Separation) -> int:
     """Count the rows that have a copy, in another group and at another time if there are any."""
-
-    def equals(keys: Array) -> Array:
-        _, places, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        return np.asarray(counts[places])
-
-    copies = equals(hashes)
-    is_copied = copies > 1
+    sizes = np.bincount(copies)[copies]
+    is_copied = sizes > 1
     for keys in separation:
         if keys is not None:
-            is_copied &= equals(hashes + row_hashes(keys[:, None])) < copies
+            alike = first_copies(np.column_stack([copies, keys]))
+            is_copied &= np.bincount(alike)[alike] < sizes
     return int(is_copied.sum())
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from knn_numba.batch.errors import BadColumn
-from knn_numba.batch.features import cells, scalars, times, units
+from knn_numba.batch.features import cells, scalars, times, units, zones
 from knn_numba.batch.features.kinds import distinct_text
 from knn_numba.batch.io.chunk import Column
 from knn_numba.batch.io.options import DATE_ORDERS, ReadOptions
@@ -21,7 +21,8 @@ class CellFormat:
 
     ``separator`` is that of the training file, if the mark is one of plain numbers. Another
     separator shows that another program wrote a file, so the mark is not assumed there.
-    ``thousands`` is "." if points grouped the digits of plain numbers, as in 1.500.
+    ``thousands`` is "." if points grouped the digits of plain numbers, as in 1.500. ``missing`` has the
+    numbers that mark gaps in this column alone. The unit of dates is `zones.UTC`, or none.
     """
 
     unit: str = ""
@@ -29,16 +30,27 @@ class CellFormat:
     dates: str | None = None
     separator: str | None = None
     thousands: str | None = None
+    missing: tuple[str, ...] = ()
 
     @classmethod
     def learn(cls, column: Column, kind: str) -> Self:
         """Take what the options say, and what the column's own cells settle."""
-        options, is_text = column.options, column.cells.type == pa.string()
         if kind == "date":
-            orders = likely_date_orders(column) if is_text and not options.dates else []
-            return cls(dates=orders[0] if len(orders) == 1 else options.dates)
+            return cls._of_dates(column)
         if kind != "number":
             return cls()
+        return replace(cls._of_numbers(column), missing=scalars.own_missing_numbers(column))
+
+    @classmethod
+    def _of_dates(cls, column: Column) -> Self:
+        given, is_text = column.options.dates, column.cells.type == pa.string()
+        orders = likely_date_orders(column) if is_text and not given else []
+        unit = zones.UTC if zones.are_zoned(column.cells).any() else ""
+        return cls(unit, dates=orders[0] if len(orders) == 1 else given)
+
+    @classmethod
+    def _of_numbers(cls, column: Column) -> Self:
+        options, is_text = column.options, column.cells.type == pa.string()
         if pa.types.is_duration(column.cells.type):
             return cls(column.cells.type.unit)
         amounts = _amounts(column) if is_text else {}
@@ -53,6 +65,9 @@ class CellFormat:
 
     def applied_to(self, column: Column) -> Column:
         """Return the column with the unit and the options that it is to be read with."""
+        if codes := (*self.missing, *scalars.own_missing_numbers(column)):
+            missing = [*column.options.missing, *codes]
+            column = column._replace(options=replace(column.options, missing=missing))
         if not (self.unit or self.decimal or self.dates):
             return column
         given = column.options
@@ -87,22 +102,18 @@ class CellFormat:
         with_commas = pc.if_else(pointed, pc.replace_substring(text, ".", ","), text)
         return column._replace(cells=with_commas)
 
-    @property
-    def needs_version_2(self) -> bool:
-        """Say whether a reader of model format 1, which ignores all this, could misread a cell."""
-        return bool(self.unit) or self.decimal == ","
-
     def describe(self) -> list[str]:
         steps = [f"in {self.unit!r}"] if self.unit else []
         steps += ["decimal comma"] if self.decimal == "," else []
         return steps + ([f"order {self.dates}"] if self.dates else [])
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value}
+        return asdict(self)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        found = cls(**{key: str(value) for key, value in saved.items()})
+        texts = {name: saved[name] for name in ("decimal", "dates", "separator", "thousands")}
+        found = cls(str(saved["unit"]), **texts, missing=tuple(map(str, saved["missing"])))
         ReadOptions(decimal=found.decimal, dates=found.dates)  # This refuses any other values.
         return found
 

@@ -5,6 +5,8 @@ chunking cannot change it. Where Arrow can convert a whole column it does; other
 function from ``scalars`` or ``times`` reads each distinct text once.
 """
 
+import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import MappingProxyType
@@ -15,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from knn_numba.batch.errors import BadCell, BadColumn
-from knn_numba.batch.features import scalars, times, units
+from knn_numba.batch.features import scalars, times, units, zones
 from knn_numba.batch.io.chunk import Column, Faults, as_strings
 from knn_numba.batch.io.options import ReadOptions
 from knn_numba.runtime.arrays import Array
@@ -141,14 +143,21 @@ def booleans(column: Column) -> Parsed:
 
 
 def dates(column: Column) -> Parsed:
-    """Read dates and times as seconds since 1970, to the microsecond. No time zone means UTC."""
+    """Read dates and times as seconds since 1970, to the microsecond, as `zones` describes."""
+    parsed, is_zoned = dates_as_written(column)
+    return parsed._replace(values=zones.in_unit(column, parsed.values, is_zoned))
+
+
+def dates_as_written(column: Column) -> tuple[Parsed, Array | bool]:
+    """Read dates as if those without a zone were in UTC, and say which have one."""
     if is_date(column.cells.type):
-        return Parsed(_as_seconds(column.cells.cast(pa.timestamp("us"), safe=False)), {})
+        seconds = _as_seconds(column.cells.cast(pa.timestamp("us"), safe=False))
+        return Parsed(seconds, {}), zones.are_zoned(column.cells)
     text = present_text(column)
-    for zone in (None, "UTC"):
+    for zone in (None, zones.UTC):
         with suppress(pa.ArrowInvalid):
-            return Parsed(_as_seconds(text.cast(pa.timestamp("us", zone))), {})
-    return _each_distinct(column, text, times.date)
+            return Parsed(_as_seconds(text.cast(pa.timestamp("us", zone))), {}), bool(zone)
+    return _each_distinct(column, text, times.date), zones.are_zoned(text)
 
 
 def times_of_day(column: Column) -> Parsed:
@@ -188,11 +197,24 @@ def vectors(column: Column, width: int) -> Parsed:
 def categories(column: Column) -> Parsed:
     """Read categories, as a dictionary array of their levels."""
     encoded = as_text(column).dictionary_encode()
-    missing = scalars.missing_words(column.options) - scalars.PLAUSIBLE_LEVELS
-    levels = [scalars.level(text) for text in encoded.dictionary.to_pylist()]
-    plain = pa.array(["" if level in missing else level for level in levels], pa.string())
-    merged = plain.dictionary_encode()
-    return Parsed(merged.take(encoded.indices), {})
+    levels = pa.array(_levels(encoded.dictionary.to_pylist(), column.options), pa.string())
+    return Parsed(levels.dictionary_encode().take(encoded.indices), {})
+
+
+def merged_spellings(column: Column) -> list[list[str]]:
+    """Return the different spellings of each level that has several. 7.0 is no spelling of 7."""
+    written = sorted(as_text(column).unique().to_pylist())
+    spellings = defaultdict(list)
+    for text, level in zip(written, _levels(written, column.options), strict=True):
+        if level and not re.match(scalars.NUMBER, text):
+            spellings[level].append(text)
+    return [same for same in spellings.values() if len(same) > 1]
+
+
+def _levels(texts: list[str], options: ReadOptions) -> list[str]:
+    missing = scalars.missing_words(options) - scalars.PLAUSIBLE_LEVELS
+    levels = [scalars.level(text, options.case == "keep") for text in texts]
+    return ["" if level.lower() in missing else level for level in levels]
 
 
 def _as_floats(text: pa.Array) -> pa.Array:

@@ -1,53 +1,81 @@
-"""Coordinates for the haversine metric: which is the latitude, and whether they are in range."""
+"""Columns that together give a place: degrees on the Earth, or the axes of a plane or a space."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
-from knn_numba.batch.features.training import TrainingSet
+from knn_numba.batch.errors import Decision, as_typed
+from knn_numba.batch.features.training import TrainingColumn
 from knn_numba.batch.io.chunk import Chunk, Faults
+from knn_numba.batch.wording import listing
 from knn_numba.runtime.arrays import Array
 
-_LATITUDE, _LONGITUDE = {"lat", "latitude"}, {"lon", "long", "lng", "longitude"}
-_JOINED_LATITUDE = re.compile("^lat|lat$|latitud")  # As in geolat, but not in plate.
-_ADVICE = "--lat COL --lon COL say which is which"
-_LIMITS = np.array([0.5, 2]) * np.pi + 1e-6
+_DEGREES = np.array([90, 360])  # The most that a latitude and a longitude can be.
+_LIMITS = np.radians(_DEGREES) + 1e-6
 _NOT_DEGREES = "is not a latitude in degrees", "is not a longitude in degrees"
+_AXES = {
+    **{axis: axis for axis in "xyz"},
+    **dict.fromkeys(["east", "easting", "eastings"], "east"),
+    **dict.fromkeys(["north", "northing", "northings"], "north"),
+    **dict.fromkeys(["lat", "latitude"], "lat"),
+    **dict.fromkeys(["lon", "long", "lng", "longitude"], "lon"),
+}
+_ALIKE_SPREADS = 3  # Axes whose spreads are within this factor are taken to share a unit.
 
 
-def latitude_first(training: TrainingSet) -> list[str]:
-    """Return the features in the order that haversine takes them."""
-    return _order(training)[0]
+def usual_scale(columns: Sequence[TrainingColumn]) -> str | Decision:
+    """Return the scale for these features if none is named, or else the question to ask.
+
+    Scaling each axis by itself would make a metre north count for more than a metre east.
+    """
+    if len(columns) > 3 or any(column.kind != "number" for column in columns):
+        return "standard"
+    names = [column.name for column in columns]
+    axes, stems = zip(*map(_axis_and_stem, names), strict=True)
+    if len(set(stems)) > 1 or len(set(axes)) < len(axes):
+        return "standard"
+    if set(axes) == {"lat", "lon"}:
+        options = [(f"--{axis}", name) for axis, name in zip(axes, names, strict=True)]
+        problem = (
+            f"{listing(names)} may be degrees, which distort distances as plain numbers. Say "
+            f"{as_typed(options)} for kilometres, or --scale standard to scale each by itself."
+        )
+        return Decision(problem, options)
+    if set(axes) == {"east", "north"}:
+        return "none"
+    if set(axes) not in ({"x", "y"}, {"x", "y", "z"}):
+        return "standard"
+    with np.errstate(all="ignore"):
+        spreads = [spread for column in columns if (spread := np.nanstd(column.values))]
+    if max(spreads, default=0) <= _ALIKE_SPREADS * min(spreads, default=0):
+        return "none"
+    problem = (
+        f"{listing(names)} may be coordinates, which scaling would distort. Say --scale none if "
+        "they have one unit, such as metres, or --scale standard to scale each by itself."
+    )
+    return Decision(problem, [("--scale", "none")])
 
 
-def latitude_notes(training: TrainingSet) -> list[str]:
-    """Say which column is the latitude, unless the user or its name said so."""
-    names, is_certain = _order(training)
-    if is_certain:
-        return []
-    return [f"{names[0]!r} is taken as the latitude and {names[1]!r} as the longitude; {_ADVICE}."]
+def _axis_and_stem(name: str) -> tuple[str | None, tuple[str, ...]]:
+    """Split a name such as 'pos_x' or 'UTM Easting' into its axis and its other words."""
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
+    axis = next((word for word in words if word in _AXES), "")
+    return _AXES.get(axis), tuple(word for word in words if word != axis)
 
 
-def _order(training: TrainingSet) -> tuple[list[str], bool]:
-    names = [column.name for column in training.columns]
-    if len(names) != 2 or training.ordered_by == "coordinates":
-        return names, True
-    # Each name counts 1 if it says latitude and -1 if it says longitude.
-    first, second = (bool(w & _LATITUDE) - bool(w & _LONGITUDE) for w in map(_words, names))
-    if training.ordered_by == "features":
-        # Release 0.1.0 put a name with "lat" first, so programs rely on --features lon,lat.
-        is_second = any(map(_JOINED_LATITUDE.search, _words(names[1])))
-        if is_second and "lat" not in names[0].lower():
-            return names[::-1], False
-        return names, first >= second
-    if first != second:
-        return names if first > second else names[::-1], True
-    names.sort(key=lambda name: "lat" not in name.lower())
-    return names, False
-
-
-def _words(name: str) -> set[str]:
-    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
+def check_degrees(columns: Sequence[TrainingColumn]) -> None:
+    """Refuse training columns that are not a latitude and a longitude."""
+    sizes = np.array([np.nanmax(np.abs(column.values)) for column in columns])
+    if not len(beyond := np.flatnonzero(np.radians(sizes) > _LIMITS)):
+        return
+    names, axis = [column.name for column in columns], beyond[0]
+    planar = as_typed([*(("--features", name) for name in names), ("--scale", "none")])
+    swapped = "The two columns may be swapped. " if (sizes[::-1] <= _DEGREES).all() else ""
+    raise ValueError(
+        f"{names[axis]!r} {_NOT_DEGREES[axis]}: it goes beyond {_DEGREES[axis]}. {swapped}"
+        f"For coordinates on a plane, such as metres, say {planar} instead."
+    )
 
 
 def off_the_earth(rows: Array, names: list[str], chunk: Chunk) -> Faults:
@@ -56,21 +84,3 @@ def off_the_earth(rows: Array, names: list[str], chunk: Chunk) -> Faults:
         row: chunk.columns[names[-axis]].fault(row, _NOT_DEGREES[axis])
         for row, axis in np.argwhere(np.abs(rows) > _LIMITS).tolist()
     }
-
-
-def check_range(rows: Array, names: list[str], scale: str) -> None:
-    """Refuse prepared rows that are not a latitude and a longitude in radians."""
-    beyond = (np.abs(rows) > _LIMITS).any(axis=0)
-    if not beyond.any():
-        return
-    latitude, longitude = map(repr, names if len(names) == 2 else names * 2)
-    if scale != "degrees":
-        raise ValueError(
-            f"haversine takes radians, but the latitude {latitude} or the longitude {longitude} "
-            f"is out of range. Say --scale degrees if they are degrees; {_ADVICE}."
-        )
-    if beyond[0]:
-        raise ValueError(
-            f"{latitude} was taken as the latitude, but it has values beyond 90 degrees. {_ADVICE}."
-        )
-    raise ValueError(f"{longitude} was taken as the longitude, but it goes beyond 360 degrees.")

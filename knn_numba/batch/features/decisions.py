@@ -1,15 +1,17 @@
 """What in a training table needs the user's decision, each worded with the options to settle it."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from knn_numba.batch.errors import BadColumn, Decision, Option, as_typed
-from knn_numba.batch.features import cells
+from knn_numba.batch.features import cells, scalars
 from knn_numba.batch.features.cell_format import (
     decimal_marks,
     likely_date_orders,
     likely_decimal_mark,
 )
 from knn_numba.batch.io.chunk import Chunk, Column
+from knn_numba.batch.wording import listing
 
 MAX_LEVELS = 200
 MAX_DECLARED_LEVELS = 2_000
@@ -101,6 +103,19 @@ def for_levels(
         f"{' (--categorical insists)' if could_declare else ''}."
     )
     return [Decision(problem, [("--drop", name)])]
+
+
+def for_case(column: Column, values: pa.DictionaryArray, merged: list[list[str]]) -> list[Decision]:
+    """Ask before spellings merge into a category's only level. They must have meant something."""
+    if column.options.case or not merged or pc.not_equal(values.dictionary, "").true_count > 1:
+        return []
+    if len({scalars.level(text, keep_case=True) for text in merged[0]}) == 1:
+        return []
+    problem = (
+        f"In {column.name!r}, {listing(merged[0])} differ only in letter case, so one level would "
+        "be left. Say --case keep to tell them apart, or --case ignore."
+    )
+    return [Decision(problem, [("--case", "keep")])]
 
 
 def for_totals(whole: Chunk, rows: list[int]) -> list[Decision]:

@@ -1,7 +1,7 @@
 """One column as the estimator sees it: what is learned from its values, and their encoding."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -16,11 +16,13 @@ from knn_numba.batch.features.text import Text
 from knn_numba.batch.features.training import TrainingColumn
 from knn_numba.batch.features.vectors import Vectors
 from knn_numba.batch.io.chunk import Column
-from knn_numba.batch.wording import counted
+from knn_numba.batch.wording import counted, merges
 from knn_numba.runtime.arrays import Array
 
-SCALES = ("standard", "minmax", "none", "degrees")
+SCALES = ("standard", "minmax", "none")
+DEGREES = "degrees"  # The scale of ``--lat`` and ``--lon``, which turns them into radians.
 
+_SPELLINGS_KEPT = 4
 _FAR_RANGES = 2  # A value is far outside the training range if it misses it by this many widths.
 _ROUNDING = 2.0**-46  # 64 units in the last place, which covers a spreadsheet's 15 digits.
 _ROUNDING_32 = 2.0**-22  # Two units in the last place of a float32.
@@ -48,7 +50,8 @@ class _Statistics(NamedTuple):
     def of(cls, values: Array | Vectors) -> Self:
         if isinstance(values, Vectors):
             return cls._of_vectors(values)
-        present = values[~np.isnan(values), None]
+        # Sorting keeps the order of the rows from changing a bit of any sum.
+        present = np.sort(values[~np.isnan(values)])[:, None]
         if not (count := len(present)):
             return cls(0, *np.zeros((5, 1)))
         measures = np.median, np.mean, np.var, np.min, np.max
@@ -87,7 +90,7 @@ class Numeric:
 
     ``fill`` and ``offset`` have an entry for each component. A vector has one ``spread``, so that
     it keeps its geometry and weighs as much as one column. ``range`` has the least and the greatest
-    training value, unless they are equal or were not saved.
+    training value, unless they are equal or unknown.
     """
 
     name: str
@@ -105,7 +108,7 @@ class Numeric:
         with np.errstate(all="ignore"):
             found = _Statistics.of(column.values)
             fill, low, high, is_constant = found.typical, found.low, found.high, found.is_constant()
-            offset, spread = np.zeros(len(fill)), 180 / np.pi if scale == "degrees" else 1.0
+            offset, spread = np.zeros(len(fill)), 180 / np.pi if scale == DEGREES else 1.0
             if scale in ("standard", "minmax") and is_constant:
                 offset = low
             elif scale == "standard":
@@ -131,10 +134,6 @@ class Numeric:
     @property
     def width(self) -> int:
         return len(self.fill)
-
-    @property
-    def needs_version_2(self) -> bool:
-        return self.kind == "time" or self.format.needs_version_2
 
     def parse(self, column: Column) -> cells.Parsed:
         if self.kind == "vector":
@@ -194,7 +193,7 @@ class Numeric:
         usable = np.isfinite(offset).all() and 0 < spread < np.inf
         if not (is_known and fill.shape == offset.shape == shape and usable):
             raise ValueError(f"the preparation of {saved['name']!r} makes no sense")
-        ends = saved.get("range")
+        ends = saved["range"]
         return cls(
             name=str(saved["name"]),
             kind=kind,
@@ -202,30 +201,36 @@ class Numeric:
             fill=fill,
             offset=offset,
             spread=spread,
-            format=CellFormat.from_json(saved.get("format", {})),
+            format=CellFormat.from_json(saved["format"]),
             range=(float(ends[0]), float(ends[1])) if ends else None,
         )
 
 
 @dataclass(frozen=True)
 class Category:
-    """A column of zeros and ones for each level, "" being the missing one. A new level has none."""
+    """A column of zeros and ones for each level, "" being the missing one. A new level has none.
+
+    ``merged`` has the first few spellings of each level that training saw written in several ways.
+    """
 
     name: str
     n_missing: int
     levels: list[str]
+    keeps_case: bool
+    merged: list[list[str]]
     kind = "category"
-    needs_version_2 = False
 
     @classmethod
-    def learn(cls, name: str, values: pa.DictionaryArray) -> Self:
+    def learn(cls, column: TrainingColumn, keeps_case: bool) -> Self:
+        values = column.values
         counts = np.bincount(values.indices, minlength=len(values.dictionary)).tolist()
         seen = {
             level: count
             for level, count in zip(values.dictionary.to_pylist(), counts, strict=True)
             if count
         }
-        return cls(name, seen.get("", 0), sorted(seen))
+        merged = [same[:_SPELLINGS_KEPT] for same in column.merged]
+        return cls(column.name, seen.get("", 0), sorted(seen), keeps_case, merged)
 
     @property
     def width(self) -> int:
@@ -236,7 +241,8 @@ class Category:
         return pa.array(self.levels, pa.string())
 
     def parse(self, column: Column) -> cells.Parsed:
-        return cells.categories(column)
+        options = replace(column.options, case="keep" if self.keeps_case else "ignore")
+        return cells.categories(column._replace(options=options))
 
     def encode(self, values: pa.DictionaryArray, out: Array) -> Marks:
         """Fill ``out``, of shape (n_rows, width), which holds zeros."""
@@ -248,15 +254,25 @@ class Category:
         return Marks(missing, unseen=(levels < 0) & ~missing)
 
     def describe(self) -> str:
-        missing = f"; {self.n_missing:,} missing, as one of them" if self.n_missing else ""
-        return f"{counted(self.width, 'level')}, one-hot{missing}"
+        steps = [f"{counted(self.width, 'level')}, one-hot"]
+        steps += ["letter case kept"] if self.keeps_case else []
+        steps += [merges(self.merged)] if self.merged else []
+        steps += [f"{self.n_missing:,} missing, as one of them"] if self.n_missing else []
+        return "; ".join(steps)
 
     def to_json(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("name", "kind", "n_missing", "levels")}
+        keys = ("name", "kind", "n_missing", "levels", "keeps_case", "merged")
+        return {key: getattr(self, key) for key in keys}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        return cls(str(saved["name"]), int(saved["n_missing"]), list(map(str, saved["levels"])))
+        return cls(
+            name=str(saved["name"]),
+            n_missing=int(saved["n_missing"]),
+            levels=list(map(str, saved["levels"])),
+            keeps_case=bool(saved["keeps_case"]),
+            merged=[list(map(str, same)) for same in saved["merged"]],
+        )
 
 
 Feature: TypeAlias = Numeric | Category | Text

@@ -12,8 +12,8 @@ from knn_numba.batch.io.options import ReadOptions
 from knn_numba.batch.io.table import name_key
 from knn_numba.runtime.arrays import Array
 
-# The reading options that still matter once a file has been split into cells.
-_CELL_OPTIONS = ("separator", "decimal", "dates", "missing")
+# The reading options that still matter once a file is split into cells, besides the schema's.
+_CELL_OPTIONS = ("separator", "decimal", "dates")
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from knn_numba import filters
-from knn_numba.batch.errors import BadColumn
+from knn_numba.batch.errors import BadColumn, Decision, NeedsDecisions
 from knn_numba.batch.features import cells, scalars
 from knn_numba.batch.features.cell_format import CellFormat
 from knn_numba.batch.features.kinds import kind_of
-from knn_numba.batch.features.notes import gap_notes
+from knn_numba.batch.features.placeholders import ask_about_placeholders
 from knn_numba.batch.io.chunk import Column
 from knn_numba.batch.wording import as_names, counted
 from knn_numba.runtime.arrays import Array, read_only
@@ -26,6 +26,7 @@ _FILTERS = {"same": filters.Same, "different": filters.Different, "before": filt
 UNSEEN = -1.0  # The key of a value that no training row has.
 _WHOLE_FLOATS = 2**53  # From here on float64 skips whole numbers, as in a count of nanoseconds.
 _DIGITS = r"^-?[0-9]+$"
+_CASE_ADVICE = "Say --case keep if they are different keys, or --case ignore if they are one"
 
 
 class Filters(NamedTuple):
@@ -70,22 +71,46 @@ class Key(ABC):
 
 
 class _Levels(Key):
-    """Compares cells as categories, so that 7 is 7.0 and 'Oslo' is 'OSLO'."""
+    """Compares cells as categories, so that 7 is 7.0.
+
+    'Oslo' and 'OSLO' may be one town, but 'aB3x' and 'Ab3X' two customers. So unless ``--case``
+    says which, keys that differ only in case stop the run, whichever table has them.
+    """
 
     def __init__(self, rule: str, name: str, column: Column, are_words: bool) -> None:
-        self._text = cells.words if are_words else cells.present_text
+        self._text, self._case = (
+            cells.words if are_words else cells.present_text,
+            column.options.case,
+        )
         levels, places = self._levels(column)
         self._known = levels.unique()
+        undecided = ask_about_placeholders(column) if are_words else []
+        self._asks = self._case is None and self._known.type == pa.string()
+        if self._asks:
+            self._lowered = pc.utf8_lower(self._known)
+            if twins := self._twins(self._known):
+                problem = f"In {name!r}, {twins[1]!r} and {twins[0]!r} differ only in letter case."
+                undecided.append(Decision(f"{problem} {_CASE_ADVICE}.", [("--case", "keep")]))
+        if undecided:
+            raise NeedsDecisions(undecided)
         super().__init__(rule, name, self._ranks(levels, places))
-        self.notes += gap_notes(column) if are_words else []
-        if are_words and (count := len(levels) - len(self._known)):
-            self.notes.append(
-                f"In {name!r}, {counted(count, 'value differs', 'values differ')} from another "
-                "only in letter case, spacing or a final full stop. Those are taken as equal."
-            )
 
     def parse(self, column: Column) -> cells.Parsed:
-        return cells.Parsed(self._ranks(*self._levels(column)), {})
+        levels, places = self._levels(column)
+        if self._asks and levels.type == pa.string():
+            unseen = levels.filter(pc.invert(pc.is_in(levels, self._known)))
+            if len(unseen) and (twins := self._twins(unseen)):
+                row = pc.index(levels.take(places), twins[0]).as_py()
+                problem = f"differs only in letter case from the reference's {twins[1]!r}"
+                fault = column.fault(row, f"{problem}. {_CASE_ADVICE}")
+                raise BadColumn(fault, row, ("--case", "keep"))
+        return cells.Parsed(self._ranks(levels, places), {})
+
+    def _twins(self, levels: pa.Array) -> tuple[str, str] | None:
+        """Return the first of the ``levels`` that is a known one in another case, and that one."""
+        alike = self._known.take(pc.index_in(pc.utf8_lower(levels), self._lowered))
+        first = pc.index(pc.not_equal(alike, levels), True).as_py()
+        return None if first < 0 else (levels[first].as_py(), alike[first].as_py())
 
     def _levels(self, column: Column) -> tuple[pa.Array, pa.Array]:
         """Return the level of each distinct cell, and each cell's place among them or a null."""
@@ -98,7 +123,10 @@ class _Levels(Key):
         encoded = text.dictionary_encode()
         levels = encoded.dictionary
         if not pa.types.is_integer(column.cells.type):
-            levels = pa.array(list(map(scalars.level, levels.to_pylist())), pa.string())
+            keep_case = self._case != "ignore"
+            levels = pa.array(
+                [scalars.level(t, keep_case) for t in levels.to_pylist()], pa.string()
+            )
         return levels, encoded.indices
 
     def _ranks(self, levels: pa.Array, places: pa.Array) -> Array:
@@ -154,26 +182,25 @@ def _key(rule: str, name: str, column: Column) -> Key:
     kind = kind_of(column, any_unit=rule == "before")
     if kind is None:
         raise ValueError(f"--{rule} cannot use {name!r}: it is missing in every reference row.")
-    if rule == "before":
-        if kind not in cells.SCALAR_PARSERS:
-            raise ValueError(
-                f"--before needs numbers, dates or times, which {name!r} does not hold."
-            )
-        try:
-            return _Ordered(rule, name, column, kind)
-        except BadColumn as error:
-            raise ValueError(f"Row {error.position + 1} of the reference, {error}.") from error
-    if kind not in cells.SCALAR_PARSERS or (kind == "number" and _are_codes(column)):
+    if kind not in cells.SCALAR_PARSERS and rule == "before":
+        raise ValueError(f"--before needs numbers, dates or times, which {name!r} does not hold.")
+    are_codes = rule != "before" and kind == "number" and _are_codes(column)
+    if kind not in cells.SCALAR_PARSERS or are_codes:
         return _Levels(rule, name, column, are_words=kind == "category")
     try:
         return _Ordered(rule, name, column, kind)
-    except ValueError:  # Codes may look like dates or amounts.
-        key = _Levels(rule, name, column, are_words=False)
-        key.notes.append(
-            f"The cells of {name!r} are compared as they are written, since some are not plainly "
-            f"{kind}s. --decimal, --dates or --missing may settle them."
-        )
-        return key
+    except BadColumn as error:
+        if rule == "before" or error.option[0] == "--timezone":
+            raise ValueError(f"Row {error.position + 1} of the reference, {error}.") from error
+    except ValueError:
+        if rule == "before":
+            raise
+    key = _Levels(rule, name, column, are_words=False)  # Codes may look like dates or amounts.
+    key.notes.append(
+        f"The cells of {name!r} are compared as they are written, since some are not plainly "
+        f"{kind}s. --decimal, --dates or --missing may settle them."
+    )
+    return key
 
 
 def _are_codes(column: Column) -> bool:

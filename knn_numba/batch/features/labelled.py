@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +12,24 @@ import numpy as np
 import pyarrow as pa
 
 from knn_numba.batch.errors import BadColumn, Decision, NeedsDecisions
-from knn_numba.batch.features import cells, decisions
+from knn_numba.batch.features import cells, coordinates, decisions
 from knn_numba.batch.features.cell_format import CellFormat
+from knn_numba.batch.features.counters import COUNTS_ROWS, find_counters
+from knn_numba.batch.features.gaps import is_blank
 from knn_numba.batch.features.ids import as_ids
 from knn_numba.batch.features.kept import KeptColumns
 from knn_numba.batch.features.kinds import kind_of
-from knn_numba.batch.features.notes import column_notes, gap_notes, row_notes
-from knn_numba.batch.features.target import TASKS, no_target, read_target
+from knn_numba.batch.features.notes import class_notes, code_notes
+from knn_numba.batch.features.placeholders import ask_about_placeholders
+from knn_numba.batch.features.sentinels import ask_about_sentinels
+from knn_numba.batch.features.target import TASKS, TargetColumn, no_target, read_target
 from knn_numba.batch.features.text import texts
+from knn_numba.batch.features.totals import totals_rows
 from knn_numba.batch.features.training import TableSchema, TrainingColumn, TrainingSet
 from knn_numba.batch.features.vectors import parse_vectors
 from knn_numba.batch.features.whole import read_whole
 from knn_numba.batch.io.arrays import ArrayTable
 from knn_numba.batch.io.chunk import Chunk, Column
-from knn_numba.batch.io.delimited import DelimitedTable
 from knn_numba.batch.io.formats import open_table
 from knn_numba.batch.io.inputs import Inputs, find_inputs, notes_of
 from knn_numba.batch.io.options import Expected, ReadOptions
@@ -33,7 +39,6 @@ from knn_numba.neighbors.voters import row_weights
 from knn_numba.runtime.arrays import Array
 from knn_numba.voting.class_weight import MOST_WEIGHT
 
-_LEAST_ADDENDS = 4
 _PARSERS = cells.SCALAR_PARSERS | {
     "category": cells.categories,
     "vector": parse_vectors,
@@ -45,19 +50,20 @@ def read_training_set(
     inputs: Inputs,
     target: str | None,
     *,
+    task: str | None = None,
     id: str | None = None,
+    sample_weight: str | None = None,
     features: Sequence[str] = (),
     drop: Sequence[str] = (),
+    keep: Sequence[str] = (),
     categorical: Sequence[str] = (),
-    task: str | None = None,
-    reading: ReadOptions | None = None,
+    numeric: Sequence[str] = (),
+    text: Sequence[str] = (),
     lat: str | None = None,
     lon: str | None = None,
-    text: Sequence[str] = (),
-    keep: Sequence[str] = (),
-    sample_weight: str | None = None,
+    reading: ReadOptions | None = None,
 ) -> TrainingSet:
-    """Read the inputs as one table, and leave out the rows that lack the target, if it has one.
+    """Read the inputs as one table, and if it has a target, leave out the rows that cannot vote.
 
     All that needs the user's decision is gathered, and raised at once as `NeedsDecisions`.
     """
@@ -65,20 +71,14 @@ def read_training_set(
     for flag, value in (("--task", task), ("--sample-weight", sample_weight)):
         if value is not None and target is None:
             raise ValueError(f"{flag} needs a --target.")
-    features, drop, categorical, text, keep = map(
-        as_names, (features, drop, categorical, text, keep)
+    features, drop, keep, categorical, numeric, text = map(
+        as_names, (features, drop, keep, categorical, numeric, text)
     )
-    features += text
-    ordered_by: Any = "features" if features else "name"
-    if lat is not None or lon is not None:
-        if lat is None or lon is None or features or name_key(str(lat)) == name_key(str(lon)):
-            raise ValueError(
-                "--lat and --lon name two columns together, in place of --features or --text."
-            )
-        features, ordered_by = [str(lat), str(lon)], "coordinates"
+    place = _place(lat, lon, features, text)
+    features = place or features + text
     target = None if target is None else str(target)
     roles = [str(name) for name in (target, sample_weight, id) if name is not None]
-    expected = Expected([*roles, *features, *drop, *categorical, *keep])
+    expected = Expected([*roles, *features, *drop, *categorical, *numeric, *keep])
     tables = [open_table(item, reading or ReadOptions(), expected) for item in find_inputs(inputs)]
     first = tables[0]
     labels_apart = target is not None and target.lower().endswith(".npy") and not first.has(target)
@@ -89,8 +89,10 @@ def read_training_set(
     others = [*roles[1:], *_as_written(first, features)]
     if target is not None and not labels_apart and roles[0] in others:
         raise ValueError("The target cannot also be the id, the weight or a feature.")
-    coordinates = features if ordered_by == "coordinates" else []
-    declared = _declared_kinds(first, categorical, text, coordinates, drop)
+    kinds = {"category": categorical, "text": text, "number": numeric + place}
+    declared = _declared_kinds(first, kinds)
+    if set(_as_written(first, place)) & set(_as_written(first, drop)):
+        raise ValueError("--lat and --lon cannot be dropped.")
     names, unused = _choose_features(tables, roles, features, drop, set(keep) - set(declared))
 
     needed = [*dict.fromkeys([*roles, *names, *keep])]
@@ -100,12 +102,13 @@ def read_training_set(
     stored = [whole.columns[name] for name in dict.fromkeys(keep) if name in whole.columns]
     id_column = None if id is None else whole.columns.get(id)  # It may be a feature too.
     weight_column = None if sample_weight is None else whole.columns.get(sample_weight)
-    words = [name for name in names if declared.get(name) == "text"]
-    notes = [note for name in words for note in gap_notes(whole.columns[name])]
+    typed_as_levels = set().union(*(table.categorical for table in tables)) - set(declared)
     found = no_target(whole.n_rows)
     if target is not None:
         labels = _read_labels(target, whole, source) if labels_apart else whole.columns[roles[0]]
         target = labels.name
+        if task is None and target in typed_as_levels and kind_of(labels) == "number":
+            task = "classify"
         try:
             found = read_target(whole, labels, task)
         except NeedsDecisions as error:
@@ -113,13 +116,23 @@ def read_training_set(
     columns = []
     for name in [name for name in names if name in whole.columns]:
         try:
-            if column := _parse_feature(whole, whole.columns.pop(name), declared.get(name)):
+            written = whole.columns.pop(name)
+            if name in typed_as_levels and kind_of(written) == "number":
+                declared[name] = "category"
+            if column := _parse_feature(whole, written, declared.get(name)):
                 columns.append(column)
             else:
                 unused[name] = "every cell is missing"
         except NeedsDecisions as error:
             undecided += error.decisions
-    totals = _totals_rows(tables, whole, columns)
+    totals = totals_rows(tables, whole, columns)
+    unnamed = [] if features else [c for c in columns if c.name not in declared]
+    n_features = len(set(names) - set(unused))
+    counters, questions = find_counters(unnamed, partial(_by_file, whole, totals), n_features)
+    unused |= dict.fromkeys(counters, COUNTS_ROWS)
+    columns = [column for column in columns if column.name not in counters]
+    amounts = _amounts(columns, target, found)
+    undecided += [*questions, *ask_about_sentinels(amounts, _as_written(first, numeric))]
     if undecided:
         asks = first.options.totals is None
         raise NeedsDecisions([*undecided, *decisions.for_totals(whole, totals if asks else [])])
@@ -128,15 +141,23 @@ def read_training_set(
         raise NeedsDecisions(decisions.for_totals(whole, totals))
     if not len(found.values):
         raise ValueError(f"The target {target!r} is missing in every row of {source}.")
-    if len(columns) < (2 if ordered_by == "coordinates" else 1):
+    if len(columns) < (2 if place else 1):
         use = "measure distances on" if target is None else f"learn from besides {target!r}"
         empty = [name for name in names if name in unused]
         cause = f": every cell of {listing(empty)} is missing" if empty else ""
         raise ValueError(f"{source} has no column to {use}{cause}.")
+    if place:
+        coordinates.check_degrees(columns)
 
-    notes = [*notes_of(tables), *notes, *column_notes(columns)]
     labelled, kept = np.flatnonzero(found.present), KeptColumns.of(stored)
     is_used = ~np.isin(labelled, totals)
+    # A category has a level for its gaps, so then no row is made up of filled cells alone.
+    n_blank = 0
+    if target is not None and all(column.kind != "category" for column in columns):
+        blank = is_blank([column.missing() for column in columns], is_place=bool(place))[labelled]
+        n_blank = int(np.count_nonzero(blank & is_used))
+        if not (is_used := is_used & ~blank).any():
+            raise ValueError(f"No row of {source} has both a target and its features.")
     if len(used := labelled[is_used]) < whole.n_rows:
         kept = kept.take(used)
         for position, column in enumerate(columns):
@@ -145,39 +166,60 @@ def read_training_set(
         target=target,
         task=found.task,
         id=id,
+        sample_weight=sample_weight,
         unused=unused,
-        missing=list(first.options.missing),
         n_unlabelled=whole.n_rows - len(labelled),
+        n_blank=n_blank,
         columns=first.stored_names,
         has_header=first.has_header,
         separator=first.options.separator,
         target_format=found.format,
-        sample_weight=sample_weight,
+        missing=list(first.options.missing),
+        case=first.options.case,
+        timezone=first.options.timezone,
     )
-    ids = pa.array(used + 1) if id_column is None else as_ids(id_column).take(used)
     from_array = all(isinstance(table, ArrayTable) for table in tables)
-    targets = found.values[is_used]
-    weights = None if weight_column is None else _read_weights(whole, weight_column, used)
     training = TrainingSet(
-        source, schema, columns, targets, ids, from_array, ordered_by, notes, kept, weights
+        source=source,
+        schema=schema,
+        columns=columns,
+        targets=found.values[is_used],
+        ids=pa.array(used + 1) if id_column is None else as_ids(id_column).take(used),
+        from_array=from_array,
+        on_earth=bool(place),
+        usual_scale="none" if from_array else coordinates.usual_scale(columns),
+        notes=[*notes_of(tables), *code_notes(columns, declared)],
+        kept=kept,
+        row_weights=None if weight_column is None else _read_weights(whole, weight_column, used),
     )
-    return replace(training, notes=[*notes, *row_notes(training)])
+    return replace(training, notes=[*training.notes, *class_notes(training)])
+
+
+def _place(lat: str | None, lon: str | None, features: list[str], text: list[str]) -> list[str]:
+    """Return the latitude's column and the longitude's, if they are given."""
+    if lat is None and lon is None:
+        return []
+    names = [str(name) for name in (lat, lon) if name is not None]
+    keys = set(map(name_key, names))
+    if len(keys) < 2 or text or not keys.issuperset(map(name_key, features)):
+        raise ValueError(
+            "--lat and --lon name two columns together, in place of --features or --text."
+        )
+    return names
 
 
 def _as_written(table: Table, names: Sequence[str]) -> list[str]:
     return [table.names[position] for position in table.locate(names)]
 
 
-def _declared_kinds(
-    table: Table, categorical: list[str], text: list[str], coordinates: list[str], drop: list[str]
-) -> dict[str, str]:
+def _declared_kinds(table: Table, names_by_kind: dict[str, list[str]]) -> dict[str, str]:
     """Return the kind of each column for which an option settles it."""
-    kinds = dict.fromkeys(_as_written(table, categorical), "category")
-    kinds |= dict.fromkeys(_as_written(table, text), "text")
-    numbers = dict.fromkeys(_as_written(table, coordinates), "number")
-    if numbers.keys() & {*kinds, *_as_written(table, drop)}:
-        raise ValueError("--lat and --lon must be numbers that are not dropped or categorical.")
-    return kinds | numbers
+    kinds: dict[str, str] = {}
+    for kind, names in names_by_kind.items():
+        for name in _as_written(table, names):
+            if kinds.setdefault(name, kind) != kind:
+                raise ValueError(f"The options make {name!r} both a {kinds[name]} and a {kind}.")
+    return kinds
 
 
 def _choose_features(
@@ -245,16 +287,35 @@ def _parse_feature(whole: Chunk, column: Column, declared: str | None) -> Traini
     except ValueError as error:  # The column's type has no text, as a struct has none.
         decision = Decision(f"{error} Leave it out with --drop.", [("--drop", column.name)])
         raise NeedsDecisions([decision]) from error
+    merged = []
     if kind == "category":
         undecided = decisions.for_levels(
             column.name, parsed.values, declared=bool(declared), whole=True
         )
+        merged = [] if undecided else cells.merged_spellings(column)
+        undecided += decisions.for_case(column, parsed.values, merged)
+    elif kind == "text":
+        undecided = ask_about_placeholders(column)
     else:
         undecided = decisions.for_bad_cells(whole, column, parsed, is_needed=bool(declared))
     if undecided:
         raise NeedsDecisions(undecided)
-    found = TrainingColumn(column.name, kind, parsed.values, written)
+    found = TrainingColumn(column.name, kind, parsed.values, written, merged)
     return None if declared in ("text", "number") and found.missing().all() else found
+
+
+def _by_file(whole: Chunk, totals: list[int], values: Array) -> list[Array]:
+    """Divide a column's values by file, and leave out the last rows that may be ``totals``."""
+    stops = np.cumsum([place.n_rows for place in whole.places]).tolist()
+    return [values[start : stop - (stop - 1 in totals)] for start, stop in pairwise([0, *stops])]
+
+
+def _amounts(
+    columns: list[TrainingColumn], target: str | None, found: TargetColumn
+) -> dict[str, Array]:
+    """Return the values of each column of numbers, the target included, by its name."""
+    amounts = {column.name: column.values for column in columns if column.kind == "number"}
+    return amounts | {str(target): found.values} if found.task == "regress" else amounts
 
 
 def _read_weights(whole: Chunk, column: Column, used: Array) -> Array | None:
@@ -269,24 +330,3 @@ def _read_weights(whole: Chunk, column: Column, used: Array) -> Array | None:
         advice = f"--sample-weight needs a number from 0 to {MOST_WEIGHT:g} in every row."
         raise whole.error({int(wrong[0]): f"column {name!r} is {found}"}, advice)
     return row_weights(weights[used], len(used))
-
-
-def _totals_rows(tables: list[Table], whole: Chunk, columns: list[TrainingColumn]) -> list[int]:
-    """Find the last rows of text files that, whatever their label, add up the rows above them."""
-    typed_by_hand = {table.source for table in tables if isinstance(table, DelimitedTable)}
-    rows, stop = [], 0
-    for source, _, n_rows, _ in [] if tables[0].options.totals == "keep" else whole.places:
-        stop += n_rows
-        numbers = [c.values[stop - n_rows : stop] for c in columns if c.kind == "number"]
-        numbers = [values for values in numbers if not np.isnan(values[-1])]
-        if source in typed_by_hand and 2 * sum(map(_ends_in_its_sum, numbers)) > len(numbers):
-            rows.append(stop - 1)
-    return rows
-
-
-def _ends_in_its_sum(values: Array) -> bool:
-    last, sizes = values[-1], np.abs(values[:-1])
-    if np.count_nonzero(sizes > 0) < _LEAST_ADDENDS or abs(last) <= np.nanmax(sizes):
-        return False  # It could be chance.
-    with np.errstate(over="ignore"):
-        return bool(np.isclose(np.nansum(values[:-1]), last, rtol=1e-4, atol=0))

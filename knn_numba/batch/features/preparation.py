@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pyarrow.compute as pc
 
+from knn_numba.batch.errors import Decision, NeedsDecisions
 from knn_numba.batch.features.cell_format import decimal_marks
-from knn_numba.batch.features.coordinates import latitude_first, off_the_earth
-from knn_numba.batch.features.encoding import SCALES, Category, Feature, Marks, Numeric
-from knn_numba.batch.features.text import Text, side_by_side
+from knn_numba.batch.features.coordinates import off_the_earth
+from knn_numba.batch.features.encoding import DEGREES, SCALES, Category, Feature, Marks, Numeric
+from knn_numba.batch.features.gaps import is_blank
+from knn_numba.batch.features.text import SHARES_A_TRIGRAM, Text, side_by_side
 from knn_numba.batch.features.training import TrainingColumn, TrainingSet
 from knn_numba.batch.features.vectors import Vectors
 from knn_numba.batch.features.weights import EQUAL_WEIGHTS, FeatureWeights
@@ -29,10 +31,11 @@ MAX_WIDTH = 65_536
 _BLOCK_CELLS = 1 << 19  # Training rows are encoded a block at a time, so as not to be held twice.
 _SNIFFED_ROWS = 1_000  # The rows in which a file may show that it has decimal points.
 _LARGEST = 1e150  # Beyond it a sum of squares can leave float64.
+_SWITCHES = ("on_earth", "predicts_radians", "trusts_fills")
 
 # Shifting or stretching columns would change what these metrics mean.
 _UNSCALED_METRICS = frozenset(
-    ["braycurtis", "canberra", "correlation", "cosine", "hamming", "haversine", "jaccard"]
+    ["braycurtis", "canberra", "correlation", "cosine", "hamming", "jaccard"]
 ).union(["dice", "inner_product", "rogerstanimoto", "russellrao", "sokalsneath", "yule"])
 
 
@@ -49,6 +52,7 @@ class Counts:
     keyless: Counter[str] = field(default_factory=Counter)
     pairs: int = 0
     unmatched: int = 0
+    tied: int = 0
     _distances: Counter[str] = field(default_factory=Counter)
 
     def add_to(self, total: Any) -> None:
@@ -78,6 +82,13 @@ class Prepared(NamedTuple):
         good[list(self.faults)] = False
         return good
 
+    def with_faults(self, more: Faults) -> "Prepared":
+        """Add faults, and take their rows out of ``rows``. A row keeps any fault that it had."""
+        if not more:
+            return self
+        rows = self.rows[np.flatnonzero(~np.isin(np.flatnonzero(self.good()), list(more)))]
+        return self._replace(rows=rows, faults=more | self.faults)
+
     def counts(self, span: slice = slice(None), blank: Array | None = None) -> Counts:
         """Count what was met in a run of the chunk's rows.
 
@@ -92,10 +103,6 @@ class Prepared(NamedTuple):
         if blank is not None:
             counts.featureless = count(blank)
             good &= ~blank[span]
-        elif self.marks:
-            counts.featureless = count(
-                reduce(np.logical_and, (m.missing for m in self.marks.values()))
-            )
         for name, marked in self.marks.items():
             for tally, mask in zip((counts.filled, counts.unseen, counts.far), marked, strict=True):
                 if mask is not None and (found := count(mask)):
@@ -103,33 +110,38 @@ class Prepared(NamedTuple):
         return counts
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Preparation:
     """What was learned about each feature. A row's values depend on that row alone.
 
     Text features come last. If there are any, the rows are `SparseRows`. Rows ``on_earth`` are
-    places in degrees, and the output gives their distances in kilometres.
+    places in degrees. The output gives their distances in kilometres, unless the model
+    ``predicts_radians``. A row beyond ``reach`` has nothing in common with a query, and is never
+    its neighbour. A model that ``trusts_fills`` takes a filled cell for a measured one.
     """
 
     scale: str
     features: list[Feature]
     weights: FeatureWeights = EQUAL_WEIGHTS  # They apply last, and none of the features' is 0.
     on_earth: bool = False
+    predicts_radians: bool = False
+    reach: float | None = None
+    trusts_fills: bool = False
 
     @classmethod
     def learn(cls, training: TrainingSet, scale: str | None = None, metric: object = None) -> Self:
-        """Measure the training columns. ``metric`` decides the default ``scale``."""
+        """Measure the training columns. ``metric`` helps to decide the default ``scale``."""
         check_choice("--scale", scale, (None, *SCALES))
-        if scale is None and training.ordered_by == "coordinates":
-            scale = "degrees"
-        elif scale is None:
-            scale = "none" if training.from_array or metric in _UNSCALED_METRICS else "standard"
-        columns = {column.name: column for column in training.columns}
-        names = latitude_first(training) if metric == "haversine" else list(columns)
-        names.sort(key=lambda name: columns[name].kind == "text")
-        features = [_learn(columns[name], scale, metric) for name in names]
-        on_earth = training.ordered_by == "coordinates" and scale == "degrees"
-        learned = cls(scale, features, on_earth=on_earth)
+        scale = scale or _default_scale(training, metric)
+        keeps_case = training.schema.case == "keep"
+        columns = sorted(training.columns, key=lambda column: column.kind == "text")
+        is_spelling = metric == "cosine" and columns[0].kind == "text"
+        learned = cls(
+            scale=scale,
+            features=[_learn(column, scale, metric, keeps_case) for column in columns],
+            on_earth=scale == DEGREES,
+            reach=SHARES_A_TRIGRAM if is_spelling else None,
+        )
         if learned._dense_width > MAX_WIDTH:
             raise ValueError(
                 f"The features come to {learned._dense_width:,} numbers a row; the limit is "
@@ -160,10 +172,11 @@ class Preparation:
         return self.width - sum(text.width for text in self._texts)
 
     @property
-    def needs_version_2(self) -> bool:
-        return bool(self.weights) or self.on_earth or any(f.needs_version_2 for f in self.features)
+    def filled_names(self) -> list[str]:
+        """The features whose missing cells are given a typical value."""
+        return [f.name for f in self.features if isinstance(f, Numeric) and self.fills_gaps]
 
-    @property
+    @cached_property
     def fills_gaps(self) -> bool:
         """False for the one metric that measures around missing values itself."""
         return not any(isinstance(f, Numeric) and np.isnan(f.fill[0]) for f in self.features)
@@ -234,6 +247,21 @@ class Preparation:
             rows = rows[np.delete(np.arange(chunk.n_rows), list(faults))]
         return Prepared(chunk, rows, faults, dict(zip(self.names, marks, strict=True)))
 
+    def for_vote(self, prepared: Prepared) -> tuple[Prepared, Array]:
+        """Refuse the rows that lack a coordinate, and find the rows that have nothing to go by.
+
+        A gap in a category is something to go by, if training rows had that gap too.
+        """
+        missing = {name: marks.missing for name, marks in prepared.marks.items()}
+        knows_gaps = any(isinstance(f, Category) and f.n_missing for f in self.features)
+        if self.trusts_fills or knows_gaps:
+            return prepared, np.zeros(prepared.chunk.n_rows, bool)
+        for name in self.names if self.on_earth else ():
+            fault = f"column {prepared.chunk.columns[name].name!r} is missing, so there is no place"
+            rows = np.flatnonzero(missing[name]).tolist()
+            prepared = prepared.with_faults(dict.fromkeys(rows, fault))
+        return prepared, is_blank(list(missing.values()), is_place=False)
+
     def _encode(self, columns: Sequence[Any], n_rows: int) -> tuple[Array, list[Marks]]:
         """Return the columns of all features but text, and the marks of all."""
         rows = np.zeros((n_rows, self._dense_width), order="F")  # Each feature has its own memory.
@@ -276,8 +304,8 @@ class Preparation:
 
     def to_json(self) -> dict[str, Any]:
         features = [feature.to_json() for feature in self.features]
-        saved = {"scale": self.scale, "features": features} | self.weights.to_json()
-        return saved | {"on_earth": True} if self.on_earth else saved
+        settings = {name: getattr(self, name) for name in ("scale", "reach", *_SWITCHES)}
+        return settings | {"features": features} | self.weights.to_json()
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
@@ -285,8 +313,13 @@ class Preparation:
         features = [kinds.get(item["kind"], Numeric).from_json(item) for item in saved["features"]]
         if (is_text := [feature.kind == "text" for feature in features]) != sorted(is_text):
             raise ValueError("a text feature comes before another kind")
-        weights = FeatureWeights.from_json(saved, features)
-        return cls(str(saved["scale"]), features, weights, bool(saved.get("on_earth")))
+        return cls(
+            scale=str(saved["scale"]),
+            features=features,
+            weights=FeatureWeights.from_json(saved, features),
+            reach=None if saved["reach"] is None else float(saved["reach"]),
+            **{name: bool(saved[name]) for name in _SWITCHES},
+        )
 
 
 @np.errstate(all="ignore")
@@ -298,9 +331,19 @@ def _compact(rows: Array, blocks: Sequence[slice]) -> Array:
     return rows
 
 
-def _learn(column: TrainingColumn, scale: str, metric: object) -> Feature:
+def _default_scale(training: TrainingSet, metric: object) -> str:
+    if training.on_earth:
+        return DEGREES
+    if metric in _UNSCALED_METRICS:
+        return "none"
+    if isinstance(training.usual_scale, Decision):
+        raise NeedsDecisions([training.usual_scale])
+    return training.usual_scale
+
+
+def _learn(column: TrainingColumn, scale: str, metric: object, keeps_case: bool) -> Feature:
     if column.kind == "category":
-        return Category.learn(column.name, column.values)
+        return Category.learn(column, keeps_case)
     if column.kind == "text":
         return Text.learn(column.name, column.values)
     return Numeric.learn(column, scale, fill_gaps=metric != "nan_euclidean")

@@ -7,6 +7,7 @@ from knn_numba.batch.errors import BadCell
 from knn_numba.batch.features import units
 from knn_numba.batch.io.chunk import Column
 from knn_numba.batch.io.options import ReadOptions
+from knn_numba.batch.io.table import name_key
 
 _MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none"])
 PLAUSIBLE_LEVELS = frozenset(["nat", "none"])  # As categories, these are not missing.
@@ -35,6 +36,13 @@ def missing_words(options: ReadOptions) -> frozenset[str]:
 def missing_numbers(options: ReadOptions) -> list[float]:
     """Return the numbers, such as -999, that stand for a missing cell."""
     return [float(word) for word in options.missing if re.match(NUMBER, word)]
+
+
+def own_missing_numbers(column: Column) -> tuple[str, ...]:
+    """Return the numbers that ``--missing NAME=NUMBER`` gives for this column alone."""
+    pairs = [word.rpartition("=")[::2] for word in column.options.missing if "=" in word]
+    own = [word for name, word in pairs if name_key(name) == name_key(column.name)]
+    return tuple(word for word in own if re.match(NUMBER, word))
 
 
 def number(text: str, column: Column) -> float:
@@ -90,7 +98,8 @@ def boolean(text: str, column: Column) -> float:
     return BOOLEANS[word]
 
 
-def level(text: str) -> str:
+def level(text: str, keep_case: bool = False) -> str:
     """Reduce a category to what matters: 'New  York.' is 'new york', and '7.0' is '7'."""
-    plain = " ".join(unicodedata.normalize("NFKC", text).lower().split())
+    text = unicodedata.normalize("NFKC", text)
+    plain = " ".join((text if keep_case else text.lower()).split())
     return re.sub(r"^(-?\d+)\.0+$|(?<=\w)\.$", r"\1", plain)

@@ -14,14 +14,12 @@ from knn_numba.batch.errors import BadColumn, Decision, NeedsDecisions, as_typed
 from knn_numba.batch.features import cells, decisions, scalars
 from knn_numba.batch.features.cell_format import CellFormat
 from knn_numba.batch.features.kinds import kind_of
+from knn_numba.batch.features.placeholders import gap_like
 from knn_numba.batch.io.chunk import Chunk, Column
-from knn_numba.batch.io.options import ReadOptions
 from knn_numba.runtime.arrays import Array
 
 TASKS = ("classify", "regress")
 NO_TASK = "search"  # The task of a table that has no target.
-
-_PLACEHOLDER = re.compile(r"\?+|\.|--+|\\N|#(VALUE|DIV/0|REF|NUM|NULL)!|#NAME\?|\(blank\)")
 
 
 class TargetColumn(NamedTuple):
@@ -58,13 +56,6 @@ def read_target(whole: Chunk, column: Column, task: str | None) -> TargetColumn:
 def no_target(n_rows: int) -> TargetColumn:
     """Give each row an empty list of targets."""
     return TargetColumn(NO_TASK, np.empty((n_rows, 0)), np.ones(n_rows, bool))
-
-
-def gap_like(labels: list[str]) -> list[str]:
-    """Return the labels that may stand for a missing one. A dash beside a plus is a class."""
-    words = scalars.missing_words(ReadOptions()) - scalars.PLAUSIBLE_LEVELS
-    words |= set() if "+" in labels else {"-"}
-    return [label for label in labels if label.lower() in words or _PLACEHOLDER.fullmatch(label)]
 
 
 def _read_amounts(whole: Chunk, column: Column, task: str | None) -> TargetColumn:
@@ -141,7 +132,8 @@ def _doubtful_classes(column: Column, labels: list[str]) -> list[Decision]:
         undecided.append(Decision(problem, option))
     forms: dict[str, str] = {}
     for label in labels:
-        if (first := forms.setdefault(scalars.level(label), label)) != label:
+        level = scalars.level(label, column.options.case == "keep")
+        if (first := forms.setdefault(level, label)) != label:
             advice = "Or say --task classify to keep both."
             return [*undecided, Decision(f"{_one_class_or_two(column, first, label)} {advice}")]
     return undecided

@@ -1,5 +1,6 @@
 """Free text as sparse rows: the TF-IDF of its trigrams, which are its runs of three characters."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,31 +17,40 @@ from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.sparse_rows import SparseRows, stacked
 from knn_numba.runtime.threads import spans
 
+# Under the cosine, texts with no trigram in common are 1 apart but for rounding, and others nearer.
+SHARES_A_TRIGRAM = 1 - 2.0**-36
+
 _BLOCK_BYTES = 1 << 19  # Of text, which takes some sixty times as much on its way to trigrams.
 _CHARACTER_BITS = 21  # So three code points fit in one int64.
 
 # Accents, control characters and those of no width are dropped. The marks of other scripts, such as
 # Devanagari's vowels, are not accents. The letters here do not decompose into plain ones.
 _PLAIN: dict[int, Any] = {
-    **dict.fromkeys([*range(0x20), *range(0x7F, 0xA0)]),
+    **dict.fromkeys(c for c in [*range(0x20), *range(0x7F, 0xA0)] if not chr(c).isspace()),
     **dict.fromkeys([*range(0x300, 0x370), *range(0x200B, 0x2010), 0xAD, 0x2060, 0xFEFF]),
     **str.maketrans("øłđðħŧı\u2018\u2019", "olddhti''"),
     **{ord("æ"): "ae", ord("œ"): "oe"},
 }
+_BETWEEN_NUMBERS = re.compile(r"\s(?<=\d\s)\s*(?=\d)")
 
 
-def plain(text: str) -> str:
-    """Drop letter case, accents and spacing: 'São  Paulo' is 'saopaulo'."""
+def plain(text: str, parts_numbers: bool = True) -> str:
+    """Drop letter case, accents and spacing: 'São  Paulo' is 'saopaulo'.
+
+    With ``parts_numbers`` a space stays between digits, so that '1 23rd' is not '12 3rd'.
+    """
     if not (text.isascii() and text.isprintable()):
         bare = unicodedata.normalize("NFKD", text).casefold().translate(_PLAIN)
         text = unicodedata.normalize("NFC", bare)
+    if parts_numbers and _BETWEEN_NUMBERS.search(text):
+        return " ".join("".join(part.split()) for part in _BETWEEN_NUMBERS.split(text.lower()))
     return "".join(text.lower().split())
 
 
-def texts(column: Column) -> cells.Parsed:
+def texts(column: Column, parts_numbers: bool = True) -> cells.Parsed:
     """Read the cells as `plain` text, with "" for a missing one."""
     written = cells.words(column).fill_null("").to_pylist()
-    return cells.Parsed(pa.array(list(map(plain, written)), pa.string()), {})
+    return cells.Parsed(pa.array([plain(text, parts_numbers) for text in written], pa.string()), {})
 
 
 @dataclass(frozen=True)
@@ -57,8 +67,8 @@ class Text:
     n_rows: int
     trigrams: Array
     counts: Array
+    parts_numbers: bool = True
     kind = "text"
-    needs_version_2 = True
 
     @classmethod
     def learn(cls, name: str, values: pa.Array) -> Self:
@@ -88,7 +98,7 @@ class Text:
         return np.asarray((1 + np.log(rarity)).astype(np.float32), np.float64)
 
     def parse(self, column: Column) -> cells.Parsed:
-        return texts(column)
+        return texts(column, self.parts_numbers)
 
     def vectors(self, values: pa.Array, length: float = 1.0) -> SparseRows:
         """Return a row of this ``length`` for each text. It depends on that text alone."""
@@ -118,7 +128,8 @@ class Text:
     def to_json(self) -> dict[str, Any]:
         shifts = np.array([2, 1, 0]) * _CHARACTER_BITS
         points = self.trigrams[:, None] >> shifts & (1 << _CHARACTER_BITS) - 1
-        return {key: getattr(self, key) for key in ("name", "kind", "n_missing", "n_rows")} | {
+        as_they_are = ("name", "kind", "n_missing", "n_rows", "parts_numbers")
+        return {key: getattr(self, key) for key in as_they_are} | {
             "trigrams": points.astype("<u4").tobytes().decode("utf-32-le"),
             "counts": self.counts.tolist(),
         }
@@ -130,7 +141,8 @@ class Text:
         fits = counts.shape == trigrams.shape and 0 < counts.min() <= counts.max() <= n_rows
         if not (fits and (np.diff(trigrams) > 0).all()):
             raise ValueError(f"the preparation of {saved['name']!r} makes no sense")
-        return cls(str(saved["name"]), int(saved["n_missing"]), n_rows, trigrams, counts)
+        name, n_missing = str(saved["name"]), int(saved["n_missing"])
+        return cls(name, n_missing, n_rows, trigrams, counts, bool(saved["parts_numbers"]))
 
 
 def _blocks(values: pa.Array) -> list[pa.Array]:

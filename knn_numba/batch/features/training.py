@@ -5,12 +5,13 @@ So `TrainingSet.take` can cut it into folds, each of which learns its own prepar
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from knn_numba.batch.errors import Decision
 from knn_numba.batch.features.cell_format import CellFormat
 from knn_numba.batch.features.kept import KeptColumns
 from knn_numba.batch.io.options import Expected, ReadOptions
@@ -18,12 +19,13 @@ from knn_numba.runtime.arrays import Array
 
 
 class TrainingColumn(NamedTuple):
-    """A feature's parsed values, as `cells.Parsed` has them."""
+    """A feature's parsed values, as `cells.Parsed` has them, and a category's merged spellings."""
 
     name: str
     kind: str
     values: Any
     format: CellFormat = CellFormat()
+    merged: Sequence[list[str]] = ()
 
     def take(self, rows: Array) -> "TrainingColumn":
         return self._replace(values=self.values.take(rows))
@@ -37,26 +39,34 @@ class TrainingColumn(NamedTuple):
         return np.asarray(self.values.missing() if self.kind == "vector" else np.isnan(self.values))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TableSchema:
     """The role of each column that is not a feature, and how the training table was laid out."""
 
     target: str | None
     task: str
     id: str | None
+    sample_weight: str | None
     unused: dict[str, str]  # The reason, by column.
-    missing: list[str]
-    n_unlabelled: int
-    columns: list[str]  # In the order of the first file. Older models do not have them.
+    n_unlabelled: int  # The rows left out for want of a target.
+    n_blank: int  # Those left out for want of a coordinate, or of every feature.
+    columns: list[str]  # In the order of the first file, or empty if that is unknown.
     has_header: bool
     separator: str | None
     target_format: CellFormat
-    sample_weight: str | None = None
+    missing: list[str]
+    case: str | None
+    timezone: str | None
 
     def reading(self, options: ReadOptions | None) -> ReadOptions:
-        """Return ``options`` with the words for a missing cell that were given in training."""
+        """Return ``options``, together with those from training that still hold."""
         options = options or ReadOptions()
-        return replace(options, missing=[*self.missing, *options.missing])
+        return replace(
+            options,
+            missing=[*dict.fromkeys([*self.missing, *options.missing])],
+            case=options.case or self.case,
+            timezone=options.timezone or self.timezone,
+        )
 
     def expecting(self, names: Sequence[str]) -> Expected:
         """Describe a new table that has the columns ``names``, for its reader."""
@@ -65,38 +75,41 @@ class TableSchema:
             orders.append([name for name in self.columns if name != self.target])
         return Expected(names, True, self.has_header, orders, self.separator)
 
-    @property
-    def needs_version_2(self) -> bool:
-        return self.target is None or not self.has_header or self.target_format.needs_version_2
-
     def to_json(self) -> dict[str, Any]:
-        saved = vars(self) | {"target_format": self.target_format.to_json()}
-        if self.sample_weight is None:
-            saved.pop("sample_weight", None)
-        return saved
+        return vars(self) | {"target_format": self.target_format.to_json()}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
+        # ReadOptions refuses any values that the options do not take.
+        options = ReadOptions(**{key: saved[key] for key in ("separator", "case", "timezone")})
+        target, id, sample_weight = (
+            None if saved[key] is None else str(saved[key])
+            for key in ("target", "id", "sample_weight")
+        )
         return cls(
-            target=None if saved["target"] is None else str(saved["target"]),
+            target=target,
             task=saved["task"],
-            id=None if saved["id"] is None else str(saved["id"]),
+            id=id,
+            sample_weight=sample_weight,
             unused={name: str(reason) for name, reason in saved["unused"].items()},
-            missing=list(map(str, saved["missing"])),
             n_unlabelled=int(saved["n_unlabelled"]),
-            columns=list(map(str, saved.get("columns", []))),
-            has_header=bool(saved.get("has_header", True)),
-            separator=ReadOptions(separator=saved.get("separator")).separator,
-            target_format=CellFormat.from_json(saved.get("target_format", {})),
-            sample_weight=str(name) if (name := saved.get("sample_weight")) else None,
+            n_blank=int(saved["n_blank"]),
+            columns=list(map(str, saved["columns"])),
+            has_header=bool(saved["has_header"]),
+            separator=options.separator,
+            target_format=CellFormat.from_json(saved["target_format"]),
+            missing=list(map(str, saved["missing"])),
+            case=options.case,
+            timezone=options.timezone,
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainingSet:
     """The training rows. ``ids`` are the id column's cells, or else the numbers of the rows.
 
-    The features are ``ordered_by`` their names, by ``--features``, or by ``--lat`` and ``--lon``.
+    Rows ``on_earth`` have the features ``--lat`` and ``--lon``. ``usual_scale`` is the scale that
+    suits the features if none is named, or the question to ask then.
     ``notes`` are what the user should know about the table.
     """
 
@@ -106,7 +119,8 @@ class TrainingSet:
     targets: Array
     ids: pa.Array
     from_array: bool
-    ordered_by: Literal["name", "features", "coordinates"]
+    on_earth: bool
+    usual_scale: str | Decision
     notes: list[str]
     kept: KeptColumns = field(default_factory=KeptColumns)
     row_weights: Array | None = None
@@ -121,13 +135,3 @@ class TrainingSet:
         weights = None if self.row_weights is None else self.row_weights[rows]
         taken = replace(self, columns=columns, targets=self.targets[rows], ids=ids, kept=kept)
         return replace(taken, row_weights=weights)
-
-    def with_sorted_numbers(self) -> Self:
-        """Sort each column of numbers alone, so that no sum depends on the order of rows."""
-        columns = [
-            column._replace(values=np.sort(column.values))
-            if isinstance(column.values, np.ndarray)
-            else column
-            for column in self.columns
-        ]
-        return replace(self, columns=columns)

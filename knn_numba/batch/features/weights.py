@@ -94,13 +94,13 @@ class FeatureWeights:
         return ColumnWeights(np.array(list(map(self.weight_of, names))), mixed, self.mixing)
 
     def to_json(self) -> dict[str, Any]:
-        mixture = {"mixed": list(self.mixed), "mixing": self.mixing.tolist()} if self.mixed else {}
-        return {"column_weights": self.by_name} | mixture if self else {}
+        mixture = {"mixed": list(self.mixed), "mixing": self.mixing.tolist()}
+        return {"column_weights": self.by_name} | mixture
 
     @classmethod
     def from_json(cls, saved: dict[str, Any], features: Sequence[Feature]) -> Self:
-        by_name = {name: float(each) for name, each in saved.get("column_weights", {}).items()}
-        mixed = list(map(str, saved.get("mixed", ())))
+        by_name = {name: float(each) for name, each in saved["column_weights"].items()}
+        mixed = list(map(str, saved["mixed"]))
         mixing = np.array(saved["mixing"], np.float64) if mixed else np.empty((0, 0))
         weights = cls(by_name, mixed, mixing)
         if not all(0 < weights.weight_of(feature.name) < math.inf for feature in features):

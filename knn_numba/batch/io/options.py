@@ -4,6 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from knn_numba.batch.wording import as_names, check_choice
 
 WHITESPACE = "whitespace"
@@ -26,10 +29,17 @@ class ReadOptions:
         The decimal mark. The other one may then group thousands.
     dates : {"dmy", "mdy", "ymd"}, optional
         The order in dates such as 01/02/2024 or 01/02/24.
+    timezone : str, optional
+        The zone of times that state none, such as "Europe/Paris", "+02:00" or "UTC". It is needed
+        only beside times that do state one. A model remembers it.
+    case : {"keep", "ignore"}, optional
+        Whether letter case tells apart the levels of categories, and the keys of filters. By
+        default levels merge, and keys that differ only in case are refused. A model remembers it.
     totals : {"drop", "keep"}, optional
         What to do with a last row that is labelled as a total.
     missing : sequence of str
-        More words for a missing cell. A model remembers those that it was fitted with.
+        More words for a missing cell. "age=999" applies a number to one column alone. A model
+        remembers those that it was fitted with.
     header : bool, optional
         False if the first row is data: the columns are then called 0, 1, 2 and so on. True if it
         is a header, even though it looks like data.
@@ -41,6 +51,8 @@ class ReadOptions:
     separator: str | None = None
     decimal: str | None = None
     dates: str | None = None
+    timezone: str | None = None
+    case: str | None = None
     totals: str | None = None
     missing: Sequence[str] = ()
     header: bool | None = None
@@ -49,6 +61,9 @@ class ReadOptions:
     def __post_init__(self) -> None:
         check_choice("--decimal", self.decimal, (None, ".", ","))
         check_choice("--dates", self.dates, (None, *DATE_ORDERS))
+        check_choice("--case", self.case, (None, "keep", "ignore"))
+        if self.timezone is not None:
+            _check_timezone(self.timezone)
         check_choice("--totals", self.totals, (None, "drop", "keep"))
         if not (self.header is None or isinstance(self.header, bool)):
             raise ValueError(f"header must be True, False or None, got {self.header!r}.")
@@ -61,6 +76,23 @@ class ReadOptions:
         except LookupError:
             raise ValueError(f"--encoding {self.encoding!r} is not a text encoding.") from None
         object.__setattr__(self, "missing", tuple(as_names(self.missing)))
+
+
+def fixed_offset(zone: str) -> int | None:
+    """Return the seconds by which a zone such as +02:00 is ahead of UTC, or None for a region."""
+    if not (parts := re.fullmatch(r"([+-])([01]\d):?([0-5]\d)?", zone)):
+        return 0 if zone.upper() == "UTC" else None
+    return int(f"{parts[1]}60") * (60 * int(parts[2]) + int(parts[3] or 0))
+
+
+def _check_timezone(zone: str) -> None:
+    try:
+        if fixed_offset(zone) is None:
+            pc.assume_timezone(pa.array([0], pa.timestamp("s")), zone)
+    except (pa.ArrowException, TypeError):
+        raise ValueError(
+            f"--timezone must be like Europe/Paris, +02:00 or UTC, but {zone!r} is not known."
+        ) from None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Parquet files, read in batches whose size in memory is known before they are decoded."""
 
+import base64
 from collections.abc import Iterator
 from itertools import accumulate, groupby
 from pathlib import Path
@@ -33,7 +34,13 @@ class ParquetTable(Table):
         self.n_rows = stored.metadata.num_rows
         # pandas stores an index that has no name as such a column.
         self._fields = [f for f in stored.schema_arrow if not f.name.startswith("__index_level_")]
-        return pa.schema(self._fields)
+        coded = _dictionary_columns(stored.metadata)
+        return pa.schema(
+            field.with_type(pa.dictionary(pa.int32(), field.type))
+            if field.name in coded and not pa.types.is_dictionary(field.type)
+            else field
+            for field in self._fields
+        )
 
     def _read(self, positions: list[int], max_rows: int, skip: int) -> Iterator[tuple[int, Rows]]:
         fields = [self._fields[position] for position in positions]
@@ -54,6 +61,14 @@ class ParquetTable(Table):
                 for batch in file.iter_batches(batch_rows, numbers, names, use_threads=False):
                     yield above, Rows(batch.select(names), {}, (above + len(batch)) / starts[-1])
                     above += len(batch)
+
+
+def _dictionary_columns(metadata: Any) -> set[str]:
+    """Name the columns that were written as categoricals. Arrow restores only those of text."""
+    if (written := (metadata.metadata or {}).get(b"ARROW:schema")) is None:
+        return set()
+    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
+    return {field.name for field in schema if pa.types.is_dictionary(field.type)}
 
 
 def _leaves(metadata: Any, fields: list[pa.Field]) -> dict[int, pa.Field]:

@@ -1,6 +1,6 @@
 """Opening tables that have their own names for some of a model's columns, as ``--rename`` says."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,17 +11,21 @@ from knn_numba.batch.wording import listing
 
 
 def open_renamed(
-    sources: Sequence[Any], options: ReadOptions, expected: Expected, rename: Mapping[str, str]
+    sources: Sequence[Any],
+    options: ReadOptions,
+    expected: Expected,
+    rename: Mapping[str, str],
+    trained: Iterable[str],
 ) -> list[Table]:
     """Open tables in which each key of ``rename`` stands for the column that its value names.
 
     A column still answers to its own name too. A table that lacks it is left as it is.
+    ``trained`` are the columns of the model's training table.
     """
     aliases = {name_key(str(ours)): str(theirs) for theirs, ours in rename.items()}
     if len(aliases) < len(rename):
         raise ValueError("--rename gives two columns the same name.")
-    known = {name_key(name) for names in (expected.names, *expected.orders) for name in names}
-    is_all_known = bool(expected.orders)  # Older models do not list their table's columns.
+    known = set(map(name_key, [*expected.names, *trained]))
     names = [aliases.get(name_key(name), name) for name in expected.names]
     # Numbers name the columns of a file that has no header, whatever the training table's order.
     orders = [] if aliases and all(map(str.isdigit, names)) else expected.orders
@@ -35,7 +39,7 @@ def open_renamed(
                 f"{listing(tables[0].names)}."
                 + (f" The file's own name goes first: {ours}={theirs}." if swapped else "")
             )
-        if is_all_known and name_key(str(ours)) not in known:
+        if name_key(str(ours)) not in known:
             raise ValueError(
                 f"--rename names {ours!r}, which the model or reference does not have."
             )

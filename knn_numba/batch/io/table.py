@@ -41,6 +41,7 @@ class Table(ABC):
     the format states it. Folders named like ``month=10`` above a file add the columns ``keys``.
     ``notes`` tell what was passed over or assumed, and ``advice`` how to find an absent column.
     ``aliases`` has the columns that are asked for by another name, under that name's `name_key`.
+    ``categorical`` has the columns whose type says that they hold levels.
     """
 
     n_rows: int | None = None
@@ -61,6 +62,7 @@ class Table(ABC):
             raise too_many_columns(source)
         self.stored_names = [name.strip() for name in schema.names]
         self.types = [_plain(kind) for kind in schema.types]
+        self.categorical = {f.name.strip() for f in schema if pa.types.is_dictionary(f.type)}
         stored = set(map(name_key, self.stored_names))
         keys = _hive_keys(path) if path and self.path else {}
         self.keys = {name: value for name, value in keys.items() if name_key(name) not in stored}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from knn_numba.batch.features.encoding import Numeric
+from knn_numba.batch.features.encoding import DEGREES, Numeric
 from knn_numba.batch.model import TableModel
 from knn_numba.batch.wording import listing
 from knn_numba.runtime.arrays import Array
@@ -19,7 +19,7 @@ _UNITS = {
     "standard": "standard deviations",
     "minmax": "shares of each column's range",
     "none": "the columns' own units",
-    "degrees": "radians",
+    DEGREES: "radians",
 }
 _ANGULAR = {
     "cosine": "1 minus the cosine: 0 for the same direction, 1 for unrelated rows, 2 at most",
@@ -55,7 +55,7 @@ def meaning(model: TableModel) -> str:
         return f"Distance on {columns} is {_ANGULAR[metric]}."
     text = f"Distance is {metric if isinstance(metric, str) else 'your function'} on {columns}"
     if metric in _IN_UNITS and any(isinstance(f, Numeric) for f in preparation.features):
-        text += f", in {_UNITS['degrees' if metric == 'haversine' else preparation.scale]}"
+        text += f", in {_UNITS[DEGREES if metric == 'haversine' else preparation.scale]}"
     if preparation.weights:
         text += ", times the columns' weights"
     elif "category" in kinds and metric in ("euclidean", "manhattan"):

@@ -3,12 +3,12 @@
 A `Linker` passes on only those pairs of a chunk that join two groups, which are fewer than the
 table has rows. Those links are what a journal or a worker's part holds. `Groups` adds them up.
 
-Rows with equal features and keys are *copies* of the first of them, their *original*. A copy has
-the same neighbours, so only originals are searched: a thousand copies would make a million pairs.
+Rows with equal features, gaps and keys are *copies* of the first of them, their *original*. A copy
+has the same neighbours, so only originals are searched: a thousand would make a million pairs.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -21,8 +21,8 @@ from knn_numba.batch.model import TableModel
 from knn_numba.filters import Before, Filter
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import helper, plain_kernel
-from knn_numba.runtime.sparse_rows import SparseRows
-from knn_numba.runtime.threads import spans
+from knn_numba.runtime.threads import spans, thread_count
+from knn_numba.search.equal_rows import first_copies
 
 GROUP_COLUMNS = ("row", "group", "group_size", "first_row")
 
@@ -37,13 +37,13 @@ class Linker(Searcher):
     """
 
     def __init__(self, model: TableModel, wanted: Wanted) -> None:
-        super().__init__(
-            model, None, Wanted(k=wanted.k, radius=wanted.radius, filters=wanted.filters)
-        )
+        super().__init__(model, None, replace(wanted, keep=(), take=(), on_error="stop"))
         self.originals = positions = np.arange(len(model._ids))
         if wanted.k is None:  # Copies would use up a row's k neighbours, so then they are searched.
             keys = [self._is_usable, *(key.of_rows for key in self.keys)]
-            self.originals = _originals(model._training_rows(), keys)
+            keys += [self._gaps.of_rows] if self._gaps else []
+            n_threads = thread_count(model.estimator.n_jobs)
+            self.originals = first_copies(model._training_rows(), n_threads, keys)
             self._is_usable &= self.originals == positions
 
     def _partners(self, own: Array) -> Filter:
@@ -61,12 +61,12 @@ class Linker(Searcher):
 
     def score(self, queries: Queries, rows_above: int) -> Iterator[Scored]:
         parents, start = np.arange(len(self.model._ids)), queries.prepared.chunk.start
-        for span, hits in self._runs(queries, _BLOCK_PAIRS):
-            sizes, found, others = hits
+        for run in self._runs(queries, _BLOCK_PAIRS):
+            span, (sizes, found, others), _ = run
             rows = np.repeat(np.arange(start + span.start, start + span.stop), sizes)
             is_link = _link(parents, rows, others) | (is_self := rows == others)
             batch = pa.record_batch([rows[is_link], others[is_link]], schema=self.schema)
-            yield Scored(batch, self._counts(queries, span, sizes, found[~is_self]))
+            yield Scored(batch, self._counts(queries, run, found[~is_self]))
 
 
 class Groups:
@@ -110,26 +110,6 @@ class Groups:
             first, *taken = (cells.take(own) for cells in self._of_first)
             columns = [row, numbers[own], sizes[own], first, *kept, *taken]
             yield pa.record_batch(columns, schema=self.schema)
-
-
-def _originals(rows: Any, keys: Sequence[Array]) -> Array:
-    """Return, for each row, the first that has the same values and the same ``keys``."""
-    if isinstance(rows, SparseRows):
-        columns = [_as_bytes(each, rows.starts) for each in (rows.columns, rows.values)]
-    else:
-        columns = [_as_bytes(rows.ravel(), np.arange(0, rows.size + 1, rows.shape[1]))]
-    originals: Array = np.zeros(len(rows), np.int64)
-    for cells in [*columns, *map(pa.array, keys)]:
-        labels = originals * len(rows) + np.asarray(cells.dictionary_encode().indices)
-        _, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
-        originals = firsts[places]
-    return originals
-
-
-def _as_bytes(values: Array, starts: Array) -> pa.Array:
-    """View the values from each of the ``starts`` up to the next as one cell."""
-    buffers = [None, pa.py_buffer(starts * values.itemsize), pa.py_buffer(values)]
-    return pa.Array.from_buffers(pa.large_binary(), len(starts) - 1, buffers)
 
 
 def _link(parents: Array, rows: Array, others: Array) -> Array:

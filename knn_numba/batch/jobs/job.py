@@ -24,33 +24,39 @@ OnProgress: TypeAlias = Callable[[int, float | None], None]
 _SAMPLE_BYTES = 1 << 16
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Summary:
     """What `predict` or `search` did.
 
     Attributes
     ----------
-    rows : int
-        Input rows done. Of those, ``skipped`` were bad, ``resumed`` were done by an
-        earlier run, and ``featureless`` had every feature missing or, in `search`, a coordinate.
+    rows, skipped, resumed : int
+        The input rows done, those of them that were bad, and those that an earlier run did.
+    featureless : int
+        The rows that had every feature missing or, in `search`, a coordinate.
+    unmatched : int
+        The queries that had no neighbour. `predict` gives them the classes' overall shares, or
+        the overall mean.
+    pairs : int
+        The pairs that `search` found. With ``groups=True``, only those that it had to find.
+    tied : int
+        The queries for which `search` had to choose among equally near rows, since ``k`` left no
+        room for them all. It takes those that come first in the reference.
+    groups, grouped, largest_group : int
+        With ``groups=True``: the groups of two rows or more, their rows, and the most in any.
     filled, unseen, far : Counter
         By column: missing cells, cells of a category that training never saw, and cells that lie
         outside the training range by more than twice its width.
+    keyless : Counter
+        By a filter's column, the queries of `search` that match nothing since it is missing.
     escaped : int
         Cells of CSV output given an apostrophe, so that a spreadsheet does not run them.
     id : str or None
         The id column, if the output has one.
-    notes : list of str
-        What was passed over or assumed in reading the inputs, such as a title.
-    pairs, unmatched : int
-        The pairs that `search` found, and the queries that it found none for. With
-        ``groups=True``, only those pairs are counted that it had to find.
-    keyless : Counter
-        By a filter's column, the queries of `search` that match nothing since it is missing.
-    groups, grouped, largest_group : int
-        With ``groups=True``: the groups of two rows or more, their rows, and the most in any.
     meaning : str
         What the distance of `search` means, in one line.
+    notes : list of str
+        What was passed over or assumed in reading the inputs, such as a title.
     table : pyarrow.Table or None
         The rows of a `search` that was given no output.
     """
@@ -58,20 +64,21 @@ class Summary:
     rows: int = 0
     skipped: int = 0
     resumed: int = 0
-    filled: Counter[str] = field(default_factory=Counter)
-    unseen: Counter[str] = field(default_factory=Counter)
-    escaped: int = 0
-    id: str | None = None
-    far: Counter[str] = field(default_factory=Counter)
     featureless: int = 0
-    notes: list[str] = field(default_factory=list)
-    pairs: int = 0
     unmatched: int = 0
-    keyless: Counter[str] = field(default_factory=Counter)
+    pairs: int = 0
+    tied: int = 0
     groups: int = 0
     grouped: int = 0
     largest_group: int = 0
+    filled: Counter[str] = field(default_factory=Counter)
+    unseen: Counter[str] = field(default_factory=Counter)
+    far: Counter[str] = field(default_factory=Counter)
+    keyless: Counter[str] = field(default_factory=Counter)
+    escaped: int = 0
+    id: str | None = None
     meaning: str = ""
+    notes: list[str] = field(default_factory=list)
     table: pa.Table | None = field(default=None, repr=False)
     _distances: Counter[str] = field(default_factory=Counter, repr=False)
 

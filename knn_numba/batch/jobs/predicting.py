@@ -23,17 +23,17 @@ def predict(
     id: str | None = None,
     keep: Sequence[str] = (),
     proba: bool = False,
+    interval: float | None = None,
     neighbors: bool = False,
+    same: Sequence[str] = (),
+    different: Sequence[str] = (),
+    before: Sequence[str] = (),
+    rename: Mapping[str, str] | None = None,
     on_error: str = "stop",
     resume: bool = False,
     escape: bool = True,
     reading: ReadOptions | None = None,
     on_progress: OnProgress | None = None,
-    same: Sequence[str] = (),
-    different: Sequence[str] = (),
-    before: Sequence[str] = (),
-    rename: Mapping[str, str] | None = None,
-    interval: float | None = None,
 ) -> Summary:
     """Write one row of output for each row of ``inputs``, as ``knn-numba predict`` does.
 
@@ -49,8 +49,17 @@ def predict(
         The id column, if the inputs do not call it what the training table did.
     keep : sequence of str
         More columns to copy to the output.
-    proba, neighbors : bool, default=False
-        Add each class's probability; add each neighbour's id and distance.
+    proba : bool, default=False
+        Add each class's probability.
+    interval : float, optional
+        Add the columns ``low`` and ``high``, between which this share of true amounts should lie.
+    neighbors : bool, default=False
+        Add each neighbour's id and distance.
+    same, different, before : sequence of str
+        Columns in which a neighbour must equal its query, differ from it, or be less. The model
+        must have kept them. A row that is left with no neighbour is a bad row.
+    rename : mapping of str to str, optional
+        For columns that the inputs call otherwise, the name in the training table.
     on_error : {"stop", "skip"}, default="stop"
         With "skip", a bad row gets no prediction, and its reason in the column ``error``.
     resume : bool, default=False
@@ -61,13 +70,6 @@ def predict(
         Settles what a file leaves ambiguous.
     on_progress : callable, optional
         Called with the rows done and their share of the whole, which is None for a pipe.
-    same, different, before : sequence of str
-        Columns in which a neighbour must equal its query, differ from it, or be less. The model
-        must have kept them. A row that is left with no neighbour is a bad row.
-    rename : mapping of str to str, optional
-        For columns that the inputs call otherwise, the name in the training table.
-    interval : float, optional
-        Add the columns ``low`` and ``high``, between which this share of true amounts should lie.
 
     Returns
     -------
@@ -108,6 +110,7 @@ def prediction_job(
 ) -> Job:
     """Open the inputs. The id is copied before the columns to ``keep``, if the inputs have it."""
     destination.check(sources := find_inputs(inputs))
+    model = model._with_reading(reading)
     keep, trained = as_names(keep), model._schema.id
     tables = model._open(
         sources, [*model._preparation.names, *keep, *filters.names], reading, rename

@@ -1,6 +1,7 @@
 """The scorer behind ``predict``: one row of output for each query, all from one search."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,17 +9,16 @@ import pyarrow.compute as pc
 
 from knn_numba.batch.features.ids import id_type
 from knn_numba.batch.features.keys import NO_FILTERS, Filters
+from knn_numba.batch.features.preparation import Prepared
 from knn_numba.batch.io.chunk import Faults
 from knn_numba.batch.io.table import Table
 from knn_numba.batch.jobs.distances import unit_of
 from knn_numba.batch.jobs.scoring import Queries, Scored, Scorer, carried_fields, carry
 from knn_numba.batch.model import TableModel
-from knn_numba.filters import Filter
+from knn_numba.batch.votes import Votes
 from knn_numba.neighbors import KNeighborsClassifier
-from knn_numba.neighbors.base import fitted_rows, neighbor_count, vote_of
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.request import NO_ROW
-from knn_numba.voting.polls import Poll, whole_poll
 
 
 class Predictor(Scorer):
@@ -41,7 +41,7 @@ class Predictor(Scorer):
     ) -> None:
         super().__init__(model, filters, on_error)
         self.proba, self.neighbors = proba, neighbors
-        self._margins = None if interval is None else model._regressor._margins(interval)
+        self._ends = None if interval is None else model._interval_ends(interval)
         self.settings += [] if interval is None else [f"interval {interval}"]
         self._carried = carried_fields(tables, list(dict.fromkeys(carried)))
         self._answers = self._answer_fields()
@@ -62,24 +62,26 @@ class Predictor(Scorer):
         elif self.proba:
             raise ValueError("--proba needs classes, but this model predicts an amount.")
         else:
-            names = ["prediction", *(["low", "high"] if self._margins else [])]
+            names = ["prediction", *(["low", "high"] if self._ends else [])]
             fields = [pa.field(name, pa.float64()) for name in names]
         for rank in range(1, estimator.n_neighbors + 1) if self.neighbors else ():
             fields += [pa.field(f"neighbor_{rank}", kind), pa.field(f"distance_{rank}", "f8")]
         return fields
 
+    def _screen(self, prepared: Prepared) -> tuple[Prepared, Array]:
+        return self.model._preparation.for_vote(prepared)
+
     def score(self, queries: Queries, rows_above: int) -> Iterator[Scored]:
-        prepared, estimator = queries.prepared, self.model._voter
+        prepared, n_uninformed = queries.prepared, 0
         answers = [pa.array([], answer.type) for answer in self._answers]
         if (good := prepared.good()).any():
-            k = neighbor_count(None, estimator.n_neighbors, len(self.model._ids))
-            request = self._request(queries, good, k, Filter())
-            poll = whole_poll(fitted_rows(estimator), request, vote_of(estimator), leave_out=False)
-            if (alone := ~poll.has_voters).any():
+            rows, where = self._chosen(queries, good)
+            votes = self.model._votes(rows, queries.is_blank[good], where)
+            if (alone := ~votes.has_voters).any():
                 faults = self._why_alone(queries, np.flatnonzero(good)[alone])
                 prepared = self._with_faults(prepared, faults)
             if not alone.all():
-                answers = self._answer(poll.without_unanswered())
+                answers, n_uninformed = self._answer(votes), votes.n_uninformed
         if prepared.faults:
             good = prepared.good()
             places = pa.array(np.cumsum(good) - 1, mask=~good)
@@ -87,7 +89,9 @@ class Predictor(Scorer):
         chunk = prepared.chunk
         columns = [*(carry(chunk, field) for field in self._carried), *answers]
         batch = self._batch(columns, prepared.faults, np.arange(chunk.n_rows))
-        yield Scored(batch, prepared.counts())
+        yield Scored(
+            batch, replace(prepared.counts(blank=queries.is_blank), unmatched=n_uninformed)
+        )
 
     def _why_alone(self, queries: Queries, positions: Array) -> Faults:
         """Say why the filters leave each of these rows without a neighbour."""
@@ -98,20 +102,23 @@ class Predictor(Scorer):
             faults |= dict.fromkeys(keyless, f"column {key.name!r} is missing, so nothing matches")
         return faults
 
-    def _answer(self, poll: Poll) -> list[pa.Array]:
-        estimator, (distances, nearest) = self.model._voter, poll.nearest
-        ballots = poll.ballots(vote_of(estimator))
-        if isinstance(estimator, KNeighborsClassifier):
-            answers = [self._classes.take(ballots.outcomes().ravel())]
+    def _answer(self, votes: Votes) -> list[pa.Array]:
+        """Return the columns of output for the queries that have voters."""
+        if isinstance(self.model.estimator, KNeighborsClassifier):
+            answers = [self._classes.take(votes.counted(lambda each: each.outcomes().ravel()))]
             if self.proba:
-                answers += map(pa.array, ballots.shares()[0].T)
+                answers += map(pa.array, votes.counted(lambda each: each.shares()[0]).T)
         else:
-            answers = [pa.array(means := ballots.predictions())]
-            if self._margins:
-                answers += map(pa.array, self._margins.around(means, ballots.spreads(means)))
-        for rank in range(nearest.shape[1]) if self.neighbors else ():
+            answers = [pa.array(votes.counted(lambda each: each.predictions()))]
+            if self._ends:
+                answers += map(pa.array, votes.counted(self._ends).T)
+        return [*answers, *self._neighbors(votes)] if self.neighbors else answers
+
+    def _neighbors(self, votes: Votes) -> Iterator[pa.Array]:
+        unit = 1.0 if self.model._preparation.predicts_radians else unit_of(self.model)
+        distances, nearest = (part[votes.has_voters] for part in votes.nearest)
+        for rank in range(nearest.shape[1]):
             absent = nearest[:, rank] == NO_ROW
             ids = self.model._ids.take(pa.array(nearest[:, rank], mask=absent))
-            found = pa.array(distances[:, rank] * unit_of(self.model), mask=absent)
-            answers += [ids.cast(id_type(ids)), found]
-        return answers
+            yield ids.cast(id_type(ids))
+            yield pa.array(distances[:, rank] * unit, mask=absent)

@@ -17,10 +17,7 @@ from knn_numba.batch.io.table import MAX_COLUMNS, Table
 from knn_numba.batch.model import TableModel
 from knn_numba.batch.wording import check_choice, listing
 from knn_numba.filters import Filter
-from knn_numba.neighbors.base import fitted_rows
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.threads import thread_count
-from knn_numba.search.request import Request
 
 ERROR_COLUMN = "error"
 
@@ -34,10 +31,14 @@ _SPARSE_PRODUCTS = 32  # A stored value of a sparse row costs as much as this ma
 
 
 class Queries(NamedTuple):
-    """A prepared chunk, and for each filter the keys of all the chunk's rows."""
+    """A prepared chunk, and for each filter the keys of all the chunk's rows.
+
+    A row that ``is_blank`` has too few features to be searched for.
+    """
 
     prepared: Prepared
     keys: list[Array]
+    is_blank: Array
 
 
 class Scored(NamedTuple):
@@ -75,7 +76,12 @@ class Scorer(ABC):
             keys = [key.parse(chunk.columns[key.name]) for key in self.keys]
         faults = {row: fault for key in keys for row, fault in key.faults.items()} | chunk.faults
         prepared = self.model._preparation.prepare(replace(chunk, faults=faults))
-        return Queries(self._with_faults(prepared, {}), [key.values for key in keys])
+        prepared, is_blank = self._screen(prepared)
+        return Queries(self._with_faults(prepared, {}), [key.values for key in keys], is_blank)
+
+    @abstractmethod
+    def _screen(self, prepared: Prepared) -> tuple[Prepared, Array]:
+        """Add the faults of rows that this scorer cannot take, and find the blank rows."""
 
     @property
     def query_cost(self) -> int:
@@ -98,22 +104,21 @@ class Scorer(ABC):
         self.chunk_rows = int(min(_CHUNK_ROWS, max(1, _CHUNK_CELLS // row_cells), searchable))
 
     def _with_faults(self, prepared: Prepared, more: Faults) -> Prepared:
-        """Add faults, of rows that are still among ``rows``. Any fault raises, unless skipping."""
-        if (faults := prepared.faults | more) and not self.skips:
-            raise prepared.chunk.error(faults, "--on-error skip carries on past such rows.")
-        if not more:
-            return prepared
-        rows = prepared.rows[np.flatnonzero(~np.isin(np.flatnonzero(prepared.good()), list(more)))]
-        return prepared._replace(rows=rows, faults=faults)
+        """Add faults. Any fault raises, unless skipping."""
+        if (prepared := prepared.with_faults(more)).faults and not self.skips:
+            raise prepared.chunk.error(
+                prepared.faults, "--on-error skip carries on past such rows."
+            )
+        return prepared
 
-    def _request(self, queries: Queries, chosen: Array, k: int, where: Filter) -> Request:
-        """Ask about the rows of a chunk that are ``chosen``, none of which has a fault."""
-        rows, estimator = queries.prepared.rows, self.model.estimator
+    def _chosen(self, queries: Queries, chosen: Array) -> tuple[Array, Filter]:
+        """Return the ``chosen`` rows of a chunk, none of which has a fault, and their filter."""
+        rows, where = queries.prepared.rows, Filter()
         if np.count_nonzero(chosen) < len(rows):
             rows = rows[np.flatnonzero(chosen[queries.prepared.good()])]
         for key, values in zip(self.keys, queries.keys, strict=True):
             where &= key.filter(values[chosen])
-        return fitted_rows(estimator).request(rows, k, thread_count(estimator.n_jobs), where)
+        return rows, where
 
     def _batch(self, columns: list[pa.Array], faults: Faults, owners: Array) -> pa.RecordBatch:
         """Make rows of output, each of which belongs to the chunk's row among ``owners``."""

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from knn_numba.batch.features.gaps import GapPatterns, is_blank, packed_gaps
 from knn_numba.batch.features.ids import id_type
 from knn_numba.batch.features.keys import NO_FILTERS, UNSEEN, Filters
 from knn_numba.batch.features.preparation import Counts, Prepared
@@ -20,12 +22,13 @@ from knn_numba.batch.jobs.scoring import (
     carried_fields,
     carry,
 )
-from knn_numba.batch.model import TableModel, is_blank
-from knn_numba.filters import Different, Filter
+from knn_numba.batch.model import TableModel
+from knn_numba.batch.votes import within
+from knn_numba.filters import Different, Filter, Same
 from knn_numba.neighbors.base import fitted_rows
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.radius import Hits, blocks_within
-from knn_numba.search.request import offsets_of, unpadded
+from knn_numba.search.request import NO_ROW, Neighbors, offsets_of, unpadded
 
 PAIR_COLUMNS = ("query", "rank", "neighbor", "distance")
 BATCH_BYTES = 1 << 23  # A batch of output is about this large, unless one query's pairs are more.
@@ -52,6 +55,14 @@ class Wanted:
         return [*([] if self.query_id is None else [self.query_id]), *self.keep]
 
 
+class Run(NamedTuple):
+    """The hits of a ``span`` of a chunk's rows, and how many of those rows' last places tied."""
+
+    span: slice
+    hits: Hits
+    n_tied: int
+
+
 class Searcher(Scorer):
     """Writes each query's neighbours in order, or one row without a neighbour if it has none.
 
@@ -76,7 +87,24 @@ class Searcher(Scorer):
             self._carried = carried_fields(tables, wanted.carried)
         self._is_usable = np.ones(len(model._ids), bool)
         self._is_usable[model._blank] = False
+        self._reach, self._gaps = self._greatest_distance(), self._gap_patterns()
         self._lay_out(self._fields(), _PAIR_CELLS * min(self._k or 1, len(model._ids)))
+
+    def _greatest_distance(self) -> float | None:
+        """Return the radius in the model's units, or the model's reach if that is less."""
+        radius, reach = self.wanted.radius, self.model._preparation.reach
+        if radius is None:
+            return reach
+        radius = distances.in_model_units(radius, self._unit)
+        return radius if reach is None else min(radius, reach)
+
+    def _gap_patterns(self) -> GapPatterns | None:
+        """In a search for duplicates, a filled cell must not pass for one that was measured."""
+        model, wanted, preparation = self.model, self.wanted, self.model._preparation
+        wants_equals = wanted.radius == 0 and model.estimator.metric != "inner_product"
+        if preparation.trusts_fills or not (wanted.groups or wants_equals):
+            return None
+        return GapPatterns(model._gaps, len(model._ids), len(preparation.filled_names))
 
     def _fields(self) -> list[pa.Field]:
         ids, n_ids = id_type(self.model._ids), len(self._carried) - len(self.wanted.keep)
@@ -95,7 +123,11 @@ class Searcher(Scorer):
         prepared = Prepared(
             replace(chunk, columns=columns), self.model._training_rows()[own], {}, {}
         )
-        return Queries(prepared, [key.of_rows[own] for key in self.keys])
+        return Queries(prepared, [key.of_rows[own] for key in self.keys], ~self._is_usable[own])
+
+    def _screen(self, prepared: Prepared) -> tuple[Prepared, Array]:
+        missing = [marks.missing for marks in prepared.marks.values()]
+        return prepared, is_blank(missing, is_place=self.model.estimator.metric == "haversine")
 
     def score(self, queries: Queries, rows_above: int) -> Iterator[Scored]:
         chunk, ids = queries.prepared.chunk, self.model._ids
@@ -106,79 +138,94 @@ class Searcher(Scorer):
             of_queries.insert(0, ids[chunk.start : chunk.stop].cast(id_type(ids)))
         of_rows = [ids, *self._taken]
         pair_bytes = 16 + sum(cells.nbytes // len(cells) for cells in [*of_queries, *of_rows])
-        for span, hits in self._runs(queries, max(1, BATCH_BYTES // pair_bytes)):
-            owners, ranks, found, rows = _as_lines(hits)
-            owners += span.start
+        for run in self._runs(queries, max(1, BATCH_BYTES // pair_bytes)):
+            owners, ranks, found, rows = _as_lines(run.hits)
+            owners += run.span.start
             query, *kept = (cells.take(owners) for cells in of_queries)
             neighbor, *taken = (cells.take(rows) for cells in of_rows)
             columns = [query, ranks, neighbor.cast(id_type(ids)), found, *kept, *taken]
             batch = self._batch(columns, queries.prepared.faults, owners)
-            yield Scored(batch, self._counts(queries, span, *hits[:2]))
+            yield Scored(batch, self._counts(queries, run, run.hits[1]))
 
-    def _runs(self, queries: Queries, most_lines: int) -> Iterator[tuple[slice, Hits]]:
+    def _runs(self, queries: Queries, most_lines: int) -> Iterator[Run]:
         """Yield the hits of successive runs of a chunk's rows, those not searched for included."""
         chosen = self._can_match(queries)
         positions, start = np.flatnonzero(chosen), 0
-        for counts, found, rows in self._search(queries, chosen):
+        for (counts, found, rows), is_tied in self._search(queries, chosen):
             own, positions = np.split(positions, [len(counts)])
             stop = int(positions[0]) if len(positions) else len(chosen)
-            sizes = np.zeros(stop - start, np.int64)
-            sizes[own - start] = counts
+            sizes, ties = np.zeros(stop - start, np.int64), np.zeros(stop - start, bool)
+            sizes[own - start], ties[own - start] = counts, is_tied
             offsets = offsets_of(sizes)
             for run in _divide(np.maximum(sizes, 1), most_lines):
                 pairs = slice(offsets[run.start], offsets[run.stop])
                 hits = sizes[run], found[pairs] * self._unit, rows[pairs]
-                yield slice(start + run.start, start + run.stop), hits
+                span = slice(start + run.start, start + run.stop)
+                yield Run(span, hits, int(np.count_nonzero(ties[run])))
             start = stop
 
     def _can_match(self, queries: Queries) -> Array:
         """Find the rows of a chunk that have no fault, enough features, and every key."""
-        blank = self._blank(queries.prepared)
-        lacking: Array = np.logical_or.reduce([blank, *map(np.isnan, queries.keys)])
+        lacking: Array = np.logical_or.reduce([queries.is_blank, *map(np.isnan, queries.keys)])
+        if self._gaps:
+            lacking |= self._gap_numbers(self._gaps, queries.prepared) < 0
         return queries.prepared.good() & ~lacking
 
-    def _blank(self, prepared: Prepared) -> Array:
+    def _gap_numbers(self, patterns: GapPatterns, prepared: Prepared) -> Array:
+        chunk = prepared.chunk
         if self._is_own:
-            return ~self._is_usable[prepared.chunk.start : prepared.chunk.stop]
-        missing = [marks.missing for marks in prepared.marks.values()]
-        return is_blank(missing, self.model.estimator.metric)
+            return patterns.of_rows[chunk.start : chunk.stop]
+        missing = [prepared.marks[name].missing for name in self.model._preparation.filled_names]
+        return patterns.numbers(packed_gaps(missing), chunk.n_rows)
 
-    def _search(self, queries: Queries, chosen: Array) -> Iterator[Hits]:
-        """Yield the hits of a chunk's ``chosen`` rows, a bounded block at a time."""
+    def _search(self, queries: Queries, chosen: Array) -> Iterator[tuple[Hits, Array | bool]]:
+        """Yield the hits of a chunk's ``chosen`` rows in bounded blocks, and which rows tied."""
         if not len(positions := np.flatnonzero(chosen)):
-            yield positions, np.empty(0), positions
+            yield (positions, np.empty(0), positions), False
             return
-        n_rows, where = len(self._is_usable), Filter()
+        rows, where = self._chosen(queries, chosen)
         if not self._is_usable.all():
             where &= self._is_usable
         if self._is_own:
             where &= self._partners(queries.prepared.chunk.start + positions)
-        request = self._request(queries, chosen, min(self._k or 1, n_rows), where)
-        if self.wanted.radius is not None:
-            radius = distances.in_model_units(self.wanted.radius, self._unit)
-            request = request._replace(radii=np.full(len(positions), radius))
+        if self._gaps and self._gaps.has_gaps:
+            own = self._gap_numbers(self._gaps, queries.prepared)[chosen]
+            where &= Same(self._gaps.of_rows, own)
+        # One neighbour more than k shows whether the last place was tied.
+        n_asked = min((self._k or 0) + 1, len(self._is_usable))
+        request = within(self.model._request(rows, n_asked, where), self._reach)
         fitted = fitted_rows(self.model.estimator)
         if self._k is None:
-            yield from blocks_within(fitted.segments, request)
+            yield from ((hits, False) for hits in blocks_within(fitted.segments, request))
         else:
-            yield from (unpadded(found) for _, found in fitted.nearest_blocks(request))
+            yield from (_first(found, self._k) for _, found in fitted.nearest_blocks(request))
 
     def _partners(self, own: Array) -> Filter:
         """Say which rows may be paired with the model's rows at these positions."""
         return Different(np.arange(len(self._is_usable)), own)
 
-    def _counts(self, queries: Queries, span: slice, sizes: Array, found: Array) -> Counts:
+    def _counts(self, queries: Queries, run: Run, found: Array) -> Counts:
         """Count what was met in a run of the chunk's rows, and the distances that were found."""
+        span, (sizes, _, _), n_tied = run
         prepared, good = queries.prepared, queries.prepared.good()[span]
-        counts = prepared.counts(span, None if self._is_own else self._blank(prepared))
+        counts = prepared.counts(span, None if self._is_own else queries.is_blank)
         counts.pairs, counts.unmatched = len(found), int(np.count_nonzero((sizes == 0) & good))
-        counts._distances = distances.tally(found)
+        counts.tied, counts._distances = n_tied, distances.tally(found)
         for key, values in zip(self.keys, queries.keys, strict=True):
             own = values[span][good]
             for tally, mask in ((counts.keyless, np.isnan(own)), (counts.unseen, own == UNSEEN)):
                 if count := int(np.count_nonzero(mask)):
                     tally[key.name] = count
         return counts
+
+
+def _first(found: Neighbors, k: int) -> tuple[Hits, Array | bool]:
+    """Return each query's first k neighbours, and whether one more is as near as the last."""
+    near, rows = found
+    if rows.shape[1] <= k:
+        return unpadded(found), False
+    is_tied = (near[:, k] == near[:, k - 1]) & (rows[:, k] != NO_ROW)
+    return unpadded(Neighbors(near[:, :k], rows[:, :k])), is_tied
 
 
 def _divide(sizes: Array, most: int) -> Iterator[slice]:

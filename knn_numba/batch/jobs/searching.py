@@ -1,8 +1,8 @@
 """The job behind ``knn-numba search``."""
 
-import copy
 import math
 import numbers
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from knn_numba.batch.errors import NeedsDecisions
 from knn_numba.batch.features.keys import Filters
+from knn_numba.batch.features.notes import column_lines
 from knn_numba.batch.fitting import fit
 from knn_numba.batch.io.formats import STREAM, is_model_file
 from knn_numba.batch.io.inputs import Inputs, find_inputs
@@ -135,7 +136,7 @@ def search_job(
         model, notes = _fit_reference(references, wanted, queries is None, reading, fitting)
     if (wanted.radius or 0) < 0 and model.estimator.metric != "inner_product":
         raise ValueError(f"--radius must be at least 0, got {wanted.radius:g}.")
-    model = _in_kilometres(model._with_params(**device))
+    model = model._with_params(**device)._with_reading(reading)
 
     options = model._schema.reading(reading)
     if queries is None:
@@ -145,6 +146,7 @@ def search_job(
         names = [*model._preparation.names, *wanted.filters.names, *wanted.carried]
         tables = model._open(sources, names, reading, rename)
         scorer = Searcher(model, tables, wanted)
+    notes += _self_match_notes(references, sources)
     scorer.notes[:0] = dict.fromkeys([*notes, *_gap_notes(model), *_id_notes(model, wanted)])
     reducer = Groups(model, wanted, scorer.originals) if isinstance(scorer, Linker) else None
     return Job(tables, scorer, options, wanted.query_id, reducer, meaning(model))
@@ -178,15 +180,18 @@ def _as_it_is(model: TableModel, fitting: dict[str, Any]) -> TableModel:
     return model._with_params(**fitting)
 
 
-def _in_kilometres(model: TableModel) -> TableModel:
-    """Take ``--metric haversine --scale degrees`` for ``--lat`` and ``--lon``.
+def _self_match_notes(references: list[Any], queries: list[Any]) -> list[str]:
+    """Point out queries that are the reference itself. A join of other files may want that."""
 
-    `predict` cannot, since release 0.1.0 wrote radians for such a model.
-    """
-    if model.estimator.metric == "haversine" and model._preparation.scale == "degrees":
-        model = copy.copy(model)
-        model._preparation = replace(model._preparation, on_earth=True)
-    return model
+    def identity(source: Any) -> str | int:
+        return os.path.realpath(source) if isinstance(source, str) else id(source)
+
+    if not queries or set(map(identity, references)) != set(map(identity, queries)):
+        return []
+    return [
+        "The queries are the reference, so each row matches itself. "
+        "Leave the queries out to leave each row out of its own neighbours."
+    ]
 
 
 def _gap_notes(model: TableModel) -> list[str]:
@@ -231,12 +236,13 @@ def _fit_reference(
     left_out = [
         *dict.fromkeys(n for name in copied if (n := model._column(name).name) not in others)
     ]
+    notes = [*model.notes, *column_lines(model._schema, model._preparation.features)]
     if not left_out or any(fitting.get(option) for option in ("features", "text", "lat")):
-        return model, model.notes
+        return model, notes
     note = (
         f"Copied columns count in the distance only if --features names them: {listing(left_out)}."
     )
-    return model, [*model.notes, note]
+    return model, [*notes, note]
 
 
 class _OwnRows(Table):

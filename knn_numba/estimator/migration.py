@@ -1,0 +1,73 @@
+"""Bringing a model file of format 1 or 2 up to date. No other module knows of those formats.
+
+They left out a key wherever it had its default. Format 3 has every key, and has settings for what
+was then the only behaviour. Filling them in as below lets a model give the answers that it gave.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from knn_numba.runtime.arrays import Array
+
+Json: TypeAlias = dict[str, Any]
+
+_WITH_TIES = ("KNeighborsClassifier", "KNeighborsRegressor", "KNNImputer")
+_PLAIN_CELLS = dict.fromkeys(["decimal", "dates", "separator", "thousands"]) | {
+    "unit": "",
+    "missing": [],
+}
+
+
+def migrated(kind: str, header: Json, arrays: dict[str, Array]) -> tuple[Json, dict[str, Array]]:
+    """Return the header and the arrays as format 3 has them."""
+    # Format 1 did not pad the rows, so a map of the file may leave them unaligned.
+    arrays = {name: np.require(array, requirements="A") for name, array in arrays.items()}
+    if kind == "TableModel":
+        unlisted = {"blank": np.empty(0, np.int64), "gaps": np.empty((0, 0), np.uint8)}
+        return _table_model(header), unlisted | arrays
+    return _with_first_ties(header) if kind in _WITH_TIES else header, arrays
+
+
+def _with_first_ties(estimator: Json) -> Json:
+    return estimator | {"params": {"ties": "first"} | estimator["params"]}
+
+
+def _table_model(header: Json) -> Json:
+    header = {
+        "columns": [],
+        "has_header": True,
+        "separator": None,
+        "target_format": {},
+        "sample_weight": None,
+        "kept": [],
+        "column_weights": {},
+        "mixed": [],
+        "mixing": [],
+        "on_earth": False,
+    } | header
+    estimator = header["estimator"]
+    # Degrees without --lat and --lon gave kilometres in `search`, but radians in `predict`.
+    in_degrees = header["scale"] == "degrees" and estimator["params"]["metric"] == "haversine"
+    return header | {
+        "estimator": estimator if header["task"] == "search" else _with_first_ties(estimator),
+        "features": list(map(_feature, header["features"])),
+        "target_format": _PLAIN_CELLS | header["target_format"],
+        "missing": [*header["missing"], ""],  # The empty word says that N/A in a key is a word.
+        "case": "ignore",
+        "timezone": "UTC",
+        "n_blank": 0,
+        "on_earth": in_degrees,
+        "predicts_radians": in_degrees and not header["on_earth"],
+        "reach": None,
+        "trusts_fills": True,
+    }
+
+
+def _feature(feature: Json) -> Json:
+    if feature["kind"] == "category":
+        return feature | {"keeps_case": False, "merged": []}
+    if feature["kind"] == "text":
+        return feature | {"parts_numbers": False}
+    unit = {"unit": "UTC"} if feature["kind"] == "date" else {}
+    return {"range": None} | feature | {"format": _PLAIN_CELLS | feature.get("format", {}) | unit}
