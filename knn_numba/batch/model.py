@@ -76,6 +76,7 @@ class TableModel:
         self._schema, self._preparation, self._ids, self._kept = schema, preparation, ids, kept
         self._blank = blank  # The positions of the rows that `is_blank` finds.
         self._gaps = gaps  # The `packed_gaps` of the features that are filled.
+        self._reading: ReadOptions | None = None  # A job's options, which apply to kept keys too.
         self.estimator = estimator
         self.notes: list[str] = []
 
@@ -101,10 +102,8 @@ class TableModel:
 
     def _with_reading(self, reading: ReadOptions | None) -> Self:
         """Return a model that reads its kept columns' keys as a job's options say."""
-        model, options = copy.copy(self), self._schema.reading(reading)
-        model._schema = replace(
-            self._schema, missing=[*options.missing], case=options.case, timezone=options.timezone
-        )
+        model = copy.copy(self)
+        model._reading = reading
         return model
 
     def predict(self, frame: Inputs, *, reading: ReadOptions | None = None) -> Array:
@@ -225,12 +224,14 @@ class TableModel:
 
     def _column(self, name: str) -> Column:
         """Return a kept column of the training table, or its ids."""
+        job = self._schema.reading(self._reading)
         if column := self._kept.find(name):
-            missing, case, zone = self._schema.missing, self._schema.case, self._schema.timezone
-            options = replace(column.options, missing=missing, case=case, timezone=zone)
-            return column._replace(options=options)
+            keys = replace(
+                column.options, missing=job.missing, case=job.case, timezone=job.timezone
+            )
+            return column._replace(options=keys)
         if (id := self._schema.id) is not None and name_key(name) == name_key(id):
-            return Column(self._ids.cast(id_type(self._ids)), id, self._schema.reading(None))
+            return Column(self._ids.cast(id_type(self._ids)), id, job)
         has = f"only {listing(self._kept.names)}" if self._kept.names else "none"
         raise ValueError(
             f"The model has not kept a column {name!r}; it has kept {has}. "

@@ -13,8 +13,12 @@ from knn_numba.runtime.arrays import Array
 Json: TypeAlias = dict[str, Any]
 
 _WITH_TIES = ("KNeighborsClassifier", "KNeighborsRegressor", "KNNImputer")
-_PLAIN_CELLS = dict.fromkeys(["decimal", "dates", "separator", "thousands"]) | {
+_PLAIN_CELLS: Json = {
     "unit": "",
+    "decimal": None,
+    "dates": None,
+    "separator": None,
+    "thousands": None,
     "missing": [],
 }
 
@@ -24,8 +28,8 @@ def migrated(kind: str, header: Json, arrays: dict[str, Array]) -> tuple[Json, d
     # Format 1 did not pad the rows, so a map of the file may leave them unaligned.
     arrays = {name: np.require(array, requirements="A") for name, array in arrays.items()}
     if kind == "TableModel":
-        unlisted = {"blank": np.empty(0, np.int64), "gaps": np.empty((0, 0), np.uint8)}
-        return _table_model(header), unlisted | arrays
+        arrays.setdefault("blank", np.empty(0, np.int64))
+        return _table_model(header), arrays | {"gaps": np.empty((0, 0), np.uint8)}
     return _with_first_ties(header) if kind in _WITH_TIES else header, arrays
 
 
@@ -34,7 +38,7 @@ def _with_first_ties(estimator: Json) -> Json:
 
 
 def _table_model(header: Json) -> Json:
-    header = {
+    defaults: Json = {
         "columns": [],
         "has_header": True,
         "separator": None,
@@ -45,7 +49,8 @@ def _table_model(header: Json) -> Json:
         "mixed": [],
         "mixing": [],
         "on_earth": False,
-    } | header
+    }
+    header = defaults | header
     estimator = header["estimator"]
     # Degrees without --lat and --lon gave kilometres in `search`, but radians in `predict`.
     in_degrees = header["scale"] == "degrees" and estimator["params"]["metric"] == "haversine"

@@ -14,7 +14,9 @@ from knn_numba.batch.features.labelled import read_training_set
 
 def column(cells, **reading):
     frame = pd.DataFrame({"x": cells, "y": "a"})
-    (found,) = read_training_set(frame, "y", reading=batch.ReadOptions(**reading)).columns
+    (found,) = read_training_set(
+        frame, None, drop="y", reading=batch.ReadOptions(**reading)
+    ).columns
     return found
 
 

@@ -88,3 +88,19 @@ def test_mistakes_with_frames():
         with pytest.raises(TypeError, match="pandas, Polars or Arrow table"):
             model.predict(other)
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("form", ["pandas", "polars", "arrow", "parquet"])
+def test_a_categorical_of_numbers_is_a_category(form):
+    codes = pd.Categorical([2100, 2200, 9000] * 4)
+    frame = table = pd.DataFrame({"district": codes, "y": pd.Categorical([1, 2, 3] * 4)})
+    if form == "polars":
+        table = pl.from_pandas(frame.astype(str)).cast(pl.Categorical)
+    elif form == "arrow":
+        table = pa.table(frame)
+    elif form == "parquet":
+        frame.to_parquet(table := "t.parquet")
+    model = batch.fit(table, "y", n_neighbors=1)
+    assert model.estimator.n_features_in_ == 3
+    assert model.predict(pd.DataFrame({"district": [9000.0, 2200]})).tolist() == [3, 2]
+    assert batch.fit(table, "y", numeric="district").estimator.n_features_in_ == 1

@@ -218,7 +218,7 @@ def test_kilometres_and_places_without_coordinates():
     places.loc[7, "x"] = np.nan
     distances = haversine_distances(np.radians(places.fillna(0))) * 6371.0088
     distances[7] = distances[:, 7] = np.nan
-    summary = batch.search(places, places, lat="y", lon="x", radius=2_000)
+    summary = batch.search(places, places.copy(), lat="y", lon="x", radius=2_000)
     expected = pd.DataFrame(expected_pairs(distances, radius=2_000)).to_numpy(float)
     np.testing.assert_allclose(summary.table.to_pandas().to_numpy(float), expected, atol=1e-9)
     assert (summary.unmatched, summary.featureless, summary.filled) == (1, 1, {})
@@ -240,7 +240,7 @@ def test_rows_without_features_are_not_each_other_s_duplicates():
 @pytest.mark.parametrize(
     ("rule", "rows", "queries", "expected"),
     [
-        ("same", ["NO", "NA", "", "7", "SE"], [" no", "NA", "", "7.0"], [[1], [2], [], [4]]),
+        ("same", ["NO", "NA", "", "7", "SE"], [" NO", "NA", "", "7.0"], [[1], [2], [], [4]]),
         ("same", [7, 2**60, 2**60 + 1], ["7", "NA", str(2**60 + 1)], [[1], [], [3]]),
         ("same", [True, False], ["no", "TRUE"], [[2], [1]]),
         ("same", [1.5, 2.0], ["1.50", "2", "3"], [[1], [2], []]),
@@ -265,6 +265,16 @@ def test_keys_match_by_value_however_they_are_written(rule, rows, queries, expec
     rows, queries = (pa.table({"key": keys, "a": [0.5] * len(keys)}) for keys in (rows, queries))
     found = batch.search(rows, queries, **{rule: "key"}).table.to_pandas()
     assert [list(each.dropna()) for _, each in found.groupby("query")["neighbor"]] == expected
+
+
+@pytest.mark.parametrize("k", [1, 3, 59, 60])
+@pytest.mark.parametrize("queries", [QUERIES, None], ids=["queries", "own"])
+@pytest.mark.parametrize("limits", [{}, {"radius": 0.25}, {"same": "team"}])
+def test_the_queries_whose_last_place_is_tied_are_counted(k, queries, limits):
+    distances = np.sort(every_distance(queries, limits.get("same")), axis=1)
+    distances[distances > limits.get("radius", np.inf)] = np.nan
+    expected = (distances[:, k - 1 : k] == distances[:, k : k + 1]).sum()
+    assert batch.search(ROWS, queries, k=k, **PLAIN, **limits).tied == expected
 
 
 def test_keys_that_cannot_be_read_are_noted():

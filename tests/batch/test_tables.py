@@ -32,7 +32,9 @@ def orders(seed, n=120):
 
 def parsed(cells, **reading):
     pd.DataFrame({"x": cells, "y": "a"}).to_csv("t.csv", index=False)
-    (column,) = read_training_set("t.csv", "y", reading=batch.ReadOptions(**reading)).columns
+    (column,) = read_training_set(
+        "t.csv", None, drop="y", reading=batch.ReadOptions(**reading)
+    ).columns
     return column.values
 
 
@@ -101,7 +103,7 @@ def test_a_fold_learns_from_its_own_rows_alone():
         (["1", "2", "3"], {}, [1, 2, 3]),
         (["-nan", "NA", "1"], {}, [np.nan, np.nan, 1]),
         (["02/01/1970", "Jan 1, 1970 1:00 PM"], {"dates": "dmy"}, [86_400, 46_800]),
-        (["1970-01-01T01:00+01:00", "1970/1/2"], {}, [0, 86_400]),
+        (["1970-01-01T01:00+01:00", "1970/1/2"], {"timezone": "UTC"}, [0, 86_400]),
         (["TRUE", "no"], {}, [1, 0]),
     ],
 )
@@ -110,7 +112,10 @@ def test_ways_of_writing_a_value(cells, reading, expected):
 
 
 def test_a_level_is_one_however_it_is_typed():
-    assert set(parsed(["New York", " new  york.", "NEW YORK"]).to_pylist()) == {"new york"}
+    assert set(parsed(["New York", " new  york.", "NEW YORK", "Rome"]).to_pylist()) == {
+        "new york",
+        "rome",
+    }
 
 
 def test_a_third_answer_that_recurs_makes_a_category():

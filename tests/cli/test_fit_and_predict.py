@@ -160,10 +160,10 @@ def test_a_log_gets_a_line_of_progress_now_and_then(cli, model, monkeypatch):
     assert re.search(r"^Scoring: 4 rows, [\d,]+ rows/s, 0:00:00 left$", messages, re.MULTILINE)
 
 
-def test_numbers_that_may_be_ids_or_codes_get_a_note(cli):
+def test_numbers_that_may_be_codes_get_a_note(cli):
     Path("t.csv").write_text("order_id,zip,paid,y\n1,00501,3,a\n2,10001,4,b\n")
     notes = re.findall("Note: '(.*)'.* use (.*) or", cli("fit t.csv --target y -k 1 -o model.knn"))
-    assert notes == [("order_id", "--id"), ("zip", "--categorical")]
+    assert notes == [("zip", "--categorical")]
 
 
 def test_help_imports_nothing_heavy():

@@ -81,7 +81,7 @@ def test_an_empty_line_in_a_lone_column_is_not_skipped(cli):
     Path("t.csv").write_text("x,y\n1,a\n2,b\n")
     Path("new.csv").write_text("x\n1\n\n2\n")
     cli("fit t.csv --target y -k 1 -o model.knn")
-    assert "filled: 1 (x 1)" in cli("predict model.knn new.csv -o out.csv")
+    assert "Wrote 3 predictions" in cli("predict model.knn new.csv -o out.csv")
 
 
 def test_bad_parquet(cli, model):

@@ -29,7 +29,7 @@ def test_one_run_lists_every_decision_and_its_options_suffice(cli, monkeypatch, 
         "planted": ["1/2/2019", "3/4/2019"] * 120,
         "note": [f"tree number {i}" for i in range(240)],
         "weight": [f"{i}kg" for i in range(239)] + ["5lb"],
-        "depth": [*range(238), "-", "-"],
+        "depth": [*np.arange(238) / 2, "-", "-"],
     }
     pd.DataFrame(columns).to_csv("t.csv", index=False)
     *problems, last = cli(FIT, status=1).splitlines()
@@ -68,36 +68,6 @@ def test_rows_of_column_types_show_as_classes_of_one_row(cli):
     assert "2 classes have only one row: 'class', 'discrete'" in cli(FIT)
 
 
-@pytest.mark.parametrize(
-    ("values", "counts"),
-    [
-        (np.arange(1, 73), True),
-        (np.arange(72) + 892, True),
-        (np.arange(72) % 64, True),
-        (np.random.default_rng(0).permutation(90)[:72], True),
-        (np.arange(72) % 24, False),
-        (np.arange(72) / 2, False),
-        (np.random.default_rng(0).integers(72, size=72), False),
-    ],
-)
-def test_a_column_that_counts_the_rows(cli, trees, values, counts):
-    pd.concat([trees] * 3).assign(**{"Serial No.": values}).to_csv("t.csv", index=False)
-    assert ("'Serial No.' counts the rows" in cli(FIT)) == counts
-
-
-@pytest.mark.parametrize("labels", [["no", "yes"], [0.5, 9.5]])
-def test_votes_that_the_order_of_rows_decides(cli, labels, capsys):
-    plans = ["basic"] * 24 + ["premium"] * 6 + ["basic"] * 6 + ["premium"] * 24
-    table = pd.DataFrame({"plan": plans, "kind": np.repeat(labels, 30)})
-    table.to_csv("t.csv", index=False)
-    assert "60 rows are tied" in cli(FIT)
-    assert "tied" not in cli(f"{FIT} -k 30")
-    assert main(["tune", "t.csv", "--target", "kind", "-k", "3"]) == 0
-    assert "the order of rows decides" in capsys.readouterr().err
-    table.assign(plan=sorted(plans)).to_csv("t.csv", index=False)
-    assert "tied" not in cli(FIT)
-
-
 def test_values_far_outside_the_training_range(cli, trees):
     trees.to_csv("t.csv", index=False)
     cli(FIT)
@@ -109,9 +79,7 @@ def test_a_row_with_no_features(cli, predicted, trees):
     trees.to_csv("t.csv", index=False)
     Path("new.csv").write_text("ref,girth,height\na,2,\nb,,\n")
     cli(FIT)
-    assert "no features, whose predictions mean nothing: 1" in cli(
-        "predict model.knn new.csv -o o.csv"
-    )
+    assert "given the classes' overall shares: 1" in cli("predict model.knn new.csv -o o.csv")
     cli(f"{FIT} --metric nan_euclidean")
     command = "predict model.knn new.csv -o o.csv"
     assert "data row 2, every feature is missing" in cli(command, status=1)
@@ -133,39 +101,14 @@ def test_judging_on_the_training_rows(cli, trees, capsys):
     assert notes(coarse[::2], coarse[1::3]) == ""
 
 
-@pytest.mark.parametrize(
-    ("names", "options", "expected", "note"),
-    [
-        ("x,y", "--lat y --lon x", "east", ""),
-        ("x,y", "--features y,x", "east", ""),
-        ("x,y", "", "north", "'x' is taken as the latitude"),
-        ("a_lng,b_lat", "", "east", ""),
-        ("Longitude,y", "", "east", ""),
-        ("plateLon,plateLat", "", "east", ""),
-        ("geolon,geolat", "--features geolon,geolat", "east", "'geolat' is taken as the latitude"),
-        ("plate_x,y", "--features y,plate_x", "east", ""),
-        ("lon,y", "--features lon,y", "north", "'lon' is taken as the latitude"),
-        ("lon,lat", "--features lon,lat", "east", "'lat' is taken as the latitude"),
-    ],
-)
-def test_which_column_is_the_latitude(cli, predicted, names, options, expected, note):
-    Path("t.csv").write_text(f"{names},kind\n10,70,east\n8,71,north\n")
-    Path("new.csv").write_text(f"{names}\n8,70\n")
-    options += "" if "--lat" in options else " --metric haversine --scale degrees"
-    said = cli(f"{FIT} -k 1 {options}")
-    assert "metric haversine" in said
-    assert note in said
-    assert ("Note" in said) == bool(note)
-    assert predicted("new.csv") == [expected]
-
-
 def test_mistakes_with_coordinates(cli):
     Path("t.csv").write_text("x,y,kind\n-121,70,east\n-123,71,north\n")
     for options, cause in [
-        ("--metric haversine --scale degrees", "'x' was taken as the latitude"),
-        ("--metric haversine", "Say --scale degrees"),
+        ("--lat x --lon y", "'x' is not a latitude in degrees: it goes beyond 90. The two col"),
+        ("--metric haversine", "--lat COL --lon COL"),
         ("--lat y", "--lat and --lon name two columns together"),
         ("--lat y --lon x --metric manhattan", "are for haversine"),
+        ("--lat y --lon x --scale none", "leave out --scale none"),
     ]:
         assert cause in cli(f"{FIT} -k 1 {options}", status=1)
 

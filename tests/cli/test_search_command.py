@@ -50,15 +50,13 @@ def test_a_negative_radius_in_any_notation(cli, radius):
     assert pd.read_csv("out.csv")["distance"].dropna().tolist() == [-3, -3]
 
 
-def test_predict_gives_kilometres_only_for_lat_and_lon(cli):
+def test_predict_gives_kilometres_as_search_does(cli):
     Path("new.csv").write_text("lat,lon\n60.39,5.32\n")
-    older = "--features lat,lon --metric haversine --scale degrees"
-    for options, unit in ((older, 6371.0088), (PLACES, 1)):
-        cli(f"fit shops.csv --target name {options} -k 2 -o model.knn")
-        cli("predict model.knn new.csv --neighbors -o out.csv")
-        assert pd.read_csv("out.csv")["distance_2"][0] * unit == pytest.approx(305.1, abs=0.1)
-        cli("search model.knn new.csv -o out.csv")
-        assert pd.read_csv("out.csv")["distance"][1] == pytest.approx(305.1, abs=0.1)
+    cli(f"fit shops.csv --target name {PLACES} -k 2 -o model.knn")
+    cli("predict model.knn new.csv --neighbors -o out.csv")
+    assert pd.read_csv("out.csv")["distance_2"][0] == pytest.approx(305.1, abs=0.1)
+    cli("search model.knn new.csv -o out.csv")
+    assert pd.read_csv("out.csv")["distance"][1] == pytest.approx(305.1, abs=0.1)
     Path("new.csv").write_text("lat,lon,name\n120,5,x\n")
     for command in ("predict model.knn new.csv -o out.csv", "evaluate model.knn new.csv"):
         assert "'120' is not a latitude in degrees" in cli(command, 1)
@@ -212,7 +210,7 @@ def test_predict_with_a_filter_and_evaluate_on_text(cli, predicted, capsys):
         ("--text name --device cuda", "Sparse rows stay on the CPU"),
         ("--text name -o shops.csv", "is also an input"),
         ("--lat name --lon lon", "column 'name': 'Café Nord' is not a number, and 2 more"),
-        (f"{PLACES} --drop lat", "not dropped or categorical"),
+        (f"{PLACES} --drop lat", "cannot be dropped"),
         (f"{PLACES} --missing 59.91 --missing 60.39 --missing 63.43", "every cell of 'lat' is"),
     ],
 )
@@ -221,3 +219,13 @@ def test_mistakes(cli, arguments, cause):
     assert cause in cli(f"search shops.csv {arguments} {output}", 1)
     assert {path.name for path in Path().iterdir()} == {"shops.csv", "people.csv"}
     assert Path("shops.csv").read_text("utf-8") == SHOPS
+
+
+def test_queries_that_are_the_reference_and_ties_are_pointed_out(cli):
+    Path("stops.csv").write_text("lat,lon\n60,5\n60,5\n61,5\n")
+    said = cli("search stops.csv ./stops.csv --lat lat --lon lon -k 1 -o out.csv")
+    assert "Leave the queries out to leave each row out" in said
+    assert "more equally near rows than -k, given the first: 2." in said
+    said = cli("search stops.csv --lat lat --lon lon -k 2 -o out.csv")
+    assert "Leave the queries out" not in said
+    assert "equally near" not in said

@@ -104,8 +104,8 @@ def test_an_option_without_effect_is_refused(cli, command, options, message):
 def test_tune_says_what_makes_its_scores_mislead(printed):
     Path("train.csv").write_text("id,x,y\n1,0,a\n2,1,a\n3,5,\n4,2,a\n")
     assert printed("tune train.csv --target y")[1].splitlines() == [
+        "'id' is unused, since it counts the rows.",
         "Rows left out for want of a target: 1.",
-        "Note: 'id' is used as an amount. If it is an id, use --id or --drop.",
         "Note: every row has the same target, so the scores tell nothing.",
     ]
     Path("train.csv").write_text("id,x,y\n1,0,a\n2,1,a\n3,5,b\n")
@@ -248,7 +248,7 @@ def test_evaluate_an_untidy_table(printed, cli, model):
     ],
 )
 def test_evaluate_recognises_classes_however_they_are_stored(printed, cli, classes, written):
-    pd.DataFrame({"x": [0, 9] * 2, "y": classes + classes[:1] * 2}).to_parquet("train.parquet")
+    pd.DataFrame({"x": [0, 9, 0, 5], "y": classes + classes[:1] * 2}).to_parquet("train.parquet")
     pd.DataFrame({"x": [0, 9], "y": written}).to_csv("new.csv", index=False)
     cli("fit train.parquet --target y --task classify -k 1 -o model.knn")
     result, _ = printed("evaluate model.knn new.csv --json")

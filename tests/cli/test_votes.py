@@ -27,13 +27,11 @@ def test_a_file_that_is_sorted_by_class(cli, predicted, capsys):
     plans = ["basic"] * 24 + ["premium"] * 6 + ["basic"] * 6 + ["premium"] * 24
     pd.DataFrame({"plan": plans, "y": np.repeat(["no", "yes"], 30)}).to_csv("t.csv", index=False)
     Path("new.csv").write_text("plan\nbasic\npremium\n")
-    assert "--ties share" in cli(FIT)
+    assert "ties to the first rows" in cli(f"{FIT} --ties first")
     assert predicted("new.csv") == ["no", "no"]
-    said = cli(f"{FIT} --ties share")
-    assert "ties shared" in said
-    assert "order of rows" not in said
+    assert "Note" not in cli(FIT)
     assert predicted("new.csv") == ["no", "yes"]
-    assert main(["tune", "t.csv", "--target", "y", "--ties", "share", "-k", "3", "--json"]) == 0
+    assert main(["tune", "t.csv", "--target", "y", "-k", "3", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["best"]["score"] == 0.8
 
 
@@ -42,10 +40,18 @@ def test_the_order_of_rows_changes_no_bit_of_the_output(cli, amounts):
     outputs = set()
     for table in (amounts, amounts.sort_values("y"), amounts.sort_values("b")):
         table.to_csv("t.csv", index=False)
-        cli(f"{FIT} --ties share")
+        cli(FIT)
         cli("predict model.knn new.csv --interval 0.9 -o out.csv")
         outputs.add(Path("out.csv").read_text())
     assert len(outputs) == 1
+
+
+def test_distinct_rows_that_are_equally_near_share_the_vote(cli, predicted):
+    parts = [f"p{number}" for number in range(12)]
+    pd.DataFrame({"part": parts, "y": ["yes"] * 4 + ["no"] * 8}).to_csv("t.csv", index=False)
+    Path("new.csv").write_text("part\np11\n")
+    cli(FIT)
+    assert predicted("new.csv") == ["no"]
 
 
 @pytest.mark.parametrize("rows", ["0,0.5,a\n1,0,a\n2,1.5,b\n", "0;0,5;a\n1;0;a\n2;1,5;b\n"])
@@ -61,7 +67,7 @@ def test_a_column_weighs_the_votes(cli, rows):
 
 def test_tune_weighs_votes_and_scores(cli, amounts, capsys):
     amounts.assign(w=(weights := np.arange(200) % 3)).to_csv("t.csv", index=False)
-    options = "--sample-weight w --ties share -k 4 --weights uniform -o model.knn --json"
+    options = "--sample-weight w -k 4 --weights uniform -o model.knn --json"
     assert main(f"tune t.csv --target y {options}".split()) == 0
     expected = knn_numba.load("model.knn").estimator.score(None, amounts.y, weights)
     assert json.loads(capsys.readouterr().out)["best"]["score"] == pytest.approx(expected)

@@ -51,7 +51,6 @@ def test_a_given_weight_multiplies_its_scaled_column(on, cli):
     _, messages = on(TABLE, "fit --weight C=0 --weight shop=3 --weight a=0.5 -o model.knn")
     listed = [line.split()[0] for line in messages.split("\n") if "weight " in line]
     assert listed == ["shop", "b", "d", "a", "c"]
-    assert read_record("model.knn").version == 2
     numbers = TABLE[[*"abd"]]
     scaled = (numbers - numbers.mean()) / numbers.std(ddof=0) * [0.5, 1, 1]
     rows = np.hstack([scaled, 3 * pd.get_dummies(TABLE.shop).to_numpy()])
@@ -164,13 +163,19 @@ def test_time_stops_every_model_from_interpolating(on):
         assert low < scores["random forest"] < high
 
 
-def test_copies_are_noted_unless_they_are_kept_apart_or_come_by_chance(on):
+def test_copies_are_left_out_together_unless_they_come_by_chance(on):
     copies = pd.concat([TABLE, TABLE[:100]]).assign(source=lambda table: table.index)
-    messages = on(copies, "tune --drop source")[1]
-    assert "200 of the 300 rows have a copy" in messages
+    for options in ("", "--folds 4"):
+        shown, grouped = (
+            on(copies, f"tune {how} source {options}")[0] for how in ("--drop", "--group")
+        )
+        assert "with a row's copies left out with it" in shown
+        assert shown.splitlines()[1:] == grouped.splitlines()[1:]
+    apart = copies.assign(source=range(300))
+    assert "200 of the 300 rows have a copy" in on(apart, "tune --group source")[1]
     assert "alone predicts" not in on(pd.concat([TABLE] * 3), "tune")[1]
     assert "a copy" not in on(copies, "tune --group source")[1]
-    assert "a copy" not in on((X > 0).rename(columns={"d": "y"}), "tune")[1]
+    assert "copies" not in on((X > 0).rename(columns={"d": "y"}), "tune")[0]
 
 
 @pytest.mark.parametrize(
@@ -211,6 +216,7 @@ def test_equal_weights_are_not_drawn(cli, model):
 
 
 def test_no_note_calls_a_column_of_weight_0_a_feature(on):
-    table = TABLE.assign(row=range(200))
-    assert "'row' counts the rows" in on(table, "fit --weight row=0.1 -o model.knn")[1]
-    assert "'row' counts the rows" not in on(table, "fit --weight row=0 -o model.knn")[1]
+    table = TABLE.assign(zip=PATIENT, row=range(200))
+    assert "'zip' is used as an amount" in on(table, "fit --weight zip=0.1 -o model.knn")[1]
+    assert "'zip' is used as an amount" not in on(table, "fit --weight zip=0 -o model.knn")[1]
+    assert "say --numeric row" in on(table, "fit --weight row=2 -o model.knn", 1)[1]

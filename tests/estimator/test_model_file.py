@@ -83,8 +83,8 @@ def test_truncated_files_are_refused(path):
 
 
 def test_a_newer_format_says_to_upgrade(path):
-    replace_member(path, "model.json", json.dumps({"format": "knn_numba model", "version": 3}))
-    with pytest.raises(ValueError, match=r"format 3, from a newer.*Upgrade"):
+    replace_member(path, "model.json", json.dumps({"format": "knn_numba model", "version": 4}))
+    with pytest.raises(ValueError, match=r"format 4, from a newer.*Upgrade"):
         read_record(path)
 
 

@@ -34,22 +34,3 @@ def test_table_model(tmp_path):
     batch.predict(model, tmp_path / "new.csv", tmp_path / "out.parquet", neighbors=True)
     (row,) = pd.read_parquet(tmp_path / "out.parquet").to_numpy().tolist()
     assert row == ["far", 2, pytest.approx((1 + 1 + 16) ** 0.5)]
-
-
-@pytest.mark.parametrize(
-    ("text", "reading", "version"),
-    [
-        ("x,y\n1,a\n2,b\n", {}, 1),
-        ("x,y\n1/13/2019,a\n2019-02,b\n", {"decimal": "."}, 1),
-        ("1,a\n2,b\n", {"header": False}, 2),
-        ("x,y\n5%,a\n6%,b\n", {}, 2),
-        ("x,y\n8:00,a\n9:00,b\n", {}, 2),
-        ("x;y\n1,5;a\n2;b\n", {"decimal": ","}, 2),
-        ("x,y\n1,$1.50\n2,$2\n", {}, 2),
-    ],
-)
-def test_version_2_is_written_only_where_version_1_would_mislead(tmp_path, text, reading, version):
-    (tmp_path / "t.csv").write_text(text)
-    target, options = "1" if "header" in reading else "y", batch.ReadOptions(**reading)
-    batch.fit(tmp_path / "t.csv", target, n_neighbors=1, reading=options).save(tmp_path / "m.knn")
-    assert read_record(tmp_path / "m.knn").version == version

@@ -21,8 +21,9 @@ class CellFormat:
 
     ``separator`` is that of the training file, if the mark is one of plain numbers. Another
     separator shows that another program wrote a file, so the mark is not assumed there.
-    ``thousands`` is "." if points grouped the digits of plain numbers, as in 1.500. ``missing`` has the
-    numbers that mark gaps in this column alone. The unit of dates is `zones.UTC`, or none.
+    ``thousands`` is "." if points grouped the digits of plain numbers, as in 1.500.
+    ``missing`` has the numbers that mark gaps in this column alone. The unit of dates is
+    `zones.UTC` if they are instants.
     """
 
     unit: str = ""

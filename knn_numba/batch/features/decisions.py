@@ -101,6 +101,7 @@ def for_levels(
         f"{'' if whole else 'at least '}{n_levels:,}, {reason}. Leave it out with --drop, name "
         "it with --id if it identifies rows, or compare its spelling with --text"
         f"{' (--categorical insists)' if could_declare else ''}."
+        f"{' If it holds amounts, say --numeric.' if cells.are_floats(values.dictionary) else ''}"
     )
     return [Decision(problem, [("--drop", name)])]
 

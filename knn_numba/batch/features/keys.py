@@ -78,10 +78,8 @@ class _Levels(Key):
     """
 
     def __init__(self, rule: str, name: str, column: Column, are_words: bool) -> None:
-        self._text, self._case = (
-            cells.words if are_words else cells.present_text,
-            column.options.case,
-        )
+        self._text = cells.words if are_words else cells.present_text
+        self._case = column.options.case
         levels, places = self._levels(column)
         self._known = levels.unique()
         undecided = ask_about_placeholders(column) if are_words else []

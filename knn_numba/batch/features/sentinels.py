@@ -17,6 +17,7 @@ _NINES = re.compile(r"-?9+(\.9+)?")
 # A value is far if its gap from the others is this many times their range. A lone one needs more.
 _FAR, _FAR_ALONE = 3, 10
 _FAR_STEPS = 10  # For the only negative value, this many of the steps between others are enough.
+_FEWEST_NONZERO = 20  # Fewer in a column of zeros, as at an image's edge, do not show its range.
 
 
 def ask_about_sentinels(columns: Mapping[str, Array], settled: Collection[str]) -> list[Decision]:
@@ -57,6 +58,8 @@ def _is_far(end: float, values: Array) -> bool:
     count = len(values) - len(others)
     low, high = (extreme.reduce(others, initial=np.nan) for extreme in (np.fmin, np.fmax))
     if not (width := high - low) > 0:
+        return False
+    if end > 0 and np.count_nonzero(others) < min(_FEWEST_NONZERO, len(others) / 2):
         return False
     nearest = low if end < low else high
     gap, is_only_negative = abs(end - nearest), end < 0 <= low

@@ -8,6 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from knn_numba.batch.errors import as_typed
+from knn_numba.batch.features.counters import COUNTS_ROWS
 from knn_numba.batch.features.encoding import Feature
 from knn_numba.batch.features.training import TrainingSet
 from knn_numba.batch.io.table import name_key
@@ -42,6 +44,11 @@ class FeatureWeights:
         for typed, weight in (weights or {}).items():
             alike = [name for name in names if name_key(name) == name_key(str(typed))]
             if (name := max(alike, key=str(typed).__eq__, default=None)) is None:
+                if training.schema.unused.get(str(typed)) == COUNTS_ROWS:
+                    raise ValueError(
+                        f"--weight names {typed!r}, which is unused since {COUNTS_ROWS}. "
+                        f"To use it, say {as_typed([('--numeric', str(typed))])}."
+                    )
                 raise ValueError(
                     f"--weight names {typed!r}, which is not among the features {listing(names)}."
                 )
