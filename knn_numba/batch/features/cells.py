@@ -6,6 +6,7 @@ function from ``scalars`` or ``times`` reads each distinct text once.
 """
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -203,7 +204,8 @@ def categories(column: Column) -> Parsed:
 
 def merged_spellings(column: Column) -> list[list[str]]:
     """Return the different spellings of each level that has several. 7.0 is no spelling of 7."""
-    written = sorted(as_text(column).unique().to_pylist())
+    texts = as_text(column).unique().to_pylist()
+    written = sorted({unicodedata.normalize("NFC", text) for text in texts})
     spellings = defaultdict(list)
     for text, level in zip(written, _levels(written, column.options), strict=True):
         if level and not re.match(scalars.NUMBER, text):

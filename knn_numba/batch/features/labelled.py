@@ -1,12 +1,10 @@
 """Making a `TrainingSet` of files or frames: each column's role, kind and values."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +19,12 @@ from knn_numba.batch.features.kept import KeptColumns
 from knn_numba.batch.features.kinds import kind_of
 from knn_numba.batch.features.notes import class_notes, code_notes
 from knn_numba.batch.features.placeholders import ask_about_placeholders
+from knn_numba.batch.features.roles import (
+    as_written,
+    choose_features,
+    declared_kinds,
+    place_columns,
+)
 from knn_numba.batch.features.sentinels import ask_about_sentinels
 from knn_numba.batch.features.target import TASKS, TargetColumn, no_target, read_target
 from knn_numba.batch.features.text import texts
@@ -33,7 +37,6 @@ from knn_numba.batch.io.chunk import Chunk, Column
 from knn_numba.batch.io.formats import open_table
 from knn_numba.batch.io.inputs import Inputs, find_inputs, notes_of
 from knn_numba.batch.io.options import Expected, ReadOptions
-from knn_numba.batch.io.table import Table, name_key
 from knn_numba.batch.wording import as_names, check_choice, counted, listing
 from knn_numba.neighbors.voters import row_weights
 from knn_numba.runtime.arrays import Array
@@ -74,7 +77,7 @@ def read_training_set(
     features, drop, keep, categorical, numeric, text = map(
         as_names, (features, drop, keep, categorical, numeric, text)
     )
-    place = _place(lat, lon, features, text)
+    place = place_columns(lat, lon, features, text)
     features = place or features + text
     target = None if target is None else str(target)
     roles = [str(name) for name in (target, sample_weight, id) if name is not None]
@@ -83,17 +86,17 @@ def read_training_set(
     first = tables[0]
     labels_apart = target is not None and target.lower().endswith(".npy") and not first.has(target)
     first.locate(expected.names[labels_apart:])
-    roles, keep = _as_written(first, roles[labels_apart:]), _as_written(first, keep)
+    roles, keep = as_written(first, roles[labels_apart:]), as_written(first, keep)
     id = None if id is None else roles[-1]
-    sample_weight = None if sample_weight is None else _as_written(first, [str(sample_weight)])[0]
-    others = [*roles[1:], *_as_written(first, features)]
+    sample_weight = None if sample_weight is None else as_written(first, [str(sample_weight)])[0]
+    others = [*roles[1:], *as_written(first, features)]
     if target is not None and not labels_apart and roles[0] in others:
         raise ValueError("The target cannot also be the id, the weight or a feature.")
     kinds = {"category": categorical, "text": text, "number": numeric + place}
-    declared = _declared_kinds(first, kinds)
-    if set(_as_written(first, place)) & set(_as_written(first, drop)):
+    declared = declared_kinds(first, kinds)
+    if set(as_written(first, place)) & set(as_written(first, drop)):
         raise ValueError("--lat and --lon cannot be dropped.")
-    names, unused = _choose_features(tables, roles, features, drop, set(keep) - set(declared))
+    names, unused = choose_features(tables, roles, features, drop, set(keep) - set(declared))
 
     needed = [*dict.fromkeys([*roles, *names, *keep])]
     may_have_levels = [name for name in names if declared.get(name, "category") == "category"]
@@ -132,7 +135,7 @@ def read_training_set(
     unused |= dict.fromkeys(counters, COUNTS_ROWS)
     columns = [column for column in columns if column.name not in counters]
     amounts = _amounts(columns, target, found)
-    undecided += [*questions, *ask_about_sentinels(amounts, _as_written(first, numeric))]
+    undecided += [*questions, *ask_about_sentinels(amounts, as_written(first, numeric))]
     if undecided:
         asks = first.options.totals is None
         raise NeedsDecisions([*undecided, *decisions.for_totals(whole, totals if asks else [])])
@@ -151,13 +154,9 @@ def read_training_set(
 
     labelled, kept = np.flatnonzero(found.present), KeptColumns.of(stored)
     is_used = ~np.isin(labelled, totals)
-    # A category has a level for its gaps, so then no row is made up of filled cells alone.
-    n_blank = 0
-    if target is not None and all(column.kind != "category" for column in columns):
-        blank = is_blank([column.missing() for column in columns], is_place=bool(place))[labelled]
-        n_blank = int(np.count_nonzero(blank & is_used))
-        if not (is_used := is_used & ~blank).any():
-            raise ValueError(f"No row of {source} has both a target and its features.")
+    blank = is_used & _cannot_vote(columns, target, is_place=bool(place))[labelled]
+    if not (is_used := is_used & ~blank).any():
+        raise ValueError(f"No row of {source} has both a target and its features.")
     if len(used := labelled[is_used]) < whole.n_rows:
         kept = kept.take(used)
         for position, column in enumerate(columns):
@@ -169,7 +168,7 @@ def read_training_set(
         sample_weight=sample_weight,
         unused=unused,
         n_unlabelled=whole.n_rows - len(labelled),
-        n_blank=n_blank,
+        n_blank=int(np.count_nonzero(blank)),
         columns=first.stored_names,
         has_header=first.has_header,
         separator=first.options.separator,
@@ -193,76 +192,6 @@ def read_training_set(
         row_weights=None if weight_column is None else _read_weights(whole, weight_column, used),
     )
     return replace(training, notes=[*training.notes, *class_notes(training)])
-
-
-def _place(lat: str | None, lon: str | None, features: list[str], text: list[str]) -> list[str]:
-    """Return the latitude's column and the longitude's, if they are given."""
-    if lat is None and lon is None:
-        return []
-    names = [str(name) for name in (lat, lon) if name is not None]
-    keys = set(map(name_key, names))
-    if len(keys) < 2 or text or not keys.issuperset(map(name_key, features)):
-        raise ValueError(
-            "--lat and --lon name two columns together, in place of --features or --text."
-        )
-    return names
-
-
-def _as_written(table: Table, names: Sequence[str]) -> list[str]:
-    return [table.names[position] for position in table.locate(names)]
-
-
-def _declared_kinds(table: Table, names_by_kind: dict[str, list[str]]) -> dict[str, str]:
-    """Return the kind of each column for which an option settles it."""
-    kinds: dict[str, str] = {}
-    for kind, names in names_by_kind.items():
-        for name in _as_written(table, names):
-            if kinds.setdefault(name, kind) != kind:
-                raise ValueError(f"The options make {name!r} both a {kinds[name]} and a {kind}.")
-    return kinds
-
-
-def _choose_features(
-    tables: list[Table], roles: list[str], features: list[str], drop: list[str], kept: set[str]
-) -> tuple[list[str], dict[str, str]]:
-    """Return the features, and why each column that has no other use is unused.
-
-    The order of summation decides near ties, so the file's order of columns must not set it.
-    """
-    table = tables[0]
-    chosen, dropped = _as_written(table, features), set(_as_written(table, drop))
-    others = [name for name in table.names if name and name not in roles and name not in kept]
-    fixed = _fixed_keys(tables)
-    wanted = dict.fromkeys(chosen or sorted(set(others) - fixed, key=_natural_order))
-    passed_over = "not among --features" if chosen else "a folder's name, the same for every file"
-    unused = {
-        name: "dropped" if name in dropped else passed_over
-        for name in others
-        if name in dropped or name not in wanted
-    }
-    unused |= {f"(column {i})": "it has no name" for i, n in enumerate(table.names, 1) if not n}
-    for other in [] if chosen else tables[1:]:
-        if extra := [name for name in other.names if name and not table.has(name)]:
-            raise ValueError(
-                f"{other.source} has the column {listing(extra)}, but {table.source} does not. "
-                "Name the columns to learn from with --features."
-            )
-    return [name for name in wanted if name not in dropped], unused
-
-
-def _fixed_keys(tables: list[Table]) -> set[str]:
-    """Return the Hive keys that have one value. They tell where the files lie, and no more."""
-    return {
-        name
-        for name, value in tables[0].keys.items()
-        if all(table.keys.get(name, "") == value for table in tables)
-    }
-
-
-def _natural_order(name: str) -> tuple[list[Any], str]:
-    """Sort x2 before x10."""
-    parts = re.split("([0-9]{1,18})", name_key(name))
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
 
 
 def _read_labels(path: str, whole: Chunk, source: str) -> Column:
@@ -302,6 +231,13 @@ def _parse_feature(whole: Chunk, column: Column, declared: str | None) -> Traini
         raise NeedsDecisions(undecided)
     found = TrainingColumn(column.name, kind, parsed.values, written, merged)
     return None if declared in ("text", "number") and found.missing().all() else found
+
+
+def _cannot_vote(columns: list[TrainingColumn], target: str | None, *, is_place: bool) -> Array:
+    """Find the rows that would vote from filled cells. A category's gap is a level instead."""
+    if target is None or any(column.kind == "category" for column in columns):
+        return np.zeros(len(columns[0].values), bool)
+    return is_blank([column.missing() for column in columns], is_place=is_place)
 
 
 def _by_file(whole: Chunk, totals: list[int], values: Array) -> list[Array]:
