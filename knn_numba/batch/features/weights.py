@@ -8,6 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from knn_numba.batch.errors import as_typed
+from knn_numba.batch.features.counters import COUNTS_ROWS
 from knn_numba.batch.features.encoding import Feature
 from knn_numba.batch.features.training import TrainingSet
 from knn_numba.batch.io.table import name_key
@@ -42,6 +44,11 @@ class FeatureWeights:
         for typed, weight in (weights or {}).items():
             alike = [name for name in names if name_key(name) == name_key(str(typed))]
             if (name := max(alike, key=str(typed).__eq__, default=None)) is None:
+                if training.schema.unused.get(str(typed)) == COUNTS_ROWS:
+                    raise ValueError(
+                        f"--weight names {typed!r}, which is unused since {COUNTS_ROWS}. "
+                        f"To use it, say {as_typed([('--numeric', str(typed))])}."
+                    )
                 raise ValueError(
                     f"--weight names {typed!r}, which is not among the features {listing(names)}."
                 )
@@ -94,13 +101,13 @@ class FeatureWeights:
         return ColumnWeights(np.array(list(map(self.weight_of, names))), mixed, self.mixing)
 
     def to_json(self) -> dict[str, Any]:
-        mixture = {"mixed": list(self.mixed), "mixing": self.mixing.tolist()} if self.mixed else {}
-        return {"column_weights": self.by_name} | mixture if self else {}
+        mixture = {"mixed": list(self.mixed), "mixing": self.mixing.tolist()}
+        return {"column_weights": self.by_name} | mixture
 
     @classmethod
     def from_json(cls, saved: dict[str, Any], features: Sequence[Feature]) -> Self:
-        by_name = {name: float(each) for name, each in saved.get("column_weights", {}).items()}
-        mixed = list(map(str, saved.get("mixed", ())))
+        by_name = {name: float(each) for name, each in saved["column_weights"].items()}
+        mixed = list(map(str, saved["mixed"]))
         mixing = np.array(saved["mixing"], np.float64) if mixed else np.empty((0, 0))
         weights = cls(by_name, mixed, mixing)
         if not all(0 < weights.weight_of(feature.name) < math.inf for feature in features):
