@@ -33,7 +33,7 @@ from knn_numba.estimator.model_file import Record, read_record, refusing_damage,
 from knn_numba.filters import Filter
 from knn_numba.model_selection.sweep import Voter
 from knn_numba.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
-from knn_numba.neighbors.base import fitted_rows, neighbor_count
+from knn_numba.neighbors.base import fitted_rows, neighbor_count, vote_of
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import to_host
 from knn_numba.runtime.threads import thread_count
@@ -136,7 +136,8 @@ class TableModel:
 
         The other parameters are those of `predict`.
         """
-        table = self._apply(self._interval_ends(coverage), frame, reading, np.empty((0, 2)))
+        ends = self._interval_ends(coverage)
+        table = self._apply(ends, frame, reading, np.empty((0, 2)), with_spreads=True)
         return table[:, 0], table[:, 1]
 
     def _interval_ends(self, coverage: float) -> Callable[[Ballots], Array]:
@@ -149,6 +150,7 @@ class TableModel:
         inputs: Inputs,
         reading: ReadOptions | None,
         no_rows: Array,
+        with_spreads: bool = False,
     ) -> Array:
         preparation, results = self._preparation, [no_rows]
         row_cells = preparation.row_size + self._voter.n_neighbors
@@ -158,7 +160,7 @@ class TableModel:
             prepared, is_blank = preparation.for_vote(preparation.prepare(chunk))
             if prepared.faults:
                 raise chunk.error(prepared.faults)
-            results.append(self._votes(prepared.rows, is_blank).counted(count))
+            results.append(self._votes(prepared.rows, is_blank, None, with_spreads).counted(count))
         return np.concatenate(results)
 
     def _request(self, rows: Array, k: int, where: Filter | None = None) -> Request:
@@ -166,12 +168,15 @@ class TableModel:
         n_threads = thread_count(self.estimator.n_jobs)
         return fitted_rows(self.estimator).request(rows, k, n_threads, where)
 
-    def _votes(self, rows: Array, is_blank: Array, where: Filter | None = None) -> Votes:
+    def _votes(
+        self, rows: Array, is_blank: Array, where: Filter | None = None, with_spreads: bool = False
+    ) -> Votes:
         """Take the votes on prepared rows."""
         estimator = self._voter
         k = neighbor_count(None, estimator.n_neighbors, estimator.n_samples_fit_)
-        request = self._request(rows, k, where)
-        return take_votes(estimator, request, is_blank, self._preparation.reach)
+        request, vote = self._request(rows, k, where), vote_of(estimator)
+        vote = vote._replace(with_spreads=with_spreads)
+        return take_votes(fitted_rows(estimator), vote, request, is_blank, self._preparation.reach)
 
     @property
     def _column_names(self) -> set[str]:

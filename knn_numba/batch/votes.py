@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_numba.model_selection.sweep import Voter
-from knn_numba.neighbors.base import fitted_rows, vote_of
 from knn_numba.neighbors.fitted import FittedRows, IndexParams
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.request import Neighbors, Request, no_neighbors
@@ -40,9 +38,10 @@ class Votes(NamedTuple):
         return np.concatenate(list(map(count, self.ballots)))[self.places[self.has_voters]]
 
 
-def take_votes(estimator: Voter, request: Request, is_blank: Array, reach: float | None) -> Votes:
+def take_votes(
+    fitted: FittedRows, vote: Vote, request: Request, is_blank: Array, reach: float | None
+) -> Votes:
     """Poll the rows within ``reach`` of each query, except for those that are blank."""
-    fitted, vote = fitted_rows(estimator), vote_of(estimator)
     request, ballots = within(request, reach), []
     places, asked = np.full(len(is_blank), -1), np.flatnonzero(~is_blank)
     if len(asked) == len(places):

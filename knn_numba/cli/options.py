@@ -237,7 +237,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         help="the first row is data, and the columns are called 0, 1, 2 and so on",
     )
     either("--header", action="store_const", const=True, help="it is a header, though like data")
-    add("--sheet", metavar="NAME", help="of a workbook (default: the first that has cells)")
+    add("--sheet", metavar="NAME", help="of a workbook, if several could be the table")
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
     add(
         "--separator", type=_separator, metavar="CHAR", help="or whitespace (default: , ; | or tab)"

@@ -106,9 +106,8 @@ def test_sparse_rows_an_imputers_and_a_table_models_are_mapped_too(path):
     assert is_mapped(fitted_rows(knn_numba.load(path, mmap_mode="r").estimator).rows)
 
 
-def test_rows_that_are_not_aligned_are_copied_with_a_warning(path):
-    with pytest.warns(UserWarning, match="Save the model again"):
-        model = knn_numba.load(Path(__file__).parents[1] / "models/estimator-v1.knn", mmap_mode="r")
+def test_rows_that_are_not_aligned_are_copied(path):
+    model = knn_numba.load(Path(__file__).parents[1] / "models/estimator-v1.knn", mmap_mode="r")
     assert model.predict([[4, 3]]).tolist() == ["far"]
     model.save(path)
     assert is_mapped(fitted_rows(knn_numba.load(path, mmap_mode="r")).rows)

@@ -1,9 +1,9 @@
 """Which of a table's columns the options make features, and of what kind, from its header alone."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
+from knn_numba.batch.io.ordering import natural_key
 from knn_numba.batch.io.table import Table, name_key
 from knn_numba.batch.wording import listing
 
@@ -74,7 +74,5 @@ def _fixed_keys(tables: list[Table]) -> set[str]:
     }
 
 
-def _natural_order(name: str) -> tuple[list[Any], str]:
-    """Sort x2 before x10."""
-    parts = re.split("([0-9]{1,18})", name_key(name))
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
+def _natural_order(name: str) -> tuple[Any, str]:
+    return natural_key(name_key(name)), name

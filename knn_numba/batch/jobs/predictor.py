@@ -76,7 +76,7 @@ class Predictor(Scorer):
         answers = [pa.array([], answer.type) for answer in self._answers]
         if (good := prepared.good()).any():
             rows, where = self._chosen(queries, good)
-            votes = self.model._votes(rows, queries.is_blank[good], where)
+            votes = self.model._votes(rows, queries.is_blank[good], where, bool(self._ends))
             if (alone := ~votes.has_voters).any():
                 faults = self._why_alone(queries, np.flatnonzero(good)[alone])
                 prepared = self._with_faults(prepared, faults)
