@@ -144,13 +144,19 @@ offer = _by_kind(_insert, _append)
 settle = _by_kind(lambda best, query: None, lambda best, query: _cut_back(best, query))
 
 
+@helper
+def _prefetch_output(out: Neighbors, ids: Array, query: int) -> None:
+    """Start to bring a later query's result into the cache, since trees reorder their queries."""
+    if query + _PREFETCH_QUERIES < len(ids):
+        prefetch_row(out.distances, ids[query + _PREFETCH_QUERIES])
+        prefetch_row(out.rows, ids[query + _PREFETCH_QUERIES])
+
+
 @kernel
 def _write_sorted(distances: Array, rows: Array, ids: Array, out: Neighbors) -> None:
     k = out.rows.shape[1]
     for query in range(len(ids)):
-        if query + _PREFETCH_QUERIES < len(ids):  # Trees reorder queries.
-            prefetch_row(out.distances, ids[query + _PREFETCH_QUERIES])
-            prefetch_row(out.rows, ids[query + _PREFETCH_QUERIES])
+        _prefetch_output(out, ids, query)
         for place in range(k):
             out.distances[ids[query], place] = distances[query, k - 1 - place]
             out.rows[ids[query], place] = rows[query, k - 1 - place]
@@ -160,6 +166,7 @@ def _write_sorted(distances: Array, rows: Array, ids: Array, out: Neighbors) -> 
 def _write_reservoirs(best: Any, ids: Array, out: Neighbors) -> None:
     sizes, spare = best.reservoirs
     for query in range(len(ids)):
+        _prefetch_output(out, ids, query)
         _cut_back(best, query)
         distances, rows, size = best.distances[query], best.rows[query], sizes[query]
         out_distances, out_rows = out.distances[ids[query]], out.rows[ids[query]]

@@ -219,8 +219,8 @@ def _sum_at_radii(
     entry = 0
     for query in range(*queries):
         rank, depth = 0, found.rows.shape[1]
-        if query + 1 < queries[1]:
-            prefetch_terms(terms, found.rows[query + 1, :_PREFETCHED_RANKS])
+        if query + 2 < queries[1]:
+            prefetch_terms(terms, found.rows[query + 2, :_PREFETCHED_RANKS])
         while rank < depth and found.distances[query, rank] < radii[query]:
             rank += 1
         is_tied = rank < depth and found.distances[query, rank] == radii[query]

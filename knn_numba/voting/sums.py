@@ -18,7 +18,8 @@ import numpy as np
 from knn_numba.estimator.targets import Labels, Targets
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.instructions import prefetch
-from knn_numba.runtime.jit import helper, on_arrays, subroutine
+from knn_numba.runtime.jit import helper, on_arrays, signed, subroutine, unsigned
+from knn_numba.search.request import NO_ROW
 
 _LIMB_BITS, _MANTISSA_BITS = 28, 53
 _LIMB_MASK, _HALF_LIMB = (1 << _LIMB_BITS) - 1, 1 << _LIMB_BITS - 1
@@ -120,8 +121,10 @@ def _kinds(labels: Labels) -> tuple[Array, int]:
 
 @on_arrays(lambda terms, rows: None)
 def prefetch_terms(terms: Terms, rows: Array) -> None:
-    """Start to bring what these rows add into the cache. Padding among them does no harm."""
+    """Start to bring what these rows add into the cache."""
     for row in rows:
+        if row == NO_ROW:
+            return
         if len(terms.kinds):
             prefetch(terms.kinds, row)
         else:
@@ -145,7 +148,8 @@ def _add(limbs: Array, value: float, shift: int) -> None:
     position = max(biased, 1) - 1075 + shift
     if position < 0:  # The bits that this drops are zeros.
         mantissa, position = mantissa >> -position, 0
-    limb, offset = position // _LIMB_BITS, position % _LIMB_BITS
+    limb = signed(unsigned(position) // unsigned(_LIMB_BITS))
+    offset = position - _LIMB_BITS * limb
     upper = mantissa >> _LIMB_BITS - offset
     limbs[limb] += sign * ((mantissa & _LIMB_MASK >> offset) << offset)
     limbs[limb + 1] += sign * (upper & _LIMB_MASK)

@@ -13,7 +13,7 @@ from knn_numba.distances.metric import Metric, in_space, measured
 from knn_numba.distances.minkowski import SMALLEST_SAFE_TOTAL, Norm
 from knn_numba.distances.summation import Boxes, finish, fold_panel, terms
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.instructions import count_bits, lowest_bit, without_lowest_bit
+from knn_numba.runtime.instructions import count_bits, lowest_bit, prefetch_row, without_lowest_bit
 from knn_numba.runtime.jit import helper, kernel, unsigned
 from knn_numba.runtime.vector import (
     Vector,
@@ -147,6 +147,7 @@ def walk(
 
             n_visits += 1
             leaf = node * FAN + child
+            prefetch_row(tree.order, leaf)  # Its numbers arrive while the rows are measured.
             like = zeros(np.float64, LEAF_ROWS)
             totals = fold_panel(norm, point, tree.leaves[unsigned(leaf)], like)[0]
             n_lanes = min(LEAF_ROWS, tree.n_rows - leaf * LEAF_ROWS)
