@@ -78,9 +78,7 @@ class Pools(NamedTuple):
 
     def each(self, n_threads: int, kernel: Callable[..., None], *arguments: object) -> None:
         """Call ``kernel(queries, pools, *arguments)`` on spans of the queries, side by side."""
-        n_queries = len(self.offsets) - 1
-        size = 1 + _TASK_NEIGHBORS * n_queries // (1 + len(self.voters))
-        tasks = [(span.start, span.stop) for span in spans(n_queries, size)]
+        tasks = _tasks(len(self.offsets) - 1, len(self.voters), n_threads)
         parallel_map(lambda task: kernel(task, self, *arguments), tasks, n_threads)
 
     def owners(self) -> Array:
@@ -122,7 +120,7 @@ def pool_ties(found: Neighbors, k: int, terms: Terms, last: TieSums, n_threads: 
     starts = np.empty(n_queries, np.int64)
     starts[last.queries[::-1]] = np.arange(len(last.queries))[::-1]
     given = _Given(starts, np.bincount(last.queries, minlength=n_queries), *last[1:])
-    tasks = [(each.start, each.stop) for each in spans(n_queries, 1 + _TASK_NEIGHBORS // depth)]
+    tasks = _tasks(n_queries, n_queries * depth, n_threads)
 
     offsets, places = room = np.zeros((2, n_queries + 1), np.int64)
     parallel_map(
@@ -148,16 +146,23 @@ def pool_ties(found: Neighbors, k: int, terms: Terms, last: TieSums, n_threads: 
 def sum_ties(found: Neighbors, radii: Array, terms: Terms, n_threads: int) -> TieSums:
     """Add up the rows that lie at exactly each query's radius. With NaN, a query gets no sums."""
 
-    def add_up(span: slice) -> TieSums:
-        room = (span.stop - span.start) * min(depth, terms.n_kinds)
+    def add_up(task: Span) -> TieSums:
+        room = (task[1] - task[0]) * min(depth, terms.n_kinds)
         queries, examples = np.full((2, room), -1)
         out = TieSums(queries, examples, np.empty((room, terms.width), np.int64))
-        _sum_at_radii((span.start, span.stop), found, radii, terms, _Scratch.of(terms), out)
+        _sum_at_radii(task, found, radii, terms, _Scratch.of(terms), out)
         return TieSums(*(field[: np.count_nonzero(queries >= 0)] for field in out))
 
     depth, found, radii = found.rows.shape[1], _for_kernels(found), read_only(radii)
-    tasks = spans(len(radii), 1 + _TASK_NEIGHBORS // depth)
+    tasks = _tasks(len(radii), found.rows.size, n_threads)
     return TieSums.joined(parallel_map(add_up, tasks, n_threads))
+
+
+def _tasks(n_queries: int, n_neighbors: int, n_threads: int) -> list[Span]:
+    """Cut the queries into equal spans, as many for each thread if there are enough."""
+    n_tasks = 1 + n_neighbors // _TASK_NEIGHBORS
+    n_tasks += -n_tasks % n_threads if n_tasks > n_threads else 0
+    return [(span.start, span.stop) for span in spans(n_queries, 1 + n_queries // n_tasks)]
 
 
 def _for_kernels(found: Neighbors) -> Neighbors:
@@ -276,6 +281,15 @@ def _write_pool(
         sums[position] = 0
 
 
+@helper
+def _fill_untied(rows: Array, terms: Terms, pools: Pools, start: int, stop: int) -> None:
+    voters, weights, ends = pools.voters[start:stop], pools.weights[start:], pools.ends[start:]
+    for rank in range(len(voters)):
+        voters[rank], weights[rank], ends[rank] = rows[rank], 1.0, rank + 1
+    for rank in range(len(voters) if len(terms.weights) else 0):
+        weights[rank] = terms.weights[rows[rank]]
+
+
 @plain_kernel(lambda queries, k: (queries[1] - queries[0]) * k)
 def _fill_pools(
     queries: Span,
@@ -290,9 +304,11 @@ def _fill_pools(
     """Write the pools of some queries, into the room that `_count_pools` asked for."""
     for query in range(*queries):
         rows, pool, place, rank = found.rows[query], pools.offsets[query], places[query], 0
-        may_tie = places[query + 1] > place
+        if places[query + 1] == place:  # Nothing ties, so each row is a pool.
+            _fill_untied(rows, terms, pools, pool, pools.offsets[query + 1])
+            continue
         while rank < k and rows[rank] != NO_ROW:
-            end = _tie_end(found, query, rank) if may_tie else rank + 1
+            end = _tie_end(found, query, rank)
             if end == rank + 1:
                 pools.voters[pool], pools.ends[pool] = rows[rank], end
                 pools.weights[pool] = terms.weights[rows[rank]] if len(terms.weights) else 1.0
@@ -309,7 +325,7 @@ def _fill_pools(
             for number in range(count):
                 pools.ends[pool + number] = rank
             pool, place = pool + count, place + 1
-        if may_tie and query + 2 < queries[1]:  # Later queries may well tie too.
+        if query + 2 < queries[1]:  # Later queries may well tie too.
             prefetch_terms(terms, found.rows[query + 2, :_PREFETCHED_RANKS])
         for spare in range(pool, pools.offsets[query + 1]):
             pools.voters[spare], pools.weights[spare], pools.ends[spare] = rows[0], 0.0, rank
