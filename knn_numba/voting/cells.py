@@ -112,8 +112,7 @@ class Cells:
 @plain_kernel(lambda members: 4 * len(members))
 def _sum_between_marks(members: Array, marks: Array, terms: Terms, sums: Array) -> None:
     for mark in range(1, len(marks)):
-        for row in members[marks[mark - 1] : marks[mark]]:
-            add_row(sums[mark], terms, row, 1)
+        _add_each(members[marks[mark - 1] : marks[mark]], terms, 1, sums[mark])
 
 
 @helper
@@ -126,16 +125,22 @@ def _first_from(keys: Array, start: int, stop: int, key: int) -> int:
 
 
 @subroutine
+def _add_each(rows: Array, terms: Terms, sign: int, sums: Array) -> None:
+    for row in rows:
+        add_row(sums, terms, row, sign)
+
+
+@helper
 def _add_before(cells: Arrangement, terms: Terms, position: int, sign: int, sums: Array) -> None:
     """Add all the members before a position or, with a ``sign`` of -1, take them away."""
     mark = cells.last_marks[position]
     for place in range(len(sums)):
         sums[place] += sign * cells.running[mark, place]
-    for row in cells.members[cells.marks[mark] : position]:
-        add_row(sums, terms, row, sign)
+    if cells.marks[mark] < position:
+        _add_each(cells.members[cells.marks[mark] : position], terms, sign, sums)
 
 
-@subroutine
+@helper
 def _add_run(
     cells: Arrangement, terms: Terms, query: int, run: tuple[int, int], sums: Array
 ) -> None:
@@ -146,7 +151,7 @@ def _add_run(
         return
     for position in range(*run):
         if is_eligible(cells.eligible, query, position):
-            add_row(sums, terms, cells.members[position], 1)
+            _add_each(cells.members[position : position + 1], terms, 1, sums)
 
 
 @plain_kernel(lambda sums: 2 * sums.size)
@@ -167,4 +172,4 @@ def _sum_eligible(
         _add_run(cells, terms, query, (low, high), sums[pair])
         skipped = cells.skipped[query] if len(cells.skipped) else -1
         if start <= skipped < stop and is_eligible(cells.eligible, query, skipped):
-            add_row(sums[pair], terms, cells.members[skipped], -1)
+            _add_each(cells.members[skipped : skipped + 1], terms, -1, sums[pair])

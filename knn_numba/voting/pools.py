@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.runtime.arrays import Array, read_only
-from knn_numba.runtime.jit import helper, plain_kernel, subroutine
+from knn_numba.runtime.jit import helper, plain_kernel
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.search.request import NO_ROW, Neighbors, offsets_of
 from knn_numba.voting.sums import (
@@ -153,6 +153,8 @@ def sum_ties(found: Neighbors, radii: Array, terms: Terms, n_threads: int) -> Ti
         _sum_at_radii(task, found, radii, terms, _Scratch.of(terms), out)
         return TieSums(*(field[: np.count_nonzero(queries >= 0)] for field in out))
 
+    if not found.rows.size:
+        return TieSums.none(terms)
     depth, found, radii = found.rows.shape[1], _for_kernels(found), read_only(radii)
     tasks = _tasks(len(radii), found.rows.size, n_threads)
     return TieSums.joined(parallel_map(add_up, tasks, n_threads))
@@ -189,7 +191,7 @@ def _tie_end(found: Neighbors, query: int, rank: int) -> int:
     return end
 
 
-@subroutine
+@helper
 def _add_rows(rows: Array, terms: Terms, scratch: _Scratch) -> int:
     """Sum some rows by kind. Return how many kinds there are, which are then listed in order."""
     kinds, count = scratch.kinds, 0
@@ -263,7 +265,7 @@ def _count_pools(
         n_pools[query + 1], n_ties[query + 1] = pools, ties
 
 
-@subroutine
+@helper
 def _write_pool(
     sums: Array, example: int, terms: Terms, product: Array, pools: Pools, pool: int, place: int
 ) -> None:

@@ -272,6 +272,8 @@ class TieSums(NamedTuple):
     def merged(self, kinds: Array) -> "TieSums":
         """Sort entries of these ``kinds``, and add up those that have the same query and kind."""
         keys = self.queries << 32 | kinds
+        if (keys[:-1] < keys[1:]).all():
+            return self
         order = np.argsort(keys, kind="stable")
         starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
         firsts, sums = order[starts], self.sums.take(order, axis=0)

@@ -18,7 +18,7 @@ from knn_numba.runtime.threads import Once, spans
 from knn_numba.search.equal_rows import first_copies
 from knn_numba.search.index import Index
 from knn_numba.search.narrowing import search_rows
-from knn_numba.search.request import EVERY_ROW, NO_ROW, Neighbors, Request
+from knn_numba.search.request import EVERY_ROW, NO_ROW, Neighbors, Request, empty_neighbors
 from knn_numba.search.segments import Segments
 from knn_numba.voting.cells import Cells
 from knn_numba.voting.pools import sum_ties
@@ -35,6 +35,7 @@ _VISIT_COST = 32  # Brute force scans about this many rows while a tree measures
 # and then for `_GROWTH` times as many each time it fills. A tree repeats a search cheaply. A scan
 # reads every row again, so it is given more room at once.
 _TREE_ROOM, _SCAN_ROOM, _GROWTH = 3, 16, 32
+_SCOUTS, _FEWEST_FOR_SCOUTS = 16, 128
 
 
 class IndexedRows(Protocol):
@@ -73,6 +74,13 @@ class _Answer(NamedTuple):
     found: Neighbors
     radii: Array  # A query whose results filled up has NaN, at which no row lies.
 
+    def unfinished(self) -> Array:
+        return self.queries.compress(np.isnan(self.radii))
+
+    def counts(self) -> Array:
+        """Count the rows of each query that has all of its own."""
+        return np.asarray((self.found.rows[~np.isnan(self.radii)] != NO_ROW).sum(axis=1))
+
     def at_radii(self) -> tuple[Array, Array]:
         """Return each row that is exactly at a radius, after its query's position here."""
         distances, rows = self.found
@@ -102,12 +110,12 @@ class TieFinder:
             long = []
             for answer in _search_within(_Part(index), request, queries, grows=False):
                 parts.append(self._visit(answer, request))
-                long.append(_unfinished(answer))
-            queries = np.concatenate(long)
+                long.append(answer.unfinished())
+            queries = np.sort(np.concatenate(long))
         if not len(queries):
             return TieSums.joined(parts)
         if (copies := _copies_of(fitted, request.n_threads)) is None:
-            request = request._replace(k=_GROWTH * request.k)
+            request = request._replace(k=_grown(index, request.k, queries))
             return TieSums.joined([*parts, *self._sum_rows(_Part(index), request, queries)])
         parts += self._sum_groups(copies, request, queries)
         if copies.of_rest:
@@ -151,11 +159,6 @@ class TieFinder:
             yield cells.sums(cells.arranged_for(request.eligible), queries[followers], groups)
 
 
-def _unfinished(answer: _Answer) -> Array:
-    unfinished: Array = answer.queries[np.isnan(answer.radii)]
-    return unfinished
-
-
 def _unfiltered(request: Request) -> Request:
     return request._replace(eligible=EVERY_ROW, is_filtered=False)
 
@@ -163,19 +166,50 @@ def _unfiltered(request: Request) -> Request:
 def _search_within(
     part: _Part, request: Request, queries: Array, grows: bool = True
 ) -> Iterator[_Answer]:
-    """Search for these rising queries, and again with more room for those whose results fill up."""
+    """Search for these rising queries, and again with more room for those whose results fill up.
+
+    A few of many queries go ahead, to show how much room the others need. If the room may not grow
+    and most of those few fill it, the others are not searched, and are reported as full.
+    """
     index, numbers = part
-    room, eligible = min(request.k, index.n_rows), request.eligible
+    request = request._replace(k=min(request.k, index.n_rows))
+    among = request.eligible
     if isinstance(numbers, np.ndarray) and len(queries):
-        eligible = eligible.of_rows(numbers)
-    for span in spans(len(queries), 1 + _BLOCK_ENTRIES // room):
-        block = request._replace(k=room, eligible=eligible).of_queries(queries[span])
-        found = search_rows(index, block, numbers)
-        is_full = (found.rows[:, -1] != NO_ROW) & (room < index.n_rows)
-        assert block.radii is not None
-        yield (answer := _Answer(queries[span], found, np.where(is_full, np.nan, block.radii)))
-        if grows:
-            yield from _search_within(part, request._replace(k=_GROWTH * room), _unfinished(answer))
+        among = among.of_rows(numbers)
+
+    def search(some: Array, room: int) -> Iterator[_Answer]:
+        for span in spans(len(some), 1 + _BLOCK_ENTRIES // room):
+            block = request._replace(k=room, eligible=among).of_queries(some[span])
+            found = search_rows(index, block, numbers)
+            is_full = (found.rows[:, -1] != NO_ROW) & (room < index.n_rows)
+            assert block.radii is not None
+            yield (answer := _Answer(some[span], found, np.where(is_full, np.nan, block.radii)))
+            if grows and len(full := answer.unfinished()):
+                yield from _search_within(part, request._replace(k=_grown(index, room, full)), full)
+
+    room = request.k
+    if len(queries) >= _FEWEST_FOR_SCOUTS:
+        counts, is_scout = [], np.arange(len(queries)) % (len(queries) // _SCOUTS) == 0
+        for answer in search(queries[is_scout], room):
+            yield answer
+            counts += answer.counts().tolist()
+        queries = queries[~is_scout]
+        if not grows and 2 * len(counts) < _SCOUTS:
+            yield _Answer(queries, empty_neighbors(len(queries), 0), np.full(len(queries), np.nan))
+            return
+        # One long tie does not enlarge the room, but it does keep the room from shrinking.
+        room = min(index.n_rows, max(2 * int(np.median(counts)), min(room, 2 * max(counts)), 1))
+    yield from search(queries, room)
+
+
+def _grown(index: Index, room: int, queries: Array) -> int:
+    """Return the room for some queries that filled ``room``.
+
+    Among sparse rows, a query with a long tie has to measure most of the rows each time that it is
+    asked. If there are few such queries, it costs less to give them room for every row at once.
+    """
+    is_sparse = isinstance(index, Segments) and index.largest.takes_sparse
+    return index.n_rows if is_sparse and len(queries) < _FEWEST_FOR_SCOUTS else _GROWTH * room
 
 
 def _copies_of(fitted: IndexedRows, n_threads: int) -> _Copies | None:

@@ -206,6 +206,16 @@ def test_a_scan_looks_deeper_at_once_if_its_queries_tie(share, visits):
     assert 5 * n_together < sum(visits)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("n_levels", [12, 200])
+def test_long_ties_of_different_rows_are_found_whole(n_levels, form):
+    rng = np.random.default_rng(0)
+    cells = np.eye(n_levels)[rng.integers(n_levels, size=(3400, 3))].reshape(3400, -1)
+    X, queries, y = cells[:3000], np.r_[cells[3000:], 0 * cells[:5]], rng.random(3000)
+    found = KNeighborsRegressor(K, algorithm="brute").fit(form(X), y).predict(form(queries))
+    assert_allclose(found, row_shares(X, queries, True, "share", "uniform", None) @ y)
+
+
 def test_a_query_without_a_tie_costs_one_neighbour_more(monkeypatch):
     X, queries = np.split(np.random.default_rng(0).random((3000, 40)), [2000])
     model, asked = KNeighborsRegressor(K).fit(X, X[:, 0]), []

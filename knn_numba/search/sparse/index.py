@@ -16,6 +16,7 @@ from knn_numba.search.sparse.scan import Block, complete, rank, scan_directly, s
 
 _BLOCK_QUERIES, _BLOCK_NEIGHBORS = 128, 2**18
 _SPARE_KEYS = 5  # With these beyond k, a few ties at the limit need no second sweep.
+_MOST_KEYS_WITH_RADIUS = 256
 _BOUND_GAIN = 64  # Bounding a row is at least this much quicker than measuring it.
 
 
@@ -57,6 +58,8 @@ class InvertedIndex(Index):
             return block.best
         sweep = sweep_for(bound, self._postings, points_of(metric, bound, queries))
         n_queries, n_kept = len(request.queries), request.k + request.k // 8 + _SPARE_KEYS
+        if request.radii is not None:  # A radius rules rows out, so a long list of keys need not.
+            n_kept = min(n_kept, _MOST_KEYS_WITH_RADIUS)
         rank(metric, block, sweep, keys := topk.start(request._replace(k=n_kept, radii=None)))
         topk.finish(keys, np.arange(n_queries), least := empty_neighbors(n_queries, n_kept))
         complete(metric, block, sweep, least)
