@@ -129,7 +129,8 @@ class Haversine(_NoParameters, Metric):
         if latitude > 1.001 * math.pi / 2 or longitude > 1.001 * 2 * math.pi:
             raise ValueError(
                 "haversine takes latitude and then longitude, in radians, but these reach "
-                f"{latitude:.4g} and {longitude:.4g}. If they are degrees, use numpy.radians."
+                f"{latitude:.4g} and {longitude:.4g}. If they are degrees, use numpy.radians, "
+                "and fit again any model that was fitted on degrees."
             )
 
     @staticmethod

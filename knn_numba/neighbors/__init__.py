@@ -2,11 +2,9 @@
 
 `fitted` owns the training rows and their index, and `base` makes an estimator around them.
 `changes` adds and removes rows, whose numbers `numbering` keeps. `nearest` and `within` query them
-by count and by radius. `vote` weighs the neighbours, which `class_weight` tilts, and `ballots`
-counts them. `polls` finds who votes among the k nearest; where they share `ties`, it gathers them
-into `pools`, and takes whole the `duplicates` that `copies` detects. `classification` and
-`regression` join a kind of query to `voters`, and `intervals` calibrates a regressor. `imputation`,
-`outliers` and `trees` are other uses of the same search.
+by count and by radius. `classification` and `regression` join a kind of query to `voters`, which
+keeps the targets and weights that the `voting` package counts. `imputation`, `outliers` and `trees`
+are other uses of the same search.
 Other packages use an estimator's `fitted_rows` and `vote_of`, from `base`.
 """
 

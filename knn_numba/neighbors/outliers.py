@@ -18,9 +18,10 @@ from knn_numba.neighbors.base import neighbor_count
 from knn_numba.neighbors.nearest import KNeighborsMixin
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import beside, to_host
+from knn_numba.runtime.sparse_rows import SparseRows
 from knn_numba.runtime.threads import thread_count
 from knn_numba.search.equal_rows import first_copies
-from knn_numba.search.request import NO_ROW, Neighbors, Request, only_rows
+from knn_numba.search.request import Neighbors, Request, only_rows
 
 # These two are scikit-learn's.
 _LEAST_REACH = 1e-10  # It keeps the density finite where all the rows are equal.
@@ -146,27 +147,39 @@ class LocalOutlierFactor(KNeighborsMixin):
         """Return how far each of these rows is from the k-th nearest other location.
 
         Each has k copies or more, and so a k-th distance of 0 and no finite density. This is the
-        k-distinct-distance of Breunig and others (2000). With fewer locations, the last one serves.
+        k-distinct-distance of Breunig and others (2000). It stops short of the farthest few rows,
+        since an outlier that set the reach of all the others would seem to be as dense as they are.
         """
         fitted, k, n_threads = self._fitted, self.n_neighbors_, thread_count(self.n_jobs)
         rows = to_host(fitted.rows)
-        firsts = first_copies(rows, n_threads)
+        # Equal rows of a graph store equal distances, but need not be near one another.
+        is_graph = fitted.choice.kind.is_precomputed and isinstance(rows, SparseRows)
+        firsts = np.arange(len(rows)) if is_graph else first_copies(rows, n_threads)
+        sizes = np.bincount(firsts, minlength=len(rows))
+        n_reachable = len(rows) - min(k, len(rows) // 10)
         asking, places = np.unique(firsts[crowded], return_inverse=True)
-        is_first = firsts == np.arange(len(rows))
-        eligible, radii = only_rows(is_first, len(asking)), np.full(len(asking), np.inf)
+        eligible, radii = only_rows(sizes > 0, len(asking)), np.full(len(asking), np.inf)
         request = Request(rows[asking], k, n_threads, radii, eligible, is_filtered=True)
         reaches, unsettled, depth = np.zeros(len(asking)), np.arange(len(asking)), k + 1
         # Rows that differ may be at distance 0 too, as multiples of a row are under the cosine.
         while len(unsettled):
             again = request.of_queries(unsettled)._replace(k=min(depth, len(rows)))
-            is_short = np.zeros(len(unsettled), bool)
+            goes_on = np.zeros(len(unsettled), bool)
             for span, (distances, found) in fitted.unchecked_blocks(again):
-                is_apart = (distances > 0) & np.isfinite(distances)
-                counts = is_apart.cumsum(axis=1)
-                is_reached = is_apart & (counts <= k)
+                is_found = np.isfinite(distances)
+                own_sizes = sizes.take(found, mode="clip") * is_found
+                n_rows, is_apart = own_sizes.cumsum(axis=1), is_found & (distances > 0)
+                n_locations = is_apart.cumsum(axis=1)
+                is_reached = is_apart & (n_locations <= k) & (n_rows - own_sizes < n_reachable)
                 reaches[unsettled[span]] = distances.max(axis=1, where=is_reached, initial=0)
-                is_short[span] = (counts[:, -1] < k) & (found[:, -1] != NO_ROW)
-            unsettled, depth = unsettled[is_short & (depth < len(rows))], 4 * depth
+                is_short = (n_locations[:, -1] < k) & (n_rows[:, -1] < n_reachable)
+                goes_on[span] = is_short & is_found[:, -1]
+                if is_graph and (is_short & ~is_found[:, -1]).any():
+                    raise ValueError(
+                        f"A row with {k} copies or more is measured to the {k} nearest rows beyond "
+                        "them, but this graph does not store those. Build it with more neighbours."
+                    )
+            unsettled, depth = unsettled[goes_on], 4 * depth
         return reaches[places]
 
     def _densities_of(self, found: Neighbors) -> Array:

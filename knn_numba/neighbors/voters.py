@@ -44,7 +44,8 @@ class Voters(Changeable):
     """An estimator whose rows have targets and weights."""
 
     weights: Weights
-    ties: str = "first"  # Within a radius every row votes, so those estimators lack it.
+    # The estimators of k neighbours make `ties` a parameter. Within a radius every row has a place.
+    ties: str = "first"
     _row_weights: Array | None = None
 
     def _check_params(self) -> None:

@@ -24,7 +24,8 @@ from knn_numba.voting.vote import Vote
 
 _MOST_ROWS = 20_000  # These fix a coverage of 0.9 to within a standard error of 0.002.
 _FLOOR = 2.0  # Mean absolute residuals, over the root of k: a spread of few rows is less sure.
-_LIKELY_MEETINGS = 0.25  # Copies of a row that chance must be expected to make, to explain any.
+_LIKELY_COPIES = 0.25  # Chance explains a row's copies if it is expected to make this many.
+_COPIES_PER_LOCATION = 10  # With so many copies of so few rows, new rows will be copies as well.
 _SLACK = 1 + 2.0**-40  # Whole-number targets often lie on an end, and rounding must not lose them.
 
 
@@ -102,6 +103,7 @@ def _left_out_together(rows: Array, amounts: Array, vote: Vote) -> Array:
     A copy has the row's features and its target. But where both take few values, as with ratings by
     category, rows agree by chance, and new rows will too. So no rows are copies if their features
     come with other targets as well, and their own target is common enough to have met them twice.
+    Nor are they if they far outnumber the table's distinct features, as with a price by category.
     """
     keys = np.arange(len(rows))
     voters = keys.copy() if vote.row_weights is None else np.flatnonzero(vote.row_weights)
@@ -109,8 +111,11 @@ def _left_out_together(rows: Array, amounts: Array, vote: Vote) -> Array:
     values = first_copies(amounts[voters])
     firsts = first_copies(np.column_stack([alike, values]))
     n_alike, n_copies, n_equal = (np.bincount(each)[each] for each in (alike, firsts, values))
+    if n_copies[0] == len(voters):  # Leaving these copies out would leave no row to vote.
+        return keys
     by_chance = (n_alike - 1) * (n_equal - 1) / (len(voters) - 1)
-    is_chance = (n_copies < n_alike) & (by_chance >= _LIKELY_MEETINGS)
-    if firsts.any():  # Otherwise every row is a copy of the first, and none would be left.
-        keys[voters[~is_chance]] = voters[firsts[~is_chance]]
+    is_chance = (n_copies < n_alike) & (by_chance >= _LIKELY_COPIES)
+    n_locations = np.count_nonzero(alike == np.arange(len(voters)))
+    is_chance |= n_copies >= _COPIES_PER_LOCATION * n_locations
+    keys[voters[~is_chance]] = voters[firsts[~is_chance]]
     return keys

@@ -69,11 +69,19 @@ def test_haversine_takes_the_poles_and_longitudes_up_to_a_full_turn():
     assert fitted(rows, "auto", metric="haversine").kneighbors(rows)[1].tolist() == [[0], [1]]
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_query_that_shares_no_column_with_any_row_gets_the_overall_mean():
+    model = KNeighborsRegressor(1, metric="nan_euclidean").fit([[0, 1], [2, np.nan]], [1, 2])
+    assert model.predict([[np.nan, np.nan]]) == 1.5
+
+
 @pytest.mark.parametrize("query", [[np.nan, np.nan], [np.nan, 1]])
 def test_neighbours_that_share_no_column_with_the_query_are_warned_of(query):
     model = KNeighborsRegressor(2, metric="nan_euclidean").fit([[0, 1], [2, np.nan]], [1, 2])
     with pytest.warns(UserWarning, match="share no column that is not NaN"):
-        model.predict([query])
+        model.kneighbors([query])
+    with pytest.warns(UserWarning, match="share no column that is not NaN"):
+        model.set_params(ties="first").predict([query])
     with pytest.warns(UserWarning, match="share no column that is not NaN") as caught:
         RadiusNeighborsRegressor(np.inf, metric="nan_euclidean").fit([[2, np.nan]], [1]).predict(
             [query]

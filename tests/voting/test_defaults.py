@@ -112,6 +112,29 @@ def test_rows_at_no_distance_count_as_copies(metric):
     assert scores[:92].min() > -100
 
 
+@pytest.mark.parametrize(
+    "locations",
+    [[[0.0]], [[1.0], [2], [3], [4], [5]], *(list(np.ndindex(side, side)) for side in (4, 5))],
+    ids=["one", "five", "4 by 4", "5 by 5"],
+)
+@pytest.mark.parametrize("n_outliers", [1, 6])
+def test_outliers_stand_out_from_a_few_crowded_locations(locations, n_outliers):
+    crowd = np.repeat(locations, 100, axis=0)
+    X = np.r_[crowd, 1e6 + RNG(0).random((n_outliers, crowd.shape[1])) * 1e6]
+    found = LocalOutlierFactor().fit_predict(X)
+    assert found.tolist() == [1] * len(crowd) + [-1] * n_outliers
+
+
+def test_a_graph_must_reach_past_the_copies():
+    X = np.r_[[5.0] * 30, np.linspace(5.01, 6, 60)][:, None]
+    shallow, deep = (knn_numba.KNeighborsTransformer(n_neighbors=n) for n in (20, 50))
+    model = LocalOutlierFactor(metric="precomputed")
+    with pytest.raises(ValueError, match="Build it with more neighbours"):
+        model.fit(shallow.fit_transform(X))
+    expected = LocalOutlierFactor().fit(X).negative_outlier_factor_
+    assert_allclose(model.fit(deep.fit_transform(X)).negative_outlier_factor_, expected)
+
+
 def test_fewer_copies_than_k_keep_scikit_learns_factors():
     X = np.r_[[[0.5, 0.5]] * 20, RNG(0).random((200, 2))]
     ours, theirs = (
@@ -149,3 +172,9 @@ def test_rows_that_agree_by_chance_do_not_widen_an_interval():
     y = X[:, 0] + rng.choice([-3, -1, 0, 1, 3], 3000, p=[0.03, 0.27, 0.4, 0.27, 0.03])
     low, high = KNeighborsRegressor().fit(X, y).predict_interval(X[:50])
     assert_allclose(high - low, 2.1, atol=0.3)  # From -1 to 1 is the least that covers 90%.
+
+
+def test_a_target_that_a_few_categories_fix_has_no_margin():
+    X = np.arange(5).repeat(200)[:, None]
+    low, high = KNeighborsRegressor().fit(X, 10 * X[:, 0]).predict_interval([[0], [3]])
+    assert low.tolist() == high.tolist() == [0, 30]
