@@ -75,6 +75,23 @@ def test_two_sheets_of_one_table_need_a_choice(cli, trees, command):
     assert " 12 " in cli(f"{command} --sheet June")
 
 
+@pytest.mark.parametrize("name", ["README.txt", "LICENSE"])
+@pytest.mark.parametrize("table", ["t.csv", "t.data"])
+def test_a_document_with_a_comma_on_each_line_is_no_table(cli, trees, name, table):
+    Path("in").mkdir()
+    trees.to_csv(Path("in", table), index=False)
+    Path("in", name).write_text("Trees of the park, 2024\nMeasured by Ann, Bob\n")
+    assert "from 24 rows" in cli(f"fit in {FIT}")
+
+
+def test_search_passes_over_a_legend_but_never_takes_it_for_the_table(cli, trees):
+    legend = pd.DataFrame({"column": trees.columns, "unit": ["m", "m", "none"]})
+    write_book(Data=trees, Key=legend)
+    assert "girth" in cli("search book.xlsx -k 1 -o out.csv")
+    write_book(Key=legend, Data=trees)
+    assert "Choose one with --sheet" in cli("search book.xlsx -k 1 -o out.csv", 1)
+
+
 def test_a_sheet_that_describes_the_columns_needs_no_choice(cli, trees):
     write_book(Data=trees, Key=pd.DataFrame({"column": trees.columns, "unit": ["m", "m", "none"]}))
     said = cli(f"fit book.xlsx {FIT}")

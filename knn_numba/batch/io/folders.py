@@ -24,6 +24,11 @@ _LOGGED_TABLES = {
     ".hoodie": "Hudi",
     "metadata/*.metadata.json": "Iceberg",
 }
+# These names are those of documents. In lower case, 'authors.txt' may well be a table.
+_DOCUMENT = re.compile(
+    r"(?i:read[-_ ]?me.*|(.*[-_ ])?(readme|licen[cs]e)(\.txt)?)"
+    r"|(LICEN[CS]E[-.].*|AUTHORS|CHANGELOG|CHANGES|CITATION|COPYING|COPYRIGHT|NOTICE)(\.txt)?"
+)
 _LINES_SAMPLED = 10
 
 
@@ -45,7 +50,7 @@ def tables_in(folder: Path) -> tuple[list[Path], list[Path]]:
                 unvisited.append(parent / entry.name)
             else:
                 (visible if entry.is_file() else hidden).append(parent / entry.name)
-    tables = set(filter(is_table, visible)) or set(filter(may_be_table, visible))
+    tables = set(filter(is_table, visible)) or set(filter(_may_be_data, visible))
     return sorted(tables, key=path_key), sorted({*visible, *hidden} - tables, key=path_key)
 
 
@@ -57,7 +62,11 @@ def may_hold_rows(path: Path) -> bool:
         return path.is_symlink() and not path.name.startswith("_")
     if not path.is_file():
         return False
-    return is_table(path) or is_unread_table(path) or (may_be_table(path) and _has_even_lines(path))
+    return is_table(path) or is_unread_table(path) or (_may_be_data(path) and _has_even_lines(path))
+
+
+def _may_be_data(path: Path) -> bool:
+    return may_be_table(path) and not _DOCUMENT.fullmatch(path.name)
 
 
 def _has_even_lines(path: Path) -> bool:

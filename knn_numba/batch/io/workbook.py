@@ -93,11 +93,16 @@ class WorkbookTable(DelimitedTable):
         """Say whether a later sheet might be meant as well as the ``first``, as February's is.
 
         It must have the wanted columns and most of the first sheet's others, which a sheet of notes
-        does not. If no column is wanted by name, any table is a rival.
+        does not. If no column is wanted by name, any table is a rival too where the first sheet has
+        no header, or is smaller and so may itself be the notes.
         """
-        if not self._wanted:
-            return sum(len(row) > 1 for row in head) > 1
-        header = next((row for row in first if self._wanted <= row), set())
+        if self._wanted:
+            header = next((row for row in first if self._wanted <= row), set())
+        else:
+            header = next(row for row in first if 2 * len(row) > max(map(len, first)))
+            is_smaller = sum(map(len, first)) < sum(map(len, head))
+            if is_smaller or len(header) < 2 or any(map(is_number, header)):
+                return sum(len(row) > 1 for row in head) > 1
         return any(self._wanted <= row and 2 * len(row & header) > len(header) for row in head)
 
     def _text_rows(self, sheet: Any) -> Iterator[list[str]]:
