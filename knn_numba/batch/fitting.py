@@ -147,8 +147,8 @@ def _fit(
             raise ValueError(f"--lat and --lon are in degrees, so leave out --scale {scale}.")
     elif params.get("metric") == "haversine":
         raise ValueError(
-            "For haversine, name the columns of degrees with --lat COL --lon COL. "
-            "In an array they may be --lat 0 --lon 1."
+            "For haversine, name the columns with --lat COL --lon COL. In an array they may be "
+            "--lat 0 --lon 1. These options take degrees, so convert radians to degrees first."
         )
     if all(column.kind == "text" for column in training.columns):
         params = {"metric": "cosine"} | params

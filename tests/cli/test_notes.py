@@ -106,6 +106,7 @@ def test_mistakes_with_coordinates(cli):
     for options, cause in [
         ("--lat x --lon y", "'x' is not a latitude in degrees: it goes beyond 90. The two col"),
         ("--metric haversine", "--lat COL --lon COL"),
+        ("--metric haversine", "convert radians to degrees first"),
         ("--lat y", "--lat and --lon name two columns together"),
         ("--lat y --lon x --metric manhattan", "are for haversine"),
         ("--lat y --lon x --scale none", "leave out --scale none"),
