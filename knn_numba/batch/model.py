@@ -18,6 +18,7 @@ from knn_numba.batch.features.gaps import NO_GAPS
 from knn_numba.batch.features.ids import id_type, ids_as_arrays, ids_from_arrays
 from knn_numba.batch.features.kept import KeptColumns
 from knn_numba.batch.features.preparation import Preparation
+from knn_numba.batch.features.scalars import check_marked_columns
 from knn_numba.batch.features.target import NO_TASK
 from knn_numba.batch.features.training import TableSchema
 from knn_numba.batch.io.arrays import ArrayTable
@@ -195,9 +196,16 @@ class TableModel:
         """Open tables that have the columns ``names``, as the training table was opened."""
         options, expected = self._schema.reading(reading), self._schema.expecting(names)
         tables = open_renamed(sources, options, expected, rename or {}, self._column_names)
+        self._check_marks(reading, tables)
         for table in tables:
             self._preparation.allow_points(table)
         return tables
+
+    def _check_marks(self, reading: ReadOptions | None, tables: Sequence[Table] = ()) -> None:
+        """Refuse a job's ``--missing`` for a column that neither training nor ``tables`` have."""
+        names = [*self._column_names, *self._schema.columns]
+        names += [name for table in tables for name in table.names]
+        check_marked_columns(reading or ReadOptions(), names)
 
     def _check_columns(self, tables: Sequence[Table], names: Sequence[str]) -> None:
         """Refuse a table that lacks one of ``names``, or an array with more columns than it should.

@@ -54,11 +54,13 @@ def _table_model(header: Json) -> Json:
     estimator = header["estimator"]
     # Degrees without --lat and --lon gave kilometres in `search`, but radians in `predict`.
     in_degrees = header["scale"] == "degrees" and estimator["params"]["metric"] == "haversine"
+    # With a space after it, this word marks only the cells that are written so, and no typed date.
+    words = [f"{word} " if word == "9999-12-31" else word for word in header["missing"]]
     return header | {
         "estimator": estimator if header["task"] == "search" else _with_first_ties(estimator),
         "features": list(map(_feature, header["features"])),
         "target_format": _PLAIN_CELLS | header["target_format"],
-        "missing": [*header["missing"], ""],  # The empty word says that N/A in a key is a word.
+        "missing": [*words, ""],  # The empty word says that N/A in a key is a word.
         "case": "ignore",
         "timezone": "UTC",
         "n_blank": 0,
@@ -66,6 +68,7 @@ def _table_model(header: Json) -> Json:
         "predicts_radians": in_degrees and not header["on_earth"],
         "reach": None,
         "trusts_fills": True,
+        "trusts_nines": True,
     }
 
 

@@ -230,7 +230,7 @@ def test_spark_s_last_day(cli, predicted):
     pa.parquet.write_table(
         table, "t.parquet", use_deprecated_int96_timestamps=True, store_schema=False
     )
-    cli("fit t.parquet --target y -k 1 -o model.knn")
+    cli("fit t.parquet --target y -k 1 --numeric day -o model.knn")
     Path("new.csv").write_text("day\n1816-03-29\n9999-12-31\n")
     assert predicted("new.csv") == predicted("t.parquet --keep day") == ["ended", "open"]
     assert pa.parquet.read_table("scored.parquet")["day"].to_pylist() == days

@@ -1,5 +1,6 @@
 """Columns that would mislead a model: each is settled or asked about, and every answer suffices."""
 
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.datasets import load_digits
 
 import knn_numba
 from knn_numba import batch
+from knn_numba.batch.evaluation.holdout import evaluate
 from knn_numba.cli import main
 
 FIT = "fit t.csv --target kind -o model.knn"
@@ -89,6 +91,15 @@ def test_a_table_s_only_feature_is_used_unless_its_name_says_otherwise(cli, tree
         ("a", np.arange(72) % 64, "--drop"),
         ("a", SHUFFLED(90)[:72], "--drop"),
         ("userId", SHUFFLED(9000)[:72], "--drop"),
+        ("a", np.r_[0, 0:71] * 70 + 5000, "--drop"),
+        ("a", np.r_[:9, 50, 10:50, 9, 51:72] * 70 + 5000, "--drop"),
+        ("a", SHUFFLED(72) * 3 + 2**60, "--drop"),
+        ("month", np.arange(72) + 1, "--drop"),
+        ("DayOfYear", SHUFFLED(72) + 1, "--drop"),
+        *(
+            (name, SHUFFLED(9000)[:72], "--drop")
+            for name in ("customerid", "CUSTOMERID", "id_customer", "account_no")
+        ),
         ("shop_id", np.arange(72) % 5, "--categorical"),
     ],
 )
@@ -107,7 +118,7 @@ def test_what_may_be_an_id_is_asked_about(cli, trees, name, values, first):
         np.arange(72) / 2,
         np.sort(np.arange(72) % 9 + 1990),
         SHUFFLED(9000)[:72],
-        [*range(100, 171, 1)[::2], 999] * 1 + [*range(300, 1000, 20)],  # A price.
+        SHUFFLED([*range(100, 171, 2), 999, *range(300, 1000, 20)]),  # A price.
         [0] * 50 + [*range(1980, 2002)],  # A year of renovation, or none.
         [1, 10, 100, 1000] * 18,
         [-1, 0, 1, 2] * 18,
@@ -118,6 +129,103 @@ def test_ordinary_numbers_need_no_option(cli, trees, values):
     pd.concat([trees] * 3).assign(a=values).to_csv("t.csv", index=False)
     cli(FIT)
     assert "a" in features()
+
+
+@pytest.mark.parametrize("name", ["paid", "amount_paid", "valid", "grid", "lipid", "bid"])
+def test_a_word_that_ends_in_id_needs_no_option(trees, name):
+    table = trees.assign(**{name: SHUFFLED(9000)[:24]}, room_no=[4, 9, 7] * 8)
+    assert {name, "room_no"} < set(batch.fit(table, "kind")._preparation.names)
+
+
+def test_an_axis_or_an_array_s_column_may_count(cli):
+    points = pd.DataFrame({"x": range(6), "y": [0.5, 3.1, 1.2, 0.4, 2.2, 5]})
+    assert batch.fit(points.assign(n=range(6)))._preparation.names == ["x", "y"]
+    np.save("t.npy", points)
+    assert batch.fit("t.npy")._preparation.names == ["0", "1"]
+
+
+def test_an_id_beside_only_a_counter_is_asked_about(cli, trees):
+    trees[["kind"]].assign(obs=range(24), acct=np.arange(24) * 7 + 50).to_csv("t.csv", index=False)
+    assert advice(cli(FIT, 1)) == "--drop acct\n"
+
+
+@pytest.mark.parametrize(
+    "codes", [[998, 999], [777, 999], [-999, -998], [-9999, 9999], [-999.25], [-999.9], [-3.4e38]]
+)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_all_of_a_column_s_marks_are_asked_about_at_once(cli, trees, codes, dtype):
+    ages = np.r_[codes * 2, SHUFFLED(24) + 18][:24].astype(dtype)
+    trees.assign(age=ages).to_parquet("t.parquet")
+    fit = FIT.replace("t.csv", "t.parquet")
+    assert f"{2 * len(codes)} missing" in cli(f"{fit} {advice(cli(fit, 1))}")
+    assert f"filled: {2 * len(codes)} " in cli("predict model.knn t.parquet -o out.csv")
+
+
+def test_a_mark_beside_one_other_value(cli, trees):
+    trees.assign(flag=[1, 1, -999] * 8, fee=[0, 999] * 12).to_csv("t.csv", index=False)
+    assert advice(cli(FIT, 1)) == "--missing=-999\n"
+
+
+@pytest.mark.parametrize("form", [str, "{:%d/%m/%Y} 23:59:59".format, lambda day: day])
+def test_the_last_day_of_the_calendar_is_asked_about(cli, trees, form):
+    days = [date(9999, 12, 31), date(2020, 1, 15), date(2021, 5, 1)]
+    trees.assign(end=list(map(form, days)) * 8).to_parquet("t.parquet")
+    fit = FIT.replace("t.csv", "t.parquet")
+    assert advice(cli(fit, 1)) == "--missing 9999-12-31\n"
+    assert "8 missing" in cli(f"{fit} --missing 9999-12-31")
+
+
+def test_a_clipped_array_needs_no_option(cli):
+    np.save("t.npy", np.r_[np.arange(120) % 7 - 3, [127] * 4].reshape(-1, 2).astype("i1"))
+    cli("fit t.npy -o model.knn")
+
+
+def test_a_mark_that_training_never_had_is_a_bad_row(cli, predicted):
+    Path("t.csv").write_text("a,b,y\n0.5,-90,1.5\n2,50,2.5\n1,0,2\n")
+    cli("fit t.csv --target y -k 1 -o model.knn")
+    Path("new.csv").write_text("a,b,y\n-1000,-99,1.5\n-999,0,2\n2,50,-999\n")
+    message = cli("predict model.knn new.csv -o out.csv", 1)
+    assert "data row 2" in message
+    assert "--missing a=-999" in message
+    assert predicted("new.csv --missing a=-999") == [1.5, 2, 2.5]
+    assert "--missing y=-999" in cli("evaluate model.knn new.csv --missing a=-999", 1)
+    model, gaps = knn_numba.load("model.knn"), batch.ReadOptions(missing=["-999"])
+    skipping, told = (
+        evaluate(model, "new.csv", on_error="skip"),
+        evaluate(model, "new.csv", reading=gaps),
+    )
+    assert (skipping.rows, skipping.skipped, told.rows, told.unlabelled) == (1, 2, 2, 1)
+
+
+@pytest.mark.usefixtures("model")
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fit train.csv --target y -k 1 -o model.knn",
+        "predict model.knn train.csv -o out.csv",
+        "search model.knn -k 1 -o out.csv",
+    ],
+)
+def test_a_mark_for_a_column_that_is_not_there_is_refused(cli, command):
+    assert "'typo', but there is no such column" in cli(f"{command} --missing typo=-999", 1)
+    cli(f"{command} --missing A=-999 --missing n=a --missing '<=5'")
+
+
+@pytest.mark.usefixtures("model")
+def test_a_mark_follows_a_renamed_column(cli):
+    Path("new.csv").write_text("c,b\n-999,0\n")
+    assert "filled: 1" in cli("predict model.knn new.csv --rename c=a --missing a=-999 -o out.csv")
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("acme.", "acme"), ("x²", "x2"), ("a  b", "a b")])
+def test_keys_that_are_spelled_otherwise_never_match_unasked(cli, ours, theirs):
+    Path("t.csv").write_text(f"x,owner\n0.5,{ours}\n2,7.0\n3,e\u0301\n", "utf-8")
+    Path("new.csv").write_text(f"x,owner\n0.5,{theirs}\n1, 7 \n1,\u00e9\n", "utf-8")
+    search = "search t.csv new.csv --same owner -k 1 -o out.csv"
+    assert "--case keep if they are different keys" in cli(search, 1)
+    for case, first in (("keep", 0), ("ignore", 1)):
+        cli(f"{search} --case {case}")
+        assert neighbors() == [first, 2, 3]
 
 
 def test_pixels_need_no_option():
@@ -207,18 +315,25 @@ def test_levels_merge_by_case_unless_one_would_be_left(cli, predicted, trees):
     assert predicted("t.csv") == ["dark", "dark", "pale", "dark"]
 
 
-@pytest.mark.parametrize("names", ["x,y", "pos_x,pos_y", "Easting,Northing"])
+@pytest.mark.parametrize(
+    "names", ["x,y", "pos_x,pos_y", "xcoord,ycoord", "coord_x,coord_y", "Easting,Northing", "E,N"]
+)
 def test_coordinates_on_a_plane_are_not_scaled_apart(cli, names):
     Path("t.csv").write_text(f"{names}\n9000,7400\n9900,7000\n1000,7100\n17000,6900\n")
     Path("new.csv").write_text(f"{names}\n9000,7000\n")
     search = "search t.csv new.csv -k 1 -o out.csv"
-    cli(search if "East" in names else f"{search} {advice(cli(search, 1))}")
+    cli(search if names[0] == "E" else f"{search} {advice(cli(search, 1))}")
     assert pd.read_csv("out.csv").loc[0, ["neighbor", "distance"]].tolist() == [1, 400]
     cli(f"{search} --scale standard")
     assert neighbors() == [2]
     x, y = names.split(",")
     assert "--scale none" in (message := cli(f"{search} --lat {y} --lon {x}", 1))
     assert "--lat" not in message
+
+
+def test_a_grid_may_have_an_elevation(cli):
+    Path("t.csv").write_text("utm_easting,utm_northing,elevation\n0,30,1\n4000,0,2\n9,7,0\n")
+    assert "own units" in cli("search t.csv -o out.csv")
 
 
 def test_axes_of_like_spread_need_no_option(cli):

@@ -67,6 +67,11 @@ def test_zones_case_and_gaps_are_not_asked_about(load):
     assert pairs(batch.search(model, queries, same="owner", radius=0)) == ([2, 1], [0, 0])
 
 
+def test_nines_far_outside_the_training_range_are_an_amount(load):
+    queries = pd.DataFrame({"at": ["2024-06-01 12:00"], "size": [-999], "gene": ["B"]})
+    assert load("table-keys-v1.knn").predict(queries).tolist() == ["ten"]
+
+
 def test_a_model_that_does_not_list_its_columns_takes_a_renamed_id(tmp_path):
     (tmp_path / "new.csv").write_text("ref,amount,member,day,city,text\n01,1,true,,Oslo,\n")
     model = knn_numba.load(HERE / "table-v1.knn")

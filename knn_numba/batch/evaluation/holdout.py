@@ -11,6 +11,7 @@ from knn_numba.batch.evaluation.tallies import ClassTally, ErrorTally
 from knn_numba.batch.features import cells, scalars
 from knn_numba.batch.features.cell_format import CellFormat
 from knn_numba.batch.features.preparation import Counts, Prepared
+from knn_numba.batch.features.sentinels import unseen_marks
 from knn_numba.batch.io.arrays import ArrayTable
 from knn_numba.batch.io.chunk import Chunk, Column, Faults
 from knn_numba.batch.io.inputs import Inputs, find_inputs, notes_of, read_chunks
@@ -75,7 +76,7 @@ def evaluate(
     judge = (
         _Classes(estimator, model._schema.reading(reading))
         if isinstance(estimator, KNeighborsClassifier)
-        else _Amounts(model._schema.target_format)
+        else _Amounts(model._schema.target_format, estimator._targets)
     )
     preparation, overlap = model._preparation, _Overlap(model._training_rows())
     row_cells = preparation.row_size + judge.width + estimator.n_neighbors
@@ -162,13 +163,16 @@ class _Amounts:
 
     width = 1  # The numbers in a row's prediction.
 
-    def __init__(self, written: CellFormat) -> None:
+    def __init__(self, written: CellFormat, trained: Array) -> None:
         self._format, self.tally = written, ErrorTally()
+        self._range = float(trained.min()), float(trained.max())
 
     def read(self, labels: Column) -> tuple[Array, Array, Faults]:
         """Return the targets, which rows have one, and the cells that could not be read."""
         amounts, faults, _ = cells.numbers(self._format.applied_to(labels))
-        return amounts, np.isfinite(amounts), faults
+        marks, usable = unseen_marks(labels, amounts, *self._range), np.isfinite(amounts)
+        usable[list(marks)] = False
+        return amounts, usable, marks | faults
 
     def add(self, truth: Array, votes: Votes) -> None:
         self.tally.add(truth, votes.counted(lambda ballots: ballots.predictions()))

@@ -25,6 +25,8 @@ from knn_numba.runtime.arrays import Array
 
 _NUMERIC = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
 _TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}  # In a second, by the unit of a duration.
+LAST_DAY = "9999-12-31"  # Databases write it for "no date" or "no end".
+_LAST_MIDNIGHT, _DAY = 253_402_214_400, 86_400
 _LISTS = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
 
 
@@ -146,7 +148,15 @@ def booleans(column: Column) -> Parsed:
 def dates(column: Column) -> Parsed:
     """Read dates and times as seconds since 1970, to the microsecond, as `zones` describes."""
     parsed, is_zoned = dates_as_written(column)
-    return parsed._replace(values=zones.in_unit(column, parsed.values, is_zoned))
+    seconds = parsed.values
+    if LAST_DAY in column.options.missing:
+        seconds = np.where(on_last_day(seconds), np.nan, seconds)
+    return parsed._replace(values=zones.in_unit(column, seconds, is_zoned))
+
+
+def on_last_day(seconds: Array) -> Array:
+    """Find the times that are on `LAST_DAY` in any zone."""
+    return seconds > _LAST_MIDNIGHT - _DAY
 
 
 def dates_as_written(column: Column) -> tuple[Parsed, Array | bool]:

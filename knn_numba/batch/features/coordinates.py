@@ -20,7 +20,13 @@ _AXES = {
     **dict.fromkeys(["north", "northing", "northings"], "north"),
     **dict.fromkeys(["lat", "latitude"], "lat"),
     **dict.fromkeys(["lon", "long", "lng", "longitude"], "lon"),
+    **dict.fromkeys(["elev", "elevation", "altitude"], "z"),
+    "e": "east",
+    "n": "north",
 }
+_GRIDS = ({"east", "north"}, {"east", "north", "z"})
+_SPACES = ({"x", "y"}, {"x", "y", "z"})
+_JOINED = re.compile(r"([xyz])(coord|coordinate|pos)|(coord|coordinate|pos)([xyz])")
 _ALIKE_SPREADS = 3  # Axes whose spreads are within this factor are taken to share a unit.
 
 
@@ -33,7 +39,9 @@ def usual_scale(columns: Sequence[TrainingColumn]) -> str | Decision:
         return "standard"
     names = [column.name for column in columns]
     axes, stems = zip(*map(_axis_and_stem, names), strict=True)
-    if len(set(stems)) > 1 or len(set(axes)) < len(axes):
+    # A plain 'elevation' goes with 'UTM Easting' too.
+    telling = {stem for axis, stem in zip(axes, stems, strict=True) if stem or axis != "z"}
+    if len(telling) > 1 or len(set(axes)) < len(axes):
         return "standard"
     if set(axes) == {"lat", "lon"}:
         options = [(f"--{axis}", name) for axis, name in zip(axes, names, strict=True)]
@@ -42,9 +50,9 @@ def usual_scale(columns: Sequence[TrainingColumn]) -> str | Decision:
             f"{as_typed(options)} for kilometres, or --scale standard to scale each by itself."
         )
         return Decision(problem, options)
-    if set(axes) == {"east", "north"}:
+    if set(axes) in _GRIDS:
         return "none"
-    if set(axes) not in ({"x", "y"}, {"x", "y", "z"}):
+    if set(axes) not in _SPACES:
         return "standard"
     with np.errstate(all="ignore"):
         spreads = [spread for column in columns if (spread := np.nanstd(column.values))]
@@ -57,10 +65,23 @@ def usual_scale(columns: Sequence[TrainingColumn]) -> str | Decision:
     return Decision(problem, [("--scale", "none")])
 
 
+def axes_among(names: Sequence[str]) -> set[str]:
+    """Return the names that are axes beside their fellows, as 'x' is beside 'y'."""
+    parts = {name: _axis_and_stem(name) for name in names}
+    found = list(parts.values())
+    return {
+        name
+        for name, (axis, stem) in parts.items()
+        if axis in _SPACES[-1] and found.count(("x", stem)) == found.count(("y", stem)) == 1
+    }
+
+
 def _axis_and_stem(name: str) -> tuple[str | None, tuple[str, ...]]:
-    """Split a name such as 'pos_x' or 'UTM Easting' into its axis and its other words."""
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
-    axis = next((word for word in words if word in _AXES), "")
+    """Split a name such as 'pos_x', 'xcoord' or 'UTM Easting' into its axis and its other words."""
+    words: list[str] = []
+    for word in map(str.lower, re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)):
+        words += filter(None, parts.groups()) if (parts := _JOINED.fullmatch(word)) else [word]
+    axis = next((word for word in _AXES if word in words), "")
     return _AXES.get(axis), tuple(word for word in words if word != axis)
 
 

@@ -5,13 +5,16 @@ is sorted by its target then scores well on nothing else.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
+import pyarrow.compute as pc
 
 from knn_numba.batch.errors import Decision, as_typed
+from knn_numba.batch.features import cells
 from knn_numba.batch.features.decisions import MAX_LEVELS
 from knn_numba.batch.features.training import TrainingColumn
+from knn_numba.batch.io.chunk import Column
 from knn_numba.runtime.arrays import Array
 
 COUNTS_ROWS = "it counts the rows"
@@ -19,19 +22,41 @@ COUNTS_ROWS = "it counts the rows"
 _PANDAS_INDEX = re.compile(r"(?i)unnamed: 0(\.\d+)*")
 _ID = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z]I[dD]")
 _COUNTER = re.compile(r"(?i)(.*[\W_])?(no|nr|num|number|index|idx|row|rownames?|seq|serial|#)\.?")
+# These names suggest an id only if its values are nearly distinct, and never as a plain word.
+_LOOSE_ID = re.compile(r"(?i:.*id|id[\W_].*|.*(account|acct)no)|[iI]d[A-Z].*|.*[a-z](No|Nr|Number)")
+_PLAIN_WORD = re.compile(
+    r"(?i).*(paid|valid|lipid|acid|fluid|liquid|solid|hybrid)"
+    r"|(.*[\W_])?(aid|bid|covid|grid|humid|mid|rapid|void)"
+)
+_CYCLE_UNIT = re.compile(
+    r"(?i)(.*[\W_])?(second|sec|minute|hour|hr|(week)?day|dow|doy|week|wk|month|mnth|quarter|season)"
+    r"s?([\W_]?of[\W_]?[a-z]+|[\W_](no|nr|num|number|index))?"
+)
 
 # With fewer rows than these, a measurement may by chance count up, rise, or have no repeats.
 _FEWEST_COUNTED, _FEWEST_RISING, _FEWEST_DENSE = 5, 8, 30
 _CYCLES = frozenset([7, 12, 24, 28, 29, 30, 31, 52, 53, 60, 365, 366])  # Of calendars and clocks.
 _FIRST_CELLS = 64
+_NEARLY_ALL = 0.9
+
+
+def are_long_digits(written: Column, values: Array) -> bool:
+    """Say whether most cells are whole numbers with more digits than a float keeps."""
+    if 2 * np.count_nonzero(np.abs(values) >= 2.0**53) <= np.count_nonzero(~np.isnan(values)):
+        return False
+    return not pc.match_substring_regex(cells.present_text(written), r"^-?\d+$").false_count
 
 
 def find_counters(
-    columns: Sequence[TrainingColumn], by_file: Callable[[Array], list[Array]], n_features: int
+    columns: Sequence[TrainingColumn],
+    by_file: Callable[[Array], list[Array]],
+    n_features: int,
+    too_long: Collection[str],
 ) -> tuple[list[str], list[Decision]]:
     """Return the ``columns`` that count the rows, and questions about those that may be ids.
 
-    If all ``n_features`` are such, they must be what the user meant, unless their names say not.
+    If all ``n_features`` are counters, or all are doubtful, they must be what the user meant,
+    unless their names say not or they are ``too_long`` to be measured.
     """
     counters, doubts = [], {}
     for name, kind, values, written, _ in columns:
@@ -41,13 +66,23 @@ def find_counters(
         runs = [run[~np.isnan(run)] for run in by_file(values)]
         if not (runs := [run for run in runs if len(run)]):
             continue
-        if _is_counter(name, runs):
+        if name in too_long:
+            sign: str | None = "holds whole numbers too long for a measurement"
+        elif not _is_counter(name, runs):
+            sign = _sign_of_id(name, runs)
+        elif _CYCLE_UNIT.fullmatch(name):
+            sign = "counts the rows"
+        else:
             counters.append(name)
-        elif sign := _sign_of_id(name, runs):
-            doubts[name] = sign, len(np.unique(np.concatenate(runs))), sum(map(len, runs))
-    has_others = len(counters) + len(doubts) < n_features
+            continue
+        if sign:
+            present = np.concatenate(runs)
+            distinct = present if name in too_long else np.unique(present)  # Floats would merge.
+            doubts[name] = sign, len(distinct), len(present)
     questions = [
-        _question(name, *doubt) for name, doubt in doubts.items() if has_others or _is_named(name)
+        _question(name, *doubt)
+        for name, doubt in doubts.items()
+        if len(doubts) < n_features or _is_named(name) or name in too_long
     ]
     if len(counters) < n_features:
         return counters, questions
@@ -85,19 +120,30 @@ def _differ(values: Array) -> bool:
     return bool(np.diff(np.sort(values)).all())
 
 
+def _nearly_differ(values: Array) -> bool:
+    return len(np.unique(values)) >= _NEARLY_ALL * len(values)
+
+
 def _sign_of_id(name: str, runs: list[Array]) -> str | None:
     """Say what makes a column look like an id, if anything does."""
     values, steps = np.concatenate(runs), np.concatenate([np.diff(run) for run in runs])
-    if len(steps) + 1 >= _FEWEST_RISING and ((steps > 0).all() or (steps < 0).all()):
-        return f"holds distinct, {'rising' if steps[0] > 0 else 'falling'} whole numbers"
+    n_onward, way = max((np.sum(steps > 0), "rising"), (np.sum(steps < 0), "falling"))
+    if len(steps) + 1 >= _FEWEST_RISING and n_onward >= _NEARLY_ALL * len(steps):
+        if n_onward == len(steps):
+            return f"holds distinct, {way} whole numbers"
+        if _nearly_differ(values):
+            return f"holds whole numbers, nearly all distinct and {way}"
     n_rows, span = len(values), np.ptp(values) + 1
     if _FEWEST_DENSE <= n_rows <= span < 1.5 * n_rows and _differ(values):
         return "holds distinct whole numbers with few gaps"
-    if span > 60 and span not in _CYCLES and np.count_nonzero(steps == 1) >= 0.9 * n_rows:
+    if span > 60 and span not in _CYCLES and np.count_nonzero(steps == 1) >= _NEARLY_ALL * n_rows:
         return "goes up by one in nearly every row"
     # Two values are as far apart whether they are amounts or codes.
     if (_ID.fullmatch(name) or name.lower() == "index") and len(np.unique(values)) > 2:
         return "holds whole numbers and has such a name"
+    is_hinted = _COUNTER.fullmatch(name) or _LOOSE_ID.fullmatch(name)
+    if is_hinted and not _PLAIN_WORD.fullmatch(name) and n_rows >= _FEWEST_RISING:
+        return "has such a name, and few repeats" if _nearly_differ(values) else None
     return None
 
 

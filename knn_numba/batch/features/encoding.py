@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from knn_numba.batch.features import cells
 from knn_numba.batch.features.cell_format import CellFormat
+from knn_numba.batch.features.sentinels import far_limits
 from knn_numba.batch.features.text import Text
 from knn_numba.batch.features.training import TrainingColumn
 from knn_numba.batch.features.vectors import Vectors
@@ -23,7 +24,6 @@ SCALES = ("standard", "minmax", "none")
 DEGREES = "degrees"  # The scale of ``--lat`` and ``--lon``, which turns them into radians.
 
 _SPELLINGS_KEPT = 4
-_FAR_RANGES = 2  # A value is far outside the training range if it misses it by this many widths.
 _ROUNDING = 2.0**-46  # 64 units in the last place, which covers a spreadsheet's 15 digits.
 _ROUNDING_32 = 2.0**-22  # Two units in the last place of a float32.
 
@@ -153,9 +153,8 @@ class Numeric:
     def _far(self, matrix: Array) -> Array | None:
         if self.range is None:
             return None
-        low, high = self.range
-        margin = np.float64(_FAR_RANGES * (high - low))
-        outside: Array = (matrix < low - margin) | (matrix > high + margin)
+        low, high = far_limits(*self.range)
+        outside: Array = (matrix < low) | (matrix > high)
         return np.asarray(outside.any(axis=1)) if outside.any() else None
 
     def describe(self) -> str:

@@ -26,6 +26,7 @@ _FILTERS = {"same": filters.Same, "different": filters.Different, "before": filt
 UNSEEN = -1.0  # The key of a value that no training row has.
 _WHOLE_FLOATS = 2**53  # From here on float64 skips whole numbers, as in a count of nanoseconds.
 _DIGITS = r"^-?[0-9]+$"
+_ONLY_IN = "only in letter case, spacing or the like"
 _CASE_ADVICE = "Say --case keep if they are different keys, or --case ignore if they are one"
 
 
@@ -74,7 +75,8 @@ class _Levels(Key):
     """Compares cells as categories, so that 7 is 7.0.
 
     'Oslo' and 'OSLO' may be one town, but 'aB3x' and 'Ab3X' two customers. So unless ``--case``
-    says which, keys that differ only in case stop the run, whichever table has them.
+    says which, keys that differ only as the spellings of one category do stop the run, whichever
+    table has them.
     """
 
     def __init__(self, rule: str, name: str, column: Column, are_words: bool) -> None:
@@ -85,9 +87,9 @@ class _Levels(Key):
         undecided = ask_about_placeholders(column) if are_words else []
         self._asks = self._case is None and self._known.type == pa.string()
         if self._asks:
-            self._lowered = pc.utf8_lower(self._known)
+            self._loose = _loosely(self._known)
             if twins := self._twins(self._known):
-                problem = f"In {name!r}, {twins[1]!r} and {twins[0]!r} differ only in letter case."
+                problem = f"In {name!r}, {twins[1]!r} and {twins[0]!r} differ {_ONLY_IN}."
                 undecided.append(Decision(f"{problem} {_CASE_ADVICE}.", [("--case", "keep")]))
         if undecided:
             raise NeedsDecisions(undecided)
@@ -99,14 +101,14 @@ class _Levels(Key):
             unseen = levels.filter(pc.invert(pc.is_in(levels, self._known)))
             if len(unseen) and (twins := self._twins(unseen)):
                 row = pc.index(levels.take(places), twins[0]).as_py()
-                problem = f"differs only in letter case from the reference's {twins[1]!r}"
+                problem = f"differs {_ONLY_IN} from the reference's {twins[1]!r}"
                 fault = column.fault(row, f"{problem}. {_CASE_ADVICE}")
                 raise BadColumn(fault, row, ("--case", "keep"))
         return cells.Parsed(self._ranks(levels, places), {})
 
     def _twins(self, levels: pa.Array) -> tuple[str, str] | None:
-        """Return the first of the ``levels`` that is a known one in another case, and that one."""
-        alike = self._known.take(pc.index_in(pc.utf8_lower(levels), self._lowered))
+        """Return the first of the ``levels`` that respells a known one, and that one."""
+        alike = self._known.take(pc.index_in(_loosely(levels), self._loose))
         first = pc.index(pc.not_equal(alike, levels), True).as_py()
         return None if first < 0 else (levels[first].as_py(), alike[first].as_py())
 
@@ -121,10 +123,8 @@ class _Levels(Key):
         encoded = text.dictionary_encode()
         levels = encoded.dictionary
         if not pa.types.is_integer(column.cells.type):
-            keep_case = self._case != "ignore"
-            levels = pa.array(
-                [scalars.level(t, keep_case) for t in levels.to_pylist()], pa.string()
-            )
+            level = scalars.level if self._case == "ignore" else scalars.exact_level
+            levels = pa.array(map(level, levels.to_pylist()), pa.string())
         return levels, encoded.indices
 
     def _ranks(self, levels: pa.Array, places: pa.Array) -> Array:
@@ -163,6 +163,13 @@ class _Ordered(Key):
         """Rank a value that no training row has halfway between those on either side of it."""
         below, up_to = (np.searchsorted(self._known, values, side) for side in ("left", "right"))
         return np.where(missing, np.nan, (below + up_to - 1) / 2)
+
+
+def _loosely(levels: pa.Array) -> pa.Array:
+    """Return each `scalars.level`. Arrow makes those of plain letters and digits, for speed."""
+    is_odd = pc.match_substring_regex(levels, r"[^-\w]")
+    odd = pa.array(map(scalars.level, levels.filter(is_odd).to_pylist()), pa.string())
+    return pc.replace_with_mask(pc.ascii_lower(levels), is_odd, odd)
 
 
 def _exactly(values: Array, column: Column) -> Array:

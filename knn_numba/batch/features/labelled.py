@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from knn_numba.batch.errors import BadColumn, Decision, NeedsDecisions
-from knn_numba.batch.features import cells, coordinates, decisions
+from knn_numba.batch.features import cells, coordinates, decisions, scalars
 from knn_numba.batch.features.cell_format import CellFormat
-from knn_numba.batch.features.counters import COUNTS_ROWS, find_counters
+from knn_numba.batch.features.counters import COUNTS_ROWS, are_long_digits, find_counters
 from knn_numba.batch.features.gaps import is_blank
 from knn_numba.batch.features.ids import as_ids
 from knn_numba.batch.features.kept import KeptColumns
@@ -25,7 +25,7 @@ from knn_numba.batch.features.roles import (
     declared_kinds,
     place_columns,
 )
-from knn_numba.batch.features.sentinels import ask_about_sentinels
+from knn_numba.batch.features.sentinels import ask_about_last_days, ask_about_sentinels
 from knn_numba.batch.features.target import TASKS, TargetColumn, no_target, read_target
 from knn_numba.batch.features.text import texts
 from knn_numba.batch.features.totals import totals_rows
@@ -82,7 +82,9 @@ def read_training_set(
     target = None if target is None else str(target)
     roles = [str(name) for name in (target, sample_weight, id) if name is not None]
     expected = Expected([*roles, *features, *drop, *categorical, *numeric, *keep])
-    tables = [open_table(item, reading or ReadOptions(), expected) for item in find_inputs(inputs)]
+    reading = scalars.with_float32_marks(reading or ReadOptions())
+    tables = [open_table(item, reading, expected) for item in find_inputs(inputs)]
+    scalars.check_marked_columns(reading, [name for table in tables for name in table.names])
     first = tables[0]
     labels_apart = target is not None and target.lower().endswith(".npy") and not first.has(target)
     first.locate(expected.names[labels_apart:])
@@ -116,26 +118,37 @@ def read_training_set(
             found = read_target(whole, labels, task)
         except NeedsDecisions as error:
             undecided = [*error.decisions, *undecided]
-    columns = []
+    from_array = all(isinstance(table, ArrayTable) for table in tables)
+    said_real = set(as_written(first, numeric))
+    columns, too_long, clipped = [], set(), set()
     for name in [name for name in names if name in whole.columns]:
         try:
             written = whole.columns.pop(name)
             if name in typed_as_levels and kind_of(written) == "number":
                 declared[name] = "category"
+            elif name in said_real and kind_of(written) == "date":
+                declared[name] = "date"
             if column := _parse_feature(whole, written, declared.get(name)):
                 columns.append(column)
+                if column.kind == "number" and are_long_digits(written, column.values):
+                    too_long.add(name)
+                if from_array and written.cells.type in (pa.int8(), pa.uint8()):
+                    clipped.add(name)  # Quantised values pile up at the ends of their type.
             else:
                 unused[name] = "every cell is missing"
         except NeedsDecisions as error:
             undecided += error.decisions
     totals = totals_rows(tables, whole, columns)
-    unnamed = [] if features else [c for c in columns if c.name not in declared]
-    n_features = len(set(names) - set(unused))
-    counters, questions = find_counters(unnamed, partial(_by_file, whole, totals), n_features)
+    axes = coordinates.axes_among([c.name for c in columns if c.kind == "number"])
+    measured = {*declared, *axes, *(filter(str.isdigit, names) if from_array else ())}
+    unnamed = [] if features else [c for c in columns if c.name not in measured]
+    n_features, by_file = len(set(names) - set(unused)), partial(_by_file, whole, totals)
+    counters, questions = find_counters(unnamed, by_file, n_features, too_long)
     unused |= dict.fromkeys(counters, COUNTS_ROWS)
     columns = [column for column in columns if column.name not in counters]
     amounts = _amounts(columns, target, found)
-    undecided += [*questions, *ask_about_sentinels(amounts, as_written(first, numeric))]
+    questions += ask_about_sentinels(amounts, said_real | clipped)
+    undecided += [*questions, *ask_about_last_days(columns, declared)]
     if undecided:
         asks = first.options.totals is None
         raise NeedsDecisions([*undecided, *decisions.for_totals(whole, totals if asks else [])])
@@ -177,7 +190,6 @@ def read_training_set(
         case=first.options.case,
         timezone=first.options.timezone,
     )
-    from_array = all(isinstance(table, ArrayTable) for table in tables)
     training = TrainingSet(
         source=source,
         schema=schema,

@@ -14,6 +14,7 @@ from knn_numba.batch.features.cell_format import decimal_marks
 from knn_numba.batch.features.coordinates import off_the_earth
 from knn_numba.batch.features.encoding import DEGREES, SCALES, Category, Feature, Marks, Numeric
 from knn_numba.batch.features.gaps import is_blank
+from knn_numba.batch.features.sentinels import unseen_marks
 from knn_numba.batch.features.text import SHARES_A_TRIGRAM, Text, side_by_side
 from knn_numba.batch.features.training import TrainingColumn, TrainingSet
 from knn_numba.batch.features.vectors import Vectors
@@ -31,7 +32,7 @@ MAX_WIDTH = 65_536
 _BLOCK_CELLS = 1 << 19  # Training rows are encoded a block at a time, so as not to be held twice.
 _SNIFFED_ROWS = 1_000  # The rows in which a file may show that it has decimal points.
 _LARGEST = 1e150  # Beyond it a sum of squares can leave float64.
-_SWITCHES = ("on_earth", "predicts_radians", "trusts_fills")
+_SWITCHES = ("on_earth", "predicts_radians", "trusts_fills", "trusts_nines")
 
 # Shifting or stretching columns would change what these metrics mean.
 _UNSCALED_METRICS = frozenset(
@@ -117,7 +118,8 @@ class Preparation:
     Text features come last. If there are any, the rows are `SparseRows`. Rows ``on_earth`` are
     places in degrees. The output gives their distances in kilometres, unless the model
     ``predicts_radians``. A row beyond ``reach`` has nothing in common with a query, and is never
-    its neighbour. A model that ``trusts_fills`` takes a filled cell for a measured one.
+    its neighbour. A model that ``trusts_fills`` takes a filled cell for a measured one. One that
+    ``trusts_nines`` takes -999 for an amount, however far it is from the training range.
     """
 
     scale: str
@@ -127,6 +129,7 @@ class Preparation:
     predicts_radians: bool = False
     reach: float | None = None
     trusts_fills: bool = False
+    trusts_nines: bool = False
 
     @classmethod
     def learn(cls, training: TrainingSet, scale: str | None = None, metric: object = None) -> Self:
@@ -237,6 +240,9 @@ class Preparation:
             faults = self._too_large(rows := self._weighted(rows), chunk) | faults
         if self.on_earth:
             faults |= off_the_earth(rows, self.names, chunk)
+        for feature, cells in () if self.trusts_nines else zip(self.features, values, strict=True):
+            if isinstance(feature, Numeric) and feature.kind == "number" and feature.range:
+                faults |= unseen_marks(chunk.columns[feature.name], cells, *feature.range)
         if not self.fills_gaps:
             empty = np.flatnonzero(np.isnan(rows).all(axis=1)).tolist()
             faults |= dict.fromkeys(empty, "every feature is missing, so no distance is defined")

@@ -2,6 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
 
 from knn_numba.batch.errors import BadCell
 from knn_numba.batch.features import units
@@ -38,11 +42,42 @@ def missing_numbers(options: ReadOptions) -> list[float]:
     return [float(word) for word in options.missing if re.match(NUMBER, word)]
 
 
+def column_marks(options: ReadOptions) -> list[tuple[str, str]]:
+    """Return the name and the number of each ``--missing NAME=NUMBER``."""
+    pairs = [word.rpartition("=")[::2] for word in options.missing]
+    return [(name, word) for name, word in pairs if name.strip("<>=!~ ") and re.match(NUMBER, word)]
+
+
 def own_missing_numbers(column: Column) -> tuple[str, ...]:
-    """Return the numbers that ``--missing NAME=NUMBER`` gives for this column alone."""
-    pairs = [word.rpartition("=")[::2] for word in column.options.missing if "=" in word]
-    own = [word for name, word in pairs if name_key(name) == name_key(column.name)]
-    return tuple(word for word in own if re.match(NUMBER, word))
+    """Return the numbers that mark gaps in this column alone."""
+    marks = column_marks(column.options)
+    return tuple(word for name, word in marks if name_key(name) == name_key(column.name))
+
+
+def check_marked_columns(options: ReadOptions, names: Iterable[str]) -> None:
+    """Refuse a mark for a column that is neither among ``names`` nor a file of targets."""
+    known = set(map(name_key, names))
+    for name, word in column_marks(options):
+        if name_key(name) not in known and not name.lower().endswith(".npy"):
+            raise ValueError(
+                f"--missing {name}={word} names {name!r}, but there is no such column."
+            )
+
+
+def may_be_rounded(value: float) -> bool:
+    """Say whether a float32 near this number would stand for it. One near an id is another id."""
+    return abs(value) < 2.0**128 and (not value.is_integer() or abs(value) > 2.0**64)
+
+
+@np.errstate(over="ignore")
+def with_float32_marks(options: ReadOptions) -> ReadOptions:
+    """Add each number that marks gaps as float32 holds it, so that -999.9 is found there too."""
+    words = list(options.missing)
+    for name, sign, word in (word.rpartition("=") for word in options.missing):
+        if re.match(NUMBER, word) and may_be_rounded(value := float(word)):
+            stored = float(np.float32(value))
+            words += [f"{name}{sign}{stored!r}"] if stored not in (value, 0) else []
+    return replace(options, missing=list(dict.fromkeys(words)))
 
 
 def number(text: str, column: Column) -> float:
@@ -96,6 +131,11 @@ def boolean(text: str, column: Column) -> float:
     if word not in BOOLEANS:
         raise BadCell("is neither true nor false")
     return BOOLEANS[word]
+
+
+def exact_level(text: str) -> str:
+    """Drop only what no reader could take for a difference: Unicode's form, and the .0 of '7.0'."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", text))
 
 
 def level(text: str, keep_case: bool = False) -> str:

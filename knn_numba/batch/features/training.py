@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from knn_numba.batch.errors import Decision
 from knn_numba.batch.features.cell_format import CellFormat
 from knn_numba.batch.features.kept import KeptColumns
+from knn_numba.batch.features.scalars import with_float32_marks
 from knn_numba.batch.io.options import Expected, ReadOptions
 from knn_numba.runtime.arrays import Array
 
@@ -60,7 +61,7 @@ class TableSchema:
 
     def reading(self, options: ReadOptions | None) -> ReadOptions:
         """Return ``options``, together with those from training that still hold."""
-        options = options or ReadOptions()
+        options = with_float32_marks(options or ReadOptions())
         return replace(
             options,
             missing=[*dict.fromkeys([*self.missing, *options.missing])],

@@ -30,6 +30,9 @@ def open_renamed(
     # Numbers name the columns of a file that has no header, whatever the training table's order.
     orders = [] if aliases and all(map(str.isdigit, names)) else expected.orders
     expected = replace(expected, names=names, orders=orders)
+    marks = [word.rpartition("=") for word in options.missing]
+    own = [f"{theirs}={word}" for name, _, word in marks if (theirs := aliases.get(name_key(name)))]
+    options = replace(options, missing=[*options.missing, *own])
     tables = [open_table(source, options, expected) for source in sources]
     for theirs, ours in rename.items():
         if not any(table.has(str(theirs)) for table in tables):

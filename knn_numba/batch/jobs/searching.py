@@ -141,6 +141,7 @@ def search_job(
 
     options = model._schema.reading(reading)
     if queries is None:
+        model._check_marks(reading)
         tables: list[Table] = [_OwnRows(len(model._ids), options)]
         scorer = Linker(model, wanted) if wanted.groups else Searcher(model, None, wanted)
     else:
