@@ -308,7 +308,7 @@ def finished(
     """Check a block's neighbours among all the shards, and ``finish`` them."""
     if not len(found.rows):
         return metas
-    nearest = Neighbors(found.distances[:, : question.k], found.rows[:, : question.k])
+    nearest = Neighbors(found.distances, found.rows).first(question.k)
     check_nearest(metric, nearest, padded=True, warns=not question.shares_ties)
     with errors_in(location):
         answers = finish(_ballots(question, found, last) if question.vote else nearest)

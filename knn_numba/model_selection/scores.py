@@ -126,24 +126,23 @@ def takes_weights(scorer: Scorer) -> bool:
 
 def score_model(model: Any, X: Any, y: Any, name: str | None, sample_weight: Any = None) -> float:
     """Score a fitted estimator on new rows, whose labels may include classes new to it."""
-    weighing = {"sample_weight": sample_weight}
     if not hasattr(model, "classes_"):
         predicted = to_host(model.predict(X))
         truth = real_targets(y, len(predicted))
         if truth.size != predicted.size:
             raise ValueError(f"y has shape {truth.shape}, but the predictions {predicted.shape}.")
         return named_score(name, truth).measure(
-            truth.reshape(predicted.shape), predicted, **weighing
+            truth.reshape(predicted.shape), predicted, sample_weight=sample_weight
         )
     score = named_score(name, vote_of(model).targets)
     if score.of_shares:
         shares, pairing = model.predict_proba(X), "ovr" if score is _AUC else "ovo"
         return metrics.roc_auc_score(
-            y, shares, multi_class=pairing, labels=model.classes_, **weighing
+            y, shares, multi_class=pairing, labels=model.classes_, sample_weight=sample_weight
         )
     plain = score.measure is accuracy_of
     return (metrics.accuracy_score if plain else metrics.balanced_accuracy_score)(
-        y, model.predict(X), **weighing
+        y, model.predict(X), sample_weight=sample_weight
     )
 
 

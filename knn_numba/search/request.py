@@ -17,6 +17,10 @@ class Neighbors(NamedTuple):
     distances: Array
     rows: Array
 
+    def first(self, k: int) -> "Neighbors":
+        """Return a view of each query's k nearest."""
+        return Neighbors(self.distances[:, :k], self.rows[:, :k])
+
 
 def empty_neighbors(n_queries: int, k: int) -> Neighbors:
     return Neighbors(np.empty((n_queries, k)), np.empty((n_queries, k), np.int64))

@@ -43,11 +43,11 @@ class Poll(NamedTuple):
         Then ``last`` must have the sums of the queries that `open_queries` names. It is used up.
         """
         if terms is None:
-            counts, _, rows = unpadded(_first(found, k))
+            counts, _, rows = unpadded(found.first(k))
             pools = Pools.of_rows(offsets_of(counts), rows, vote.row_weights)
         else:
             pools = pool_ties(found, k, terms, last or TieSums.none(terms), vote.n_threads)
-        return cls(slice(0, len(found.rows)), _first(found, k), pools)
+        return cls(slice(0, len(found.rows)), found.first(k), pools)
 
     @property
     def has_voters(self) -> Array:
@@ -109,16 +109,12 @@ class Poll(NamedTuple):
         """Return what a row of each pool counts by its distance alone, or None if all count 1."""
         if vote.is_uniform:
             return None
-        counts, distances, _ = unpadded(_first(self.nearest, k))
+        counts, distances, _ = unpadded(self.nearest.first(k))
         by_query = distances.reshape(-1, k) if len(distances) == k * len(counts) else distances
         return vote.by_distance(self.pools, by_query, offsets_of(counts))
 
     def _strengths(self, vote: Vote, pools: Pools) -> Array:
         return vote.strengths(pools, self.left_out, self.among)
-
-
-def _first(found: Neighbors, k: int) -> Neighbors:
-    return Neighbors(found.distances[:, :k], found.rows[:, :k])
 
 
 def open_queries(found: Neighbors, k: int) -> Array:
@@ -187,7 +183,7 @@ def _search(
             index.search(request.of_queries(block))  # A graph that lacks even k refuses this.
         is_padded = request.is_filtered or request.radii is not None
         # Shared ties give rows that are all infinitely far equal votes, whatever their order.
-        check_nearest(index.metric, _first(found, k), is_padded, warns=not shares_ties)
+        check_nearest(index.metric, found.first(k), is_padded, warns=not shares_ties)
         may_be_open = k < deeper.k < n_eligible
         yield block, found, open_queries(found, k) if may_be_open else np.empty(0, np.int64)
 

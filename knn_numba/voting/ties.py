@@ -222,12 +222,10 @@ def _copies_of(fitted: IndexedRows, n_threads: int) -> _Copies | None:
         sizes = np.bincount(firsts)
         if sizes @ sizes < _FEWEST_COPIES * len(rows):
             return None
-        leaders, is_member = (
-            np.flatnonzero(sizes >= _FEWEST_MEMBERS),
-            sizes[firsts] >= _FEWEST_MEMBERS,
-        )
+        is_leader = sizes >= _FEWEST_MEMBERS
+        leaders, is_member = np.flatnonzero(is_leader), is_leader[firsts]
         members, rest = np.flatnonzero(is_member), np.flatnonzero(~is_member)
-        groups = (np.cumsum(sizes >= _FEWEST_MEMBERS) - 1)[firsts[members]]
+        groups = (np.cumsum(is_leader) - 1)[firsts[members]]
         of_rest = fitted.reindexed(rows[rest], n_threads).segments if len(rest) else None
         of_groups = fitted.reindexed(rows[leaders], n_threads).segments
         return _Copies(members, groups, of_groups, rest, of_rest)

@@ -62,14 +62,9 @@ class Vote(NamedTuple):
         """Return what each row adds to the sums of its tie."""
         return Terms.of(self.targets, self.row_weights, self.with_spreads)
 
-    def cast(self, distances: Array, rows: Array, offsets: Array | None = None) -> Ballots:
-        """Let every one of some neighbours vote, as those within a radius do.
-
-        They are a table, as from ``kneighbors``, or else flat, with ``offsets`` by query.
-        """
-        if offsets is None:
-            offsets = np.arange(0, rows.size + 1, rows.shape[1], dtype=np.int64)
-        pools = Pools.of_rows(offsets, rows.ravel(), self.row_weights)
+    def cast(self, distances: Array, rows: Array, offsets: Array) -> Ballots:
+        """Let all the neighbours within a radius vote. ``offsets`` divides them by query."""
+        pools = Pools.of_rows(offsets, rows, self.row_weights)
         votes = None if self.is_uniform else self.by_distance(pools, distances, offsets)
         return self.weigh(pools, EVERY_RANK, votes, self.strengths(pools, None, None))
 
@@ -87,7 +82,8 @@ class Vote(NamedTuple):
     def by_distance(self, pools: Pools, distances: Array, offsets: Array) -> Array:
         """Return what ``weights`` gives to a row of each pool: the mean over the ranks of its tie.
 
-        ``distances`` are those of the ranks that count, as in `cast`.
+        ``distances`` are those of the ranks that count, with ``offsets`` by query. They may be
+        flat, or a table with a row for each query.
         """
         check_weights(self.weights)
         if callable(self.weights):

@@ -9,6 +9,7 @@ from knn_numba import KNeighborsClassifier, KNeighborsRegressor, RadiusNeighbors
 from knn_numba.estimator.targets import Labels
 from knn_numba.search.segments import Segments
 from knn_numba.voting.vote import Vote
+from tests.voting.casting import cast_table
 
 LINE = np.arange(8.0)[:, None]
 LABELS = np.array(list("aaabaaab"))
@@ -111,11 +112,13 @@ def test_running_votes_have_the_bits_of_separate_ones(monkeypatch, weights):
     distances[:100, :2] = 0
     rows, codes = rng.integers(60, size=distances.shape), rng.integers(3, size=(2, 60), dtype="i4")
     ks, labels = np.array([1, 2, 3, 7, 8, 13, 19]), Labels([np.arange(3)] * 2, codes)
-    running = (Vote(y, weights, 2).cast(distances, rows).outcomes(ks) for y in (labels, VALUES))
+    running = (
+        cast_table(Vote(y, weights, 2), distances, rows).outcomes(ks) for y in (labels, VALUES)
+    )
     for k, winners, means in zip(ks, *running, strict=True):
-        shares = Vote(labels, weights).cast(distances[:, :k], rows[:, :k]).shares()
+        shares = cast_table(Vote(labels, weights), distances[:, :k], rows[:, :k]).shares()
         assert_array_equal(winners, np.argmax(shares, axis=2))
-        alone = Vote(VALUES, weights).cast(distances[:, :k], rows[:, :k])
+        alone = cast_table(Vote(VALUES, weights), distances[:, :k], rows[:, :k])
         assert_array_equal(means, alone.predictions())
 
 

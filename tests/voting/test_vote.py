@@ -3,12 +3,13 @@ import pytest
 
 from knn_numba.estimator.targets import encode_labels
 from knn_numba.voting.vote import Vote
+from tests.voting.casting import cast_table
 
 LABELS = encode_labels(["b", "a", "c"], 3)
 
 
 def ballots(distances, weights, targets=LABELS):
-    return Vote(targets, weights).cast(np.array([distances], float), np.array([[0, 1, 2]]))
+    return cast_table(Vote(targets, weights), np.array([distances], float), np.array([[0, 1, 2]]))
 
 
 def test_a_tie_goes_to_the_smallest_label():
@@ -65,7 +66,7 @@ def test_sums_run_in_neighbour_order(n_threads):
     for weight, row in zip(1 / distances.T, rows.T, strict=True):
         votes[np.arange(n_queries), row % 4] += weight
         weighted, total = weighted + weight * targets[row], total + weight
-    cast = Vote(labels, "distance", n_threads).cast(distances, rows)
+    cast = cast_table(Vote(labels, "distance", n_threads), distances, rows)
     np.testing.assert_array_equal(cast.shares()[0], votes / total[:, None])
     np.testing.assert_array_equal(cast.predictions(), votes.argmax(axis=1))
     np.testing.assert_array_equal(cast._replace(targets=targets).predictions(), weighted / total)

@@ -28,9 +28,11 @@ from knn_numba.filters import Different, Filter, Same
 from knn_numba.neighbors.base import fitted_rows
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.radius import Hits, blocks_within
-from knn_numba.search.request import NO_ROW, Neighbors, offsets_of, unpadded
+from knn_numba.search.request import Neighbors, offsets_of, unpadded
+from knn_numba.voting.polls import open_queries
 
 PAIR_COLUMNS = ("query", "rank", "neighbor", "distance")
+_NO_QUERIES = np.empty(0, np.int64)
 BATCH_BYTES = 1 << 23  # A batch of output is about this large, unless one query's pairs are more.
 
 _PAIR_CELLS = 6  # What a pair takes on its way to the output, in float64s.
@@ -151,11 +153,11 @@ class Searcher(Scorer):
         """Yield the hits of successive runs of a chunk's rows, those not searched for included."""
         chosen = self._can_match(queries)
         positions, start = np.flatnonzero(chosen), 0
-        for (counts, found, rows), is_tied in self._search(queries, chosen):
+        for (counts, found, rows), tied in self._search(queries, chosen):
             own, positions = np.split(positions, [len(counts)])
             stop = int(positions[0]) if len(positions) else len(chosen)
             sizes, ties = np.zeros(stop - start, np.int64), np.zeros(stop - start, bool)
-            sizes[own - start], ties[own - start] = counts, is_tied
+            sizes[own - start], ties[own[tied] - start] = counts, True
             offsets = offsets_of(sizes)
             for run in _divide(np.maximum(sizes, 1), most_lines):
                 pairs = slice(offsets[run.start], offsets[run.stop])
@@ -178,10 +180,10 @@ class Searcher(Scorer):
         missing = [prepared.marks[name].missing for name in self.model._preparation.filled_names]
         return patterns.numbers(packed_gaps(missing), chunk.n_rows)
 
-    def _search(self, queries: Queries, chosen: Array) -> Iterator[tuple[Hits, Array | bool]]:
-        """Yield the hits of a chunk's ``chosen`` rows in bounded blocks, and which rows tied."""
+    def _search(self, queries: Queries, chosen: Array) -> Iterator[tuple[Hits, Array]]:
+        """Yield the hits of a chunk's ``chosen`` rows in bounded blocks, and each block's ties."""
         if not len(positions := np.flatnonzero(chosen)):
-            yield (positions, np.empty(0), positions), False
+            yield (positions, np.empty(0), positions), _NO_QUERIES
             return
         rows, where = self._chosen(queries, chosen)
         if not self._is_usable.all():
@@ -196,9 +198,9 @@ class Searcher(Scorer):
         request = within(self.model._request(rows, n_asked, where), self._reach)
         fitted = fitted_rows(self.model.estimator)
         if self._k is None:
-            yield from ((hits, False) for hits in blocks_within(fitted.segments, request))
+            yield from ((hits, _NO_QUERIES) for hits in blocks_within(fitted.segments, request))
         else:
-            yield from (_first(found, self._k) for _, found in fitted.nearest_blocks(request))
+            yield from (_cut(found, self._k) for _, found in fitted.nearest_blocks(request))
 
     def _partners(self, own: Array) -> Filter:
         """Say which rows may be paired with the model's rows at these positions."""
@@ -219,13 +221,10 @@ class Searcher(Scorer):
         return counts
 
 
-def _first(found: Neighbors, k: int) -> tuple[Hits, Array | bool]:
-    """Return each query's first k neighbours, and whether one more is as near as the last."""
-    near, rows = found
-    if rows.shape[1] <= k:
-        return unpadded(found), False
-    is_tied = (near[:, k] == near[:, k - 1]) & (rows[:, k] != NO_ROW)
-    return unpadded(Neighbors(near[:, :k], rows[:, :k])), is_tied
+def _cut(found: Neighbors, k: int) -> tuple[Hits, Array]:
+    """Return each query's first k neighbours, and the queries for which one more is as near."""
+    tied = open_queries(found, k) if found.rows.shape[1] > k else _NO_QUERIES
+    return unpadded(found.first(k)), tied
 
 
 def _divide(sizes: Array, most: int) -> Iterator[slice]:
