@@ -13,11 +13,11 @@ from knn_numba.runtime.extras import require
 
 require("pyarrow", "cli")
 
-from knn_numba.batch.fitting import fit  # noqa: E402
-from knn_numba.batch.io.options import ReadOptions  # noqa: E402
+from knn_numba.batch.commands.fit import fit  # noqa: E402
+from knn_numba.batch.commands.predict import predict  # noqa: E402
+from knn_numba.batch.commands.search import search  # noqa: E402
 from knn_numba.batch.jobs.job import Summary  # noqa: E402
-from knn_numba.batch.jobs.predicting import predict  # noqa: E402
-from knn_numba.batch.jobs.searching import search  # noqa: E402
 from knn_numba.batch.model import TableModel  # noqa: E402
+from knn_numba.batch.reading.options import ReadOptions  # noqa: E402
 
 __all__ = ["ReadOptions", "Summary", "TableModel", "fit", "predict", "search"]

@@ -12,22 +12,22 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from knn_numba.batch.description import describe_model
+from knn_numba.batch.encoding.description import describe_model
+from knn_numba.batch.encoding.preparation import Preparation
 from knn_numba.batch.errors import as_typed
-from knn_numba.batch.features.gaps import NO_GAPS
-from knn_numba.batch.features.ids import id_type, ids_as_arrays, ids_from_arrays
-from knn_numba.batch.features.kept import KeptColumns
-from knn_numba.batch.features.preparation import Preparation
-from knn_numba.batch.features.scalars import check_marked_columns
-from knn_numba.batch.features.target import NO_TASK
-from knn_numba.batch.features.training import TableSchema
-from knn_numba.batch.io.arrays import ArrayTable
-from knn_numba.batch.io.chunk import Column
-from knn_numba.batch.io.inputs import Inputs, find_inputs, read_chunks
-from knn_numba.batch.io.options import ReadOptions
-from knn_numba.batch.io.renaming import open_renamed
-from knn_numba.batch.io.table import Table, name_key
-from knn_numba.batch.votes import Votes, take_votes
+from knn_numba.batch.jobs.votes import Votes, take_votes
+from knn_numba.batch.parsing.gaps import NO_GAPS
+from knn_numba.batch.parsing.ids import id_type, ids_as_arrays, ids_from_arrays
+from knn_numba.batch.parsing.kept_columns import KeptColumns
+from knn_numba.batch.parsing.scalars import check_marked_columns
+from knn_numba.batch.parsing.target import NO_TASK
+from knn_numba.batch.parsing.training_set import TableSchema
+from knn_numba.batch.reading.arrays import ArrayTable
+from knn_numba.batch.reading.chunk import Column
+from knn_numba.batch.reading.inputs import Inputs, find_inputs, read_chunks
+from knn_numba.batch.reading.options import ReadOptions
+from knn_numba.batch.reading.renaming import open_renamed
+from knn_numba.batch.reading.table import Table, name_key
 from knn_numba.batch.wording import counted, listing
 from knn_numba.estimator.atomic import FilePath
 from knn_numba.estimator.model_file import Record, read_record, refusing_damage, write_record

@@ -38,7 +38,7 @@ def as_names(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(map(str, names))
 
 
-def check_choice(flag: str, value: object, choices: Sequence[str | None]) -> None:
+def check_choice(flag: str, value: object, choices: Sequence[object]) -> None:
     """Refuse a value that an option does not take."""
     if value not in choices:
         named = [choice for choice in choices if choice]

@@ -21,7 +21,7 @@ from distributed.comm.addressing import get_address_host_port  # noqa: E402
 from distributed.comm.core import CommClosedError  # noqa: E402
 
 from knn_numba.batch.jobs.parts import Assignment, score_parts  # noqa: E402
-from knn_numba.batch.jobs.scoring import Scorer  # noqa: E402
+from knn_numba.batch.jobs.scorer import Scorer  # noqa: E402
 from knn_numba.cli.terminal import say  # noqa: E402
 from knn_numba.distributed.blocks import unique_name  # noqa: E402
 from knn_numba.distributed.broadcast import Broadcast  # noqa: E402

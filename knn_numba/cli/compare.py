@@ -9,7 +9,7 @@ from knn_numba.cli import cross_validation, options, plotting, report
 from knn_numba.cli.terminal import progress_bar, say
 
 if TYPE_CHECKING:
-    from knn_numba.batch.evaluation.comparison import Comparison, Result
+    from knn_numba.batch.commands.compare import Comparison, Result
 
 EXAMPLES = (
     "knn-numba compare train.csv --target species",
@@ -38,9 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from knn_numba.batch.evaluation.comparison import compare
-    from knn_numba.batch.evaluation.weighting import obstacle
-    from knn_numba.batch.io.writing import check_destination
+    from knn_numba.batch.commands.compare import compare
+    from knn_numba.batch.jobs.validation.weighting import obstacle
+    from knn_numba.batch.writing.formats import check_destination
     from knn_numba.model_selection.grid import default_candidates
 
     files = options.training_files(arguments)

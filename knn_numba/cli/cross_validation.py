@@ -10,7 +10,7 @@ from knn_numba.cli import options, report
 from knn_numba.cli.terminal import note, say
 
 if TYPE_CHECKING:
-    from knn_numba.batch.features.training import TrainingSet
+    from knn_numba.batch.parsing.training_set import TrainingSet
     from knn_numba.model_selection.separation import Separation
     from knn_numba.model_selection.splits import Split
     from knn_numba.runtime.arrays import Array
@@ -121,8 +121,8 @@ class Validation(NamedTuple):
         cls, training: "TrainingSet", arguments: argparse.Namespace, needs_folds: bool = False
     ) -> "Validation":
         """Cut the ``--folds``. If there are none but it ``needs_folds``, test just enough."""
-        from knn_numba.batch.evaluation import folds
-        from knn_numba.batch.evaluation.leaks import excess_copies
+        from knn_numba.batch.jobs.validation import folds
+        from knn_numba.batch.jobs.validation.leaks import excess_copies
 
         separation = folds.table_separation(training, arguments.group, arguments.time)
         columns, copies = options.given(arguments, "group", "time"), excess_copies(training)
@@ -163,7 +163,7 @@ class Validation(NamedTuple):
         """List what in the table may make the scores mislead."""
         import numpy as np
 
-        from knn_numba.batch.evaluation.leaks import leak_notes
+        from knn_numba.batch.jobs.validation.leaks import leak_notes
 
         training, notes = self.training, []
         for kind, keys in zip(("group", "time"), self.separation, strict=True):
@@ -187,7 +187,7 @@ class Validation(NamedTuple):
 
 def note_doubts(training: "TrainingSet", notes: list[str]) -> None:
     """Count the rows that were left out, and print the ``notes`` on the rest."""
-    from knn_numba.batch.features.notes import column_lines
+    from knn_numba.batch.encoding.description import column_lines
 
     say(*column_lines(training.schema, training.columns))
     if n_blank := training.schema.n_blank:

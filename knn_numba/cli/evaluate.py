@@ -8,7 +8,7 @@ from knn_numba.cli import options, report
 from knn_numba.cli.terminal import note, progress_bar, say
 
 if TYPE_CHECKING:
-    from knn_numba.batch.evaluation.holdout import Evaluation
+    from knn_numba.batch.commands.evaluate import Evaluation
 
 EXAMPLES = ("knn-numba evaluate model.knn test.csv",)
 _TITLES = {
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from knn_numba.batch.evaluation.holdout import evaluate
+    from knn_numba.batch.commands.evaluate import evaluate
     from knn_numba.batch.wording import listing
 
     model = options.load_table_model(arguments.model, map_rows=arguments.mmap)

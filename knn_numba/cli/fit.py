@@ -31,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from knn_numba.batch.fitting import fit_final
-    from knn_numba.batch.io.writing import check_model_destination
+    from knn_numba.batch.commands.fit import fit_final
+    from knn_numba.batch.writing.formats import check_model_destination
 
     files = options.training_files(arguments)
     check_model_destination(arguments.output, files)

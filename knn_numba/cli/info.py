@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _draw(path: Path, plot: Path) -> Any:
     """Draw the weights of the model at ``path``, and return the model."""
-    from knn_numba.batch.io.writing import check_destination
+    from knn_numba.batch.writing.formats import check_destination
 
     check_destination(plot, [str(path)])
     plotting.check_plot(plot)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from knn_numba.batch import ReadOptions, TableModel
-    from knn_numba.batch.features.keys import Filters
-    from knn_numba.batch.features.training import TrainingSet
-    from knn_numba.batch.features.weights import FeatureWeights
+    from knn_numba.batch.encoding.filter_keys import Filters
+    from knn_numba.batch.encoding.weights import FeatureWeights
+    from knn_numba.batch.parsing.training_set import TrainingSet
 
 FEATURES = ("id", "features", "drop", "categorical", "numeric", "text", "lat", "lon")
 _TRAINING = (*FEATURES, "task", "keep")
@@ -101,7 +101,7 @@ def add_filters(parser: argparse.ArgumentParser) -> None:
 
 
 def filters(arguments: argparse.Namespace) -> "Filters":
-    from knn_numba.batch.features.keys import Filters
+    from knn_numba.batch.encoding.filter_keys import Filters
 
     return Filters(**given(arguments, *Filters._fields))
 
@@ -139,18 +139,20 @@ def renames(arguments: argparse.Namespace) -> dict[str, str]:
 
 def training_files(arguments: argparse.Namespace) -> list[str]:
     """Return the files that ``TRAIN`` stands for."""
-    from knn_numba.batch.io.inputs import find_inputs
+    from knn_numba.batch.reading.inputs import find_inputs
 
     return find_inputs(arguments.train)
 
 
 def read_training(files: list[str], arguments: argparse.Namespace) -> "TrainingSet":
     """Read the table that `add_training`'s options describe."""
-    from knn_numba.batch.features.labelled import read_training_set
+    from knn_numba.batch.parsing.training_reader import read_training_set
 
     columns, reading = given(arguments, *_TRAINING), read_options(arguments)
     columns["sample_weight"] = getattr(arguments, "sample_weight", None)
-    return read_training_set(files, arguments.target, reading=reading, **columns)
+    from knn_numba.batch.options import ColumnOptions
+
+    return read_training_set(files, ColumnOptions(target=arguments.target, **columns), reading)
 
 
 def add_column_weights(group: Any) -> None:
@@ -174,7 +176,7 @@ def _column_weight(text: str) -> tuple[str, float]:
 
 
 def column_weights(arguments: argparse.Namespace, training: "TrainingSet") -> "FeatureWeights":
-    from knn_numba.batch.features.weights import FeatureWeights
+    from knn_numba.batch.encoding.weights import FeatureWeights
 
     return FeatureWeights.given(training, typed_weights(arguments))
 
@@ -237,6 +239,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         help="the first row is data, and the columns are called 0, 1, 2 and so on",
     )
     either("--header", action="store_const", const=True, help="it is a header, though like data")
+    add("--header-rows", type=int, metavar="N", help="2 if the second row has names too, else 1")
     add("--sheet", metavar="NAME", help="of a workbook, if several could be the table")
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
     add(
@@ -244,6 +247,8 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     )
     add("--decimal", choices=[".", ","], metavar="MARK", help=". or , (the other groups thousands)")
     add("--dates", choices=["dmy", "mdy", "ymd"], help="the order in dates such as 01/02/2024")
+    add("--first-year", type=int, metavar="YEAR", help="for years of two digits (default: 1969)")
+    add("--times", choices=["hm", "ms"], help="58:30 is hours and minutes, or minutes and seconds")
     add("--timezone", metavar="ZONE", help="of times that state none: Europe/Paris, +02:00, UTC")
     add("--case", choices=["keep", "ignore"], help="letter case in categories and filters' keys")
     add("--totals", choices=["drop", "keep"], help="what to do with a last row that says Total")

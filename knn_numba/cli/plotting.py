@@ -9,8 +9,8 @@ from knn_numba.cli.report import figure, name
 from knn_numba.runtime.extras import require
 
 if TYPE_CHECKING:
-    from knn_numba.batch.evaluation.tuning import Tuning
-    from knn_numba.batch.features.weights import FeatureWeights
+    from knn_numba.batch.commands.tune import Tuning
+    from knn_numba.batch.encoding.weights import FeatureWeights
     from knn_numba.model_selection.scores import Score
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.

@@ -41,7 +41,7 @@ def _coverage(text: str) -> float:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from knn_numba.batch.jobs.predicting import prediction_job
+    from knn_numba.batch.commands.predict import prediction_job
     from knn_numba.batch.wording import counted
 
     with jobs.destination(arguments) as destination:

@@ -11,7 +11,7 @@ from knn_numba.cli.terminal import say
 
 if TYPE_CHECKING:
     from knn_numba.batch import Summary
-    from knn_numba.batch.features.preparation import Counts
+    from knn_numba.batch.encoding.preparation import Counts
 
 _LONGEST_NAME = 40
 

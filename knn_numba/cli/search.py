@@ -54,8 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from knn_numba.batch.jobs.searcher import Wanted
-    from knn_numba.batch.jobs.searching import search_job
+    from knn_numba.batch.commands.search import search_job
+    from knn_numba.batch.jobs.pairs import Wanted
     from knn_numba.batch.wording import by_column
 
     weights = {"column_weights": options.typed_weights(arguments)} if arguments.weight else {}

@@ -8,8 +8,8 @@ from knn_numba.cli import cross_validation, options, plotting, report
 from knn_numba.cli.terminal import progress_bar, say
 
 if TYPE_CHECKING:
-    from knn_numba.batch.evaluation.tuning import Tuning
-    from knn_numba.batch.features.weights import FeatureWeights
+    from knn_numba.batch.commands.tune import Tuning
+    from knn_numba.batch.encoding.weights import FeatureWeights
 
 EXAMPLES = (
     "knn-numba tune train.csv --target species -o model.knn",
@@ -45,9 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from knn_numba.batch.evaluation.tuning import tune
-    from knn_numba.batch.evaluation.weighting import learn_table_weights, obstacle
-    from knn_numba.batch.fitting import fit_final
+    from knn_numba.batch.commands.fit import fit_final
+    from knn_numba.batch.commands.tune import tune
+    from knn_numba.batch.jobs.validation.weighting import learn_table_weights, obstacle
 
     files = options.training_files(arguments)
     _check_outputs(arguments, files)
@@ -109,7 +109,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _check_outputs(arguments: argparse.Namespace, files: list[str]) -> None:
-    from knn_numba.batch.io.writing import check_destination, check_model_destination
+    from knn_numba.batch.writing.formats import check_destination, check_model_destination
 
     model, plot = arguments.output, arguments.plot
     if model:

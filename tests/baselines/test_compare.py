@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from knn_numba import FeatureWeighter, KNeighborsClassifier, KNeighborsRegressor, baselines
-from knn_numba.batch.evaluation import comparison
+from knn_numba.batch.commands import compare as comparison
 from knn_numba.cli import main, plotting
 from knn_numba.model_selection import NeighborsSearchCV
 from knn_numba.model_selection.scores import AMOUNT_SCORES, CLASS_SCORES

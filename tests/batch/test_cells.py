@@ -8,14 +8,15 @@ import pytest
 
 import knn_numba
 from knn_numba import batch
-from knn_numba.batch.evaluation.holdout import evaluate
-from knn_numba.batch.features.labelled import read_training_set
+from knn_numba.batch.commands.evaluate import evaluate
+from knn_numba.batch.options import ColumnOptions
+from knn_numba.batch.parsing.training_reader import read_training_set
 
 
 def column(cells, **reading):
     frame = pd.DataFrame({"x": cells, "y": "a"})
     (found,) = read_training_set(
-        frame, None, drop="y", reading=batch.ReadOptions(**reading)
+        frame, ColumnOptions(drop="y"), batch.ReadOptions(**reading)
     ).columns
     return found
 

@@ -9,12 +9,13 @@ import pyarrow.parquet
 import pytest
 
 from knn_numba import batch
-from knn_numba.batch.features import preparation, whole
-from knn_numba.batch.io import row_groups
-from knn_numba.batch.io.chunk import CHUNK_BYTES
-from knn_numba.batch.io.formats import open_table
-from knn_numba.batch.io.options import Expected
-from knn_numba.batch.jobs import scoring
+from knn_numba.batch.encoding import preparation
+from knn_numba.batch.jobs import scorer as scoring
+from knn_numba.batch.parsing import whole_columns as whole
+from knn_numba.batch.reading.chunk import CHUNK_BYTES
+from knn_numba.batch.reading.formats import open_table
+from knn_numba.batch.reading.options import Expected
+from knn_numba.batch.writing import row_groups
 
 
 @pytest.mark.parametrize("form", ["dictionary", "plain", "frame"])

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from knn_numba import batch
-from knn_numba.batch.evaluation.holdout import evaluate
+from knn_numba.batch.commands.evaluate import evaluate
 
 # The medians of b and c are 5 and 7, so all of the first four rows would be equal.
 ROWS = pd.DataFrame(

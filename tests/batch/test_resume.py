@@ -10,14 +10,15 @@ import pandas as pd
 import pytest
 
 from knn_numba import batch
-from knn_numba.batch.io import writing
-from knn_numba.batch.jobs import scoring, unfinished
+from knn_numba.batch.jobs import scorer as scoring
+from knn_numba.batch.jobs import work_folder as unfinished
+from knn_numba.batch.writing import formats as writing
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 KILLED = """
 import os, knn_numba, knn_numba.batch
-knn_numba.batch.jobs.scoring._CHUNK_ROWS = 10
+knn_numba.batch.jobs.scorer._CHUNK_ROWS = 10
 die = lambda rows, share: rows > 60 and os.kill(os.getpid(), 9)
 knn_numba.batch.predict(knn_numba.load("m.knn"), "in*", "out.parquet", on_progress=die)
 """

@@ -14,7 +14,9 @@ from sklearn.metrics.pairwise import haversine_distances
 
 import knn_numba
 from knn_numba import batch
-from knn_numba.batch.jobs import groups, scoring, searcher
+from knn_numba.batch.jobs import groups
+from knn_numba.batch.jobs import pairs as searcher
+from knn_numba.batch.jobs import scorer as scoring
 from knn_numba.batch.jobs.journal import Journal
 
 PLAIN = {"features": ["a", "b"], "scale": "none"}

@@ -9,10 +9,11 @@ import pyarrow.parquet
 import pytest
 
 from knn_numba import KNeighborsClassifier, batch
-from knn_numba.batch.features.labelled import read_training_set
-from knn_numba.batch.features.preparation import Preparation
-from knn_numba.batch.io import delimited
-from knn_numba.batch.jobs import scoring
+from knn_numba.batch.encoding.preparation import Preparation
+from knn_numba.batch.jobs import scorer as scoring
+from knn_numba.batch.options import ColumnOptions
+from knn_numba.batch.parsing.training_reader import read_training_set
+from knn_numba.batch.reading import delimited
 
 
 def orders(seed, n=120):
@@ -33,7 +34,7 @@ def orders(seed, n=120):
 def parsed(cells, **reading):
     pd.DataFrame({"x": cells, "y": "a"}).to_csv("t.csv", index=False)
     (column,) = read_training_set(
-        "t.csv", None, drop="y", reading=batch.ReadOptions(**reading)
+        "t.csv", ColumnOptions(drop="y"), batch.ReadOptions(**reading)
     ).columns
     return column.values
 
@@ -85,7 +86,10 @@ def test_a_fold_learns_from_its_own_rows_alone():
     table = orders(0)
     table.to_parquet("all.parquet")
     table[:30].to_parquet("part.parquet")
-    whole, part = (read_training_set(f"{name}.parquet", "y", id="id") for name in ("all", "part"))
+    whole, part = (
+        read_training_set(f"{name}.parquet", ColumnOptions(target="y", id="id"))
+        for name in ("all", "part")
+    )
     assert (
         Preparation.learn(whole.take(np.arange(30))).to_json() == Preparation.learn(part).to_json()
     )

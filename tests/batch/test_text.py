@@ -10,11 +10,12 @@ from sklearn.metrics.pairwise import cosine_distances
 
 import knn_numba
 from knn_numba import batch
-from knn_numba.batch.evaluation.holdout import evaluate
-from knn_numba.batch.evaluation.tuning import tune
-from knn_numba.batch.features import text
-from knn_numba.batch.features.labelled import read_training_set
-from knn_numba.batch.jobs import scoring
+from knn_numba.batch.commands.evaluate import evaluate
+from knn_numba.batch.commands.tune import tune
+from knn_numba.batch.encoding import trigrams as text
+from knn_numba.batch.jobs import scorer as scoring
+from knn_numba.batch.options import ColumnOptions
+from knn_numba.batch.parsing.training_reader import read_training_set
 from knn_numba.model_selection.splits import Split
 
 
@@ -154,7 +155,7 @@ def test_under_a_filter_the_overall_mean_is_of_the_eligible_rows():
 def test_tuning_takes_the_votes_that_predict_would(n_rows):
     names = words(2, n_rows, "abcdefghijklmnopqrstuvwxyz")
     table = pd.DataFrame({"word": names, "y": np.random.default_rng(0).normal(size=n_rows)})
-    training = read_training_set(table, "y", text="word")
+    training = read_training_set(table, ColumnOptions(target="y", text="word"))
     grid = {"n_neighbors": [3], "weights": ["uniform"], "metric": ["cosine"]}
     score = partial(tune, training, grid, scoring="neg_mean_absolute_error")
     known, held_out = np.split(np.arange(n_rows), 2)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from knn_numba.batch.io.inputs import find_inputs
+from knn_numba.batch.reading.inputs import find_inputs
 
 FIT = "--target kind -o m.knn"
 

@@ -14,8 +14,8 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from knn_numba.batch.io import delimited
-from knn_numba.batch.jobs import scoring
+from knn_numba.batch.jobs import scorer as scoring
+from knn_numba.batch.reading import delimited
 from knn_numba.cli import main, terminal
 from knn_numba.datasets import table_path
 from knn_numba.estimator import model_file

@@ -17,8 +17,8 @@ import pytest
 
 import knn_numba
 from knn_numba import batch
-from knn_numba.batch.io import workbook
-from knn_numba.batch.jobs import scoring
+from knn_numba.batch.jobs import scorer as scoring
+from knn_numba.batch.reading import workbook
 from knn_numba.cli import main
 
 COMPRESSORS = {

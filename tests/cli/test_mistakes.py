@@ -8,7 +8,7 @@ import pytest
 
 import knn_numba
 from knn_numba import KNeighborsClassifier
-from knn_numba.batch.jobs.predictor import Predictor
+from knn_numba.batch.jobs.predictions import Predictor
 
 
 @pytest.mark.parametrize(

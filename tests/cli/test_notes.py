@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from knn_numba.batch.features import whole
+from knn_numba.batch.parsing import whole_columns as whole
 from knn_numba.cli import main
 
 FIT = "fit t.csv --target kind -o model.knn"

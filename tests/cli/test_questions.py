@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 
 import knn_numba
 from knn_numba import batch
-from knn_numba.batch.evaluation.holdout import evaluate
+from knn_numba.batch.commands.evaluate import evaluate
 from knn_numba.cli import main
 
 FIT = "fit t.csv --target kind -o model.knn"

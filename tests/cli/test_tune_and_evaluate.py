@@ -169,7 +169,7 @@ def test_the_plot_asks_for_its_extra_before_any_work(cli, model, monkeypatch):
 @pytest.fixture
 def held_out(cli, monkeypatch):
     """Fit on half the rows, and return predict's output for the rest, which are in two files."""
-    monkeypatch.setattr("knn_numba.batch.evaluation.holdout._CHUNK_ROWS", 7)
+    monkeypatch.setattr("knn_numba.batch.commands.evaluate._CHUNK_ROWS", 7)
 
     def prepare(y, options=""):
         table = X.assign(y=y)
@@ -256,7 +256,7 @@ def test_evaluate_recognises_classes_however_they_are_stored(printed, cli, class
 
 
 def test_evaluate_arrays_with_many_classes(printed, cli, monkeypatch):
-    monkeypatch.setattr("knn_numba.batch.evaluation.holdout._CHUNK_ROWS", 7)
+    monkeypatch.setattr("knn_numba.batch.commands.evaluate._CHUNK_ROWS", 7)
     np.save("rows.npy", np.arange(20.0)[:, None])
     np.save("labels.npy", np.arange(20))
     np.save("truth.npy", np.r_[1, 1:20])

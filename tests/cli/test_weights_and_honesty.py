@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import knn_numba
 from knn_numba import KNeighborsRegressor, batch
-from knn_numba.batch.evaluation import folds, tuning
+from knn_numba.batch.commands import tune as tuning
+from knn_numba.batch.jobs.validation import folds
 from knn_numba.cli import main, plotting
 from knn_numba.estimator.model_file import read_record, write_record
 from knn_numba.model_selection import NeighborsSearchCV

@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from knn_numba import __version__, batch, load
+from knn_numba.batch.commands.predict import prediction_job
 from knn_numba.batch.jobs import folder, parts
 from knn_numba.batch.jobs.destinations import ToFolder
-from knn_numba.batch.jobs.predicting import prediction_job
 from knn_numba.cli import main
 from knn_numba.cli.cluster import Cluster
 from knn_numba.neighbors import fitted

@@ -18,9 +18,9 @@ import pytest
 import knn_numba
 from knn_numba import batch
 from knn_numba.batch.errors import as_typed
-from knn_numba.batch.io import delimited
-from knn_numba.batch.io.inputs import find_inputs
-from knn_numba.batch.jobs.overlap import read_ahead
+from knn_numba.batch.jobs.threads import read_ahead
+from knn_numba.batch.reading import delimited
+from knn_numba.batch.reading.inputs import find_inputs
 from knn_numba.runtime.threads import parallel_map
 
 PROGRAM = [sys.executable, "-m", "knn_numba"]

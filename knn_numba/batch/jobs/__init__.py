@@ -1,1 +1,1 @@
-"""Scoring inputs of any size into an output that appears whole, with a journal to resume from."""
+"""Step 4: from prepared rows to rows of output, in parts that a stopped job resumes from."""

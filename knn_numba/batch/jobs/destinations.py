@@ -13,12 +13,12 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from knn_numba.batch.errors import CannotResume
-from knn_numba.batch.io.formats import STREAM
-from knn_numba.batch.io.writing import check_destination, check_table_name
 from knn_numba.batch.jobs.folder import Workers, check_folder, run_on_workers
 from knn_numba.batch.jobs.job import Job, OnProgress, Summary, are_files
 from knn_numba.batch.jobs.parts import MAX_PARTS
 from knn_numba.batch.jobs.stream import run_here, run_into
+from knn_numba.batch.reading.formats import STREAM
+from knn_numba.batch.writing.formats import check_destination, check_table_name
 from knn_numba.estimator.atomic import FilePath
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from knn_numba.batch.features.encoding import DEGREES, Numeric
+from knn_numba.batch.encoding.features import DEGREES, Numeric
 from knn_numba.batch.model import TableModel
 from knn_numba.batch.wording import listing
 from knn_numba.runtime.arrays import Array

@@ -18,9 +18,6 @@ from typing import Protocol
 import pyarrow as pa
 import pyarrow.parquet
 
-from knn_numba.batch.io.formats import STREAM, has_suffix
-from knn_numba.batch.io.table import Table
-from knn_numba.batch.io.writing import TEXT_SUFFIXES
 from knn_numba.batch.jobs.job import Job, OnProgress, Reducer, Summary
 from knn_numba.batch.jobs.journal import conformed
 from knn_numba.batch.jobs.parts import (
@@ -36,8 +33,11 @@ from knn_numba.batch.jobs.parts import (
     too_many_parts,
     write_part,
 )
-from knn_numba.batch.jobs.scoring import Scorer
-from knn_numba.batch.jobs.unfinished import PARTS, Work, open_work
+from knn_numba.batch.jobs.scorer import Scorer
+from knn_numba.batch.jobs.work_folder import PARTS, Work, open_work
+from knn_numba.batch.reading.formats import STREAM, has_suffix
+from knn_numba.batch.reading.table import Table
+from knn_numba.batch.writing.formats import TEXT_SUFFIXES
 from knn_numba.estimator.atomic import FilePath, copy_permissions, move
 
 _LEAST_TASK_BYTES = 1 << 20

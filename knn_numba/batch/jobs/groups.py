@@ -13,11 +13,11 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from knn_numba.batch.features.ids import id_type
 from knn_numba.batch.jobs.job import Summary
-from knn_numba.batch.jobs.scoring import Queries, Scored
-from knn_numba.batch.jobs.searcher import BATCH_BYTES, Searcher, Wanted, output_names
+from knn_numba.batch.jobs.pairs import BATCH_BYTES, Searcher, Wanted, output_names
+from knn_numba.batch.jobs.scorer import Queries, Scored
 from knn_numba.batch.model import TableModel
+from knn_numba.batch.parsing.ids import id_type
 from knn_numba.filters import Before, Filter
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import helper, plain_kernel

@@ -11,12 +11,12 @@ from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
 
-from knn_numba.batch.io.formats import STREAM
-from knn_numba.batch.io.inputs import notes_of
-from knn_numba.batch.io.options import ReadOptions
-from knn_numba.batch.io.table import Table
 from knn_numba.batch.jobs.distances import quantiles
-from knn_numba.batch.jobs.scoring import Scorer
+from knn_numba.batch.jobs.scorer import Scorer
+from knn_numba.batch.reading.formats import STREAM
+from knn_numba.batch.reading.inputs import notes_of
+from knn_numba.batch.reading.options import ReadOptions
+from knn_numba.batch.reading.table import Table
 
 # Takes the rows done, and their share of the whole if that is known.
 OnProgress: TypeAlias = Callable[[int, float | None], None]

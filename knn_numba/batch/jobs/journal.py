@@ -15,7 +15,7 @@ from typing import IO, NamedTuple
 
 import pyarrow as pa
 
-from knn_numba.batch.features.preparation import Counts
+from knn_numba.batch.encoding.preparation import Counts
 
 _LONG_ROW_BYTES = 512  # Longer rows are mostly text or zero probabilities, and worth compressing.
 _FRAME = struct.Struct("<QIQQ")

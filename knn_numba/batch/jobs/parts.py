@@ -18,11 +18,11 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet
 
-from knn_numba.batch.features.preparation import Counts
-from knn_numba.batch.io.chunk import Chunk
-from knn_numba.batch.io.table import Table
-from knn_numba.batch.io.writing import Writer
-from knn_numba.batch.jobs.scoring import Scorer
+from knn_numba.batch.encoding.preparation import Counts
+from knn_numba.batch.jobs.scorer import Scorer
+from knn_numba.batch.reading.chunk import Chunk
+from knn_numba.batch.reading.table import Table
+from knn_numba.batch.writing.formats import Writer
 from knn_numba.estimator.atomic import atomic_write
 
 PART_NAME = re.compile(r"part-([0-9]{6})-[0-9]{6}\.parquet")

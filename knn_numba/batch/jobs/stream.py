@@ -13,15 +13,15 @@ from typing import IO, TypeAlias
 
 import pyarrow as pa
 
-from knn_numba.batch.io.chunk import Chunk
-from knn_numba.batch.io.formats import STREAM
-from knn_numba.batch.io.inputs import read_chunks
-from knn_numba.batch.io.writing import open_writer
 from knn_numba.batch.jobs.job import Job, OnProgress, Summary
 from knn_numba.batch.jobs.journal import Entry, Journal, conformed, open_journal
-from knn_numba.batch.jobs.overlap import read_ahead, write_behind
-from knn_numba.batch.jobs.scoring import Queries
-from knn_numba.batch.jobs.unfinished import JOURNAL, open_work
+from knn_numba.batch.jobs.scorer import Queries
+from knn_numba.batch.jobs.threads import read_ahead, write_behind
+from knn_numba.batch.jobs.work_folder import JOURNAL, open_work
+from knn_numba.batch.reading.chunk import Chunk
+from knn_numba.batch.reading.formats import STREAM
+from knn_numba.batch.reading.inputs import read_chunks
+from knn_numba.batch.writing.formats import open_writer
 from knn_numba.estimator.atomic import FilePath, atomic_write
 
 Write: TypeAlias = Callable[[pa.RecordBatch], None]

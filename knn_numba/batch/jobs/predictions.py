@@ -1,0 +1,124 @@
+"""The scorer behind ``predict``: one row of output for each query, all from one search."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from knn_numba.batch.encoding.filter_keys import NO_FILTERS, Filters
+from knn_numba.batch.encoding.preparation import Prepared
+from knn_numba.batch.jobs.distances import unit_of
+from knn_numba.batch.jobs.scorer import Queries, Scored, Scorer, carried_fields, carry
+from knn_numba.batch.jobs.votes import Votes
+from knn_numba.batch.model import TableModel
+from knn_numba.batch.parsing.ids import id_type
+from knn_numba.batch.reading.chunk import Faults
+from knn_numba.batch.reading.table import Table
+from knn_numba.neighbors import KNeighborsClassifier
+from knn_numba.runtime.arrays import Array
+from knn_numba.search.request import NO_ROW
+
+
+class Predictor(Scorer):
+    """Writes the ``carried`` columns of a row, and then its prediction.
+
+    ``tables`` are all that will be scored. They are checked here, before any work.
+    """
+
+    def __init__(
+        self,
+        model: TableModel,
+        tables: Sequence[Table],
+        carried: Sequence[str] = (),
+        filters: Filters = NO_FILTERS,
+        *,
+        proba: bool = False,
+        neighbors: bool = False,
+        interval: float | None = None,
+        on_error: str = "stop",
+    ) -> None:
+        super().__init__(model, filters, on_error)
+        self.proba, self.neighbors = proba, neighbors
+        self._ends = None if interval is None else model._interval_ends(interval)
+        self.settings += [] if interval is None else [f"interval {interval}"]
+        self._carried = carried_fields(tables, list(dict.fromkeys(carried)))
+        self._answers = self._answer_fields()
+        self.names += carried
+        model._check_columns(tables, self.names)
+        cells, ids = model._voter.n_neighbors, model._ids
+        if neighbors and not pa.types.is_integer(ids.type):
+            cells += cells * pc.max(pc.binary_length(ids)).as_py() // 8
+        self._lay_out([*self._carried, *self._answers], cells)
+
+    def _answer_fields(self) -> list[pa.Field]:
+        estimator, kind = self.model._voter, id_type(self.model._ids)
+        if isinstance(estimator, KNeighborsClassifier):
+            self._classes = pa.array(estimator.classes_)
+            fields = [pa.field("prediction", self._classes.type)]
+            if self.proba:
+                fields += [pa.field(f"proba_{c}", pa.float64()) for c in self._classes.to_pylist()]
+        elif self.proba:
+            raise ValueError("--proba needs classes, but this model predicts an amount.")
+        else:
+            names = ["prediction", *(["low", "high"] if self._ends else [])]
+            fields = [pa.field(name, pa.float64()) for name in names]
+        for rank in range(1, estimator.n_neighbors + 1) if self.neighbors else ():
+            fields += [pa.field(f"neighbor_{rank}", kind), pa.field(f"distance_{rank}", "f8")]
+        return fields
+
+    def _screen(self, prepared: Prepared) -> tuple[Prepared, Array]:
+        return self.model._preparation.for_vote(prepared)
+
+    def score(self, queries: Queries, rows_above: int) -> Iterator[Scored]:
+        prepared, n_uninformed = queries.prepared, 0
+        answers = [pa.array([], answer.type) for answer in self._answers]
+        if (good := prepared.good()).any():
+            rows, where = self._chosen(queries, good)
+            votes = self.model._votes(rows, queries.is_blank[good], where, bool(self._ends))
+            if (alone := ~votes.has_voters).any():
+                faults = self._why_alone(queries, np.flatnonzero(good)[alone])
+                prepared = self._with_faults(prepared, faults)
+            if not alone.all():
+                answers, n_uninformed = self._answer(votes), votes.n_uninformed
+        if prepared.faults:
+            good = prepared.good()
+            places = pa.array(np.cumsum(good) - 1, mask=~good)
+            answers = [answer.take(places) for answer in answers]
+        chunk = prepared.chunk
+        columns = [*(carry(chunk, field) for field in self._carried), *answers]
+        batch = self._batch(columns, prepared.faults, np.arange(chunk.n_rows))
+        yield Scored(
+            batch, replace(prepared.counts(blank=queries.is_blank), unmatched=n_uninformed)
+        )
+
+    def _why_alone(self, queries: Queries, positions: Array) -> Faults:
+        """Say why the filters leave each of these rows without a neighbour."""
+        rules = " ".join(f"--{key.rule} {key.name}" for key in self.keys)
+        faults = dict.fromkeys(positions.tolist(), f"no training row passes {rules}")
+        for key, values in zip(self.keys, queries.keys, strict=True):
+            keyless = positions[np.isnan(values[positions])].tolist()
+            faults |= dict.fromkeys(keyless, f"column {key.name!r} is missing, so nothing matches")
+        return faults
+
+    def _answer(self, votes: Votes) -> list[pa.Array]:
+        """Return the columns of output for the queries that have voters."""
+        if isinstance(self.model.estimator, KNeighborsClassifier):
+            answers = [self._classes.take(votes.counted(lambda each: each.outcomes().ravel()))]
+            if self.proba:
+                answers += map(pa.array, votes.counted(lambda each: each.shares()[0]).T)
+        else:
+            answers = [pa.array(votes.counted(lambda each: each.predictions()))]
+            if self._ends:
+                answers += map(pa.array, votes.counted(self._ends).T)
+        return [*answers, *self._neighbors(votes)] if self.neighbors else answers
+
+    def _neighbors(self, votes: Votes) -> Iterator[pa.Array]:
+        unit = 1.0 if self.model._preparation.predicts_radians else unit_of(self.model)
+        distances, nearest = (part[votes.has_voters] for part in votes.nearest)
+        for rank in range(nearest.shape[1]):
+            absent = nearest[:, rank] == NO_ROW
+            ids = self.model._ids.take(pa.array(nearest[:, rank], mask=absent))
+            yield ids.cast(id_type(ids))
+            yield pa.array(distances[:, rank] * unit, mask=absent)

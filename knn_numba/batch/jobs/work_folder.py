@@ -1,0 +1,214 @@
+"""The work of jobs that have not ended, in a hidden folder beside their output.
+
+That folder has a lock, and a folder for each job. In a job's folder, ``job.json`` describes the
+job, and its finished rows are in a journal (``stream``) or in Parquet parts (``folder``).
+
+A job takes over the folder whose description is its own, or else starts a new one. It leaves the
+rows of other jobs alone, so that a mistyped command or a trial on a sample costs nothing. They go
+once a job of at least as many rows has written the output.
+"""
+
+import json
+import os
+import shutil
+import stat
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from knn_numba import __version__
+from knn_numba.batch.encoding.preparation import Counts
+from knn_numba.batch.errors import CannotResume
+from knn_numba.batch.jobs.job import Job
+from knn_numba.batch.jobs.journal import counts_in
+from knn_numba.batch.jobs.parts import PART_NAME, sound_contents
+from knn_numba.batch.wording import counted
+from knn_numba.estimator.atomic import copy_permissions
+from knn_numba.runtime.extras import require
+from knn_numba.runtime.warning import warn_caller
+
+JOURNAL, PARTS = "journal", "parts"
+
+_DESCRIPTION, _LOCK = "job.json", "lock"
+_MOST_OTHER_JOBS = 2  # Without a limit, a nightly job that always fails would fill the disk.
+
+
+class _Stopped(NamedTuple):
+    """What an earlier run left in ``folder``, and the parts of its description that differ."""
+
+    folder: Path
+    rows: int
+    changes: list[str]
+
+
+@dataclass(frozen=True)
+class Work:
+    """The ``folder`` of a running job. ``target`` is its output, with links followed."""
+
+    folder: Path
+    target: Path
+    can_resume: bool
+    _others: list[_Stopped]
+
+    def make_folder(self, name: str) -> Path:
+        """Make sure of a folder within this one, which is no more open than the output."""
+        return _make_folder(self.folder / name, self.target, is_private=False)
+
+    def supersede_others(self, rows: int) -> None:
+        """Delete the work of other jobs, unless it has more rows than the output just written."""
+        for other in self._others:
+            if other.rows <= rows:
+                _delete(other.folder)
+
+
+def work_folder(output: Path) -> Path:
+    """Return where the unfinished work towards ``output`` is kept."""
+    target = Path(os.path.realpath(output))
+    name = target.name if len(os.fsencode(target.name)) < 200 else f"{zlib.crc32(bytes(target)):x}"
+    return target.with_name(f".{name}.partial")
+
+
+@contextmanager
+def open_work(
+    job: Job, output: Path, *, part_rows: int | None, must_resume: bool
+) -> Iterator[Work]:
+    """Yield the work of ``job``. Afterwards it stays only if an error left finished rows in it.
+
+    ``part_rows`` is None on one machine. A cluster's workers may run as other users, so their
+    folders are as open as the output, where one machine's are private.
+    """
+    target, is_private = Path(os.path.realpath(output)), part_rows is None
+    description: dict[str, Any] = job.describe() | {"version of knn_numba": __version__}
+    description["options"].append(f"parts of {part_rows} rows")
+    text = json.dumps(description)
+    can_resume = all(table.can_read_again for table in job.tables)
+    with _locked(_make_folder(work_folder(output), target, is_private), output) as root:
+        stopped, damaged = _survey(root, json.loads(text), job.scorer.skips)
+        own = next((each for each in stopped if can_resume and not each.changes), None)
+        others = [each for each in stopped if each is not own]
+        if others or damaged:
+            cause = None if own else _cause_of_fresh_start(others)
+            if cause and must_resume:
+                raise CannotResume(f"Cannot resume: {cause}. Leave out --resume to start again.")
+            start = f"Starting {output} afresh: {cause}." if cause else f"Resuming {output}."
+            warn_caller(" ".join([start, *_fates(root, others, damaged)]))
+        for path in [*damaged, *(each.folder for each in others[_MOST_OTHER_JOBS:])]:
+            _delete(path)
+        folder = own.folder if own else root / uuid.uuid4().hex[:8]
+        try:
+            _make_folder(folder, target, is_private)
+            if not own:
+                (folder / _DESCRIPTION).write_text(text, "ascii")
+            for draft in folder.glob(".*"):  # A run that was killed left its output's draft.
+                draft.unlink()
+            yield Work(folder, target, can_resume, others[:_MOST_OTHER_JOBS])
+        except BaseException as error:
+            if not any(counts.rows for counts in _finished(folder)):
+                _delete(folder)
+            elif not isinstance(error, CannotResume):
+                error.add_note(
+                    f"The rows scored so far are in {root}. Repeat the job to resume it."
+                )
+            raise
+        _delete(folder)
+
+
+def _survey(
+    root: Path, description: dict[str, Any], skips: bool
+) -> tuple[list[_Stopped], list[Path]]:
+    """Return the jobs with finished rows, the largest first, and all that cannot be made out."""
+    stopped, damaged = [], []
+    for folder in set(root.iterdir()) - {root / _LOCK}:
+        try:
+            earlier = dict(json.loads((folder / _DESCRIPTION).read_bytes()))
+            finished = list(_finished(folder))
+        except PermissionError:  # The job is another user's.
+            continue
+        except (FileNotFoundError, NotADirectoryError, TypeError, ValueError):
+            damaged.append(folder)
+            continue
+        changes = [part for part in description if earlier.get(part) != description[part]]
+        if not skips and any(counts.skipped for counts in finished):
+            changes.append("choice of --on-error")
+        if rows := sum(counts.rows for counts in finished):
+            stopped.append(_Stopped(folder, rows, changes))
+        else:
+            _delete(folder)
+    return sorted(stopped, key=lambda each: -each.rows), damaged
+
+
+def _finished(folder: Path) -> Iterator[Counts]:
+    """Yield the counts of each chunk or part in a job's folder."""
+    if (folder / JOURNAL).exists():
+        yield from counts_in(folder / JOURNAL)
+    for path in folder.glob(f"{PARTS}*/*"):
+        if PART_NAME.fullmatch(path.name) and (contents := sound_contents(path)):
+            yield contents.counts
+
+
+def _cause_of_fresh_start(others: list[_Stopped]) -> str:
+    if not others:
+        return "the work of a stopped job is damaged, or from another version"
+    changes = min((each.changes for each in others), key=len) or ["input"]
+    return f"the {' and the '.join(changes)} changed since the job began"
+
+
+def _fates(root: Path, others: list[_Stopped], damaged: list[Path]) -> Iterator[str]:
+    """Tell what becomes of the work that the running job has no use for."""
+    for place, other in enumerate(others):
+        rows = counted(other.rows, "finished row")
+        if place < _MOST_OTHER_JOBS:
+            yield (
+                f"Another job can still be repeated to resume it: {root} keeps its {rows} until a "
+                "job of as many rows has written the output."
+            )
+        else:
+            yield f"The smallest stopped job, with {rows}, is deleted to make room."
+    if damaged:
+        yield "The work that cannot be read is deleted."
+
+
+def _make_folder(folder: Path, target: Path, is_private: bool) -> Path:
+    """Make sure of a folder that is private, or else is open to those who may use ``target``."""
+    folder.mkdir(stat.S_IRWXU if is_private or target.exists() else 0o777, exist_ok=True)
+    if not is_private and target.is_dir():
+        copy_permissions(target, folder, add=stat.S_IRWXU)
+    return folder
+
+
+def _delete(path: Path) -> None:
+    """Delete a file or a folder, as far as that is possible. A later job tries the rest again."""
+    with suppress(OSError):
+        if path.is_dir() and not path.is_symlink():
+            # Under a new name, the folder is out of reach of a worker that has outlived its run.
+            shutil.rmtree(path.rename(path.with_name(uuid.uuid4().hex[:8])), ignore_errors=True)
+        else:
+            path.unlink()
+
+
+@contextmanager
+def _locked(folder: Path, output: Path) -> Iterator[Path]:
+    """Keep other jobs out of the work folder, and remove it if it is left empty.
+
+    The lock ends with the process, however that ends.
+    """
+    filelock = require("filelock", "cli")
+    try:
+        held = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise ValueError(f"Another job is writing {output} now.") from None
+    try:
+        with held:
+            try:
+                yield folder
+            finally:
+                with suppress(OSError):  # Windows refuses, but there the release deletes it.
+                    if list(folder.iterdir()) == [folder / _LOCK]:
+                        (folder / _LOCK).unlink()
+    finally:
+        with suppress(OSError):
+            folder.rmdir()

@@ -1,0 +1,146 @@
+"""The target column: which task it implies, and its values for that task."""
+
+import re
+import unicodedata
+from collections import Counter
+from contextlib import suppress
+from decimal import Decimal
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from knn_numba.batch.errors import BadColumn, Decision, NeedsDecisions, as_typed
+from knn_numba.batch.options import TASKS
+from knn_numba.batch.parsing import advice, cells, scalars
+from knn_numba.batch.parsing.cell_format import CellFormat
+from knn_numba.batch.parsing.kinds import kind_of
+from knn_numba.batch.parsing.placeholders import gap_like
+from knn_numba.batch.reading.chunk import Chunk, Column
+from knn_numba.runtime.arrays import Array
+
+NO_TASK = "search"  # The task of a table that has no target.
+
+
+class TargetColumn(NamedTuple):
+    """The labels or amounts of the rows that have one, and which rows those are."""
+
+    task: str
+    values: Array
+    present: Array
+    format: CellFormat = CellFormat()
+
+
+def read_target(whole: Chunk, column: Column, task: str | None) -> TargetColumn:
+    """Read the target for ``task``, or for the task that it makes plain.
+
+    Text, or two whole numbers, are classes, and fractions are amounts. Raises `NeedsDecisions`.
+    """
+    kind = kind_of(column, any_unit=False)
+    if task == "regress" or (task is None and kind == "number"):
+        amounts = _read_amounts(whole, column, task)
+        if amounts.task == "regress":
+            return amounts
+    text = cells.words(column) if kind in ("category", None) else cells.present_text(column)
+    present = np.asarray(text.is_valid())
+    if pa.types.is_boolean(column.cells.type):
+        return TargetColumn("classify", np.asarray(column.cells.filter(present)), present)
+    encoded = text.drop_null().dictionary_encode()
+    labels = _in_one_unicode_form(encoded.dictionary.to_pylist())
+    undecided = _two_forms(column, labels) or ([] if task else _doubtful_classes(column, labels))
+    if undecided:
+        raise NeedsDecisions(undecided)
+    return TargetColumn("classify", _typed(labels)[np.asarray(encoded.indices)], present)
+
+
+def no_target(n_rows: int) -> TargetColumn:
+    """Give each row an empty list of targets."""
+    return TargetColumn(NO_TASK, np.empty((n_rows, 0)), np.ones(n_rows, bool))
+
+
+def _read_amounts(whole: Chunk, column: Column, task: str | None) -> TargetColumn:
+    """Read numbers. If no task was named, two whole ones make the result's task "classify"."""
+    try:
+        written = CellFormat.learn(column, "number")
+        parsed = cells.numbers(written.applied_to(column))
+    except BadColumn as error:
+        if error.option[0] == "--drop":
+            error.option = "--task", "classify"
+        problem = f"{whole.where(error.position)}, {error}."
+        raise NeedsDecisions([Decision(problem, [error.option])]) from error
+    undecided = advice.for_reading_options(whole, column, parsed)
+    if rows := advice.unreadable_rows(parsed):
+        place = whole.where(rows[0]) if len(whole.places) > 1 else f"data row {rows[0] + 1}"
+        gaps = advice.as_gaps(column, rows) if 2 * len(rows) <= whole.n_rows else []
+        remedy = f"{as_typed(gaps)} to leave such rows out, or " if gaps else ""
+        problem = (
+            f"The target {column.name!r} mixes numbers with text ({place}, "
+            f"{parsed.faults[rows[0]]}). Correct it, or say {remedy}--task classify."
+        )
+        undecided.append(Decision(problem, gaps or [("--task", "classify")]))
+        task = task or (None if gaps else "classify")
+    present = ~np.isnan(parsed.values)
+    distinct = np.unique(parsed.values[present])
+    if task is None and not parsed.flags and (distinct == np.round(distinct)).all():
+        task = "classify"
+        if len(distinct) > 2:
+            first, second = TASKS if len(distinct) <= advice.FEW_LEVELS else TASKS[::-1]
+            problem = (
+                f"The target {column.name!r} holds whole numbers, which could be classes or "
+                f"amounts. Say --task {first} or --task {second}."
+            )
+            undecided.append(Decision(problem, [("--task", first)]))
+    if undecided:
+        raise NeedsDecisions(undecided)
+    return TargetColumn(task or "regress", parsed.values[present], present, written)
+
+
+def _in_one_unicode_form(labels: list[str]) -> list[str]:
+    """Compose the labels that occur in several forms. The others stay as they were written."""
+    composed = [unicodedata.normalize("NFC", label) for label in labels]
+    n_forms = Counter(composed)
+    return [new if n_forms[new] > 1 else old for old, new in zip(labels, composed, strict=True)]
+
+
+def _typed(labels: list[str]) -> Array:
+    """Make integers of labels only if they would be written back as they were: 007 stays text."""
+    text = pa.array(labels, pa.string())
+    with suppress(pa.ArrowInvalid):
+        integers = text.cast(pa.int64())
+        if integers.cast(pa.string()).equals(text):
+            return np.asarray(integers)
+    return np.array(labels, str)
+
+
+def _two_forms(column: Column, labels: list[str]) -> list[Decision]:
+    """Find a number that is written in two ways, such as 1 and 1.0."""
+    forms: dict[Decimal, str] = {}
+    for label in filter(re.compile(scalars.NUMBER).match, labels):
+        if (first := forms.setdefault(Decimal(label), label)) != label:
+            return [Decision(_one_class_or_two(column, first, label))]
+    return []
+
+
+def _doubtful_classes(column: Column, labels: list[str]) -> list[Decision]:
+    undecided = []
+    for label in gap_like(labels):
+        option = [("--missing", label)]
+        problem = (
+            f"The target {column.name!r} holds {label!r}. Say {as_typed(option)} to leave "
+            "those rows out, or --task classify to keep it as a class."
+        )
+        undecided.append(Decision(problem, option))
+    forms: dict[str, str] = {}
+    for label in labels:
+        level = scalars.level(label, column.options.case == "keep")
+        if (first := forms.setdefault(level, label)) != label:
+            remedy = "Or say --task classify to keep both."
+            return [*undecided, Decision(f"{_one_class_or_two(column, first, label)} {remedy}")]
+    return undecided
+
+
+def _one_class_or_two(column: Column, first: str, second: str) -> str:
+    return (
+        f"The target {column.name!r} has both {first!r} and {second!r}, "
+        "which could be one class or two. Spell each class one way."
+    )

@@ -1,0 +1,138 @@
+"""A training table in memory, with its cells parsed. Nothing is learned from its values here.
+
+So `TrainingSet.take` can cut it into folds, each of which learns its own preparation.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from knn_numba.batch.errors import Decision
+from knn_numba.batch.parsing.cell_format import CellFormat
+from knn_numba.batch.parsing.kept_columns import KeptColumns
+from knn_numba.batch.parsing.scalars import with_float32_marks
+from knn_numba.batch.reading.options import Expected, ReadOptions
+from knn_numba.runtime.arrays import Array
+
+
+class TrainingColumn(NamedTuple):
+    """A feature's parsed values, as `cells.Parsed` has them, and a category's merged spellings."""
+
+    name: str
+    kind: str
+    values: Any
+    format: CellFormat = CellFormat()
+    merged: Sequence[list[str]] = ()
+
+    def take(self, rows: Array) -> "TrainingColumn":
+        return self._replace(values=self.values.take(rows))
+
+    def missing(self) -> Array:
+        """Return which cells are missing."""
+        if self.kind == "category":
+            return np.asarray(pc.equal(self.values.dictionary, "").take(self.values.indices))
+        if self.kind == "text":
+            return np.asarray(pc.equal(self.values, ""))
+        return np.asarray(self.values.missing() if self.kind == "vector" else np.isnan(self.values))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableSchema:
+    """The role of each column that is not a feature, and how the training table was laid out."""
+
+    target: str | None
+    task: str
+    id: str | None
+    sample_weight: str | None
+    unused: dict[str, str]  # The reason, by column.
+    n_unlabelled: int  # The rows left out for want of a target.
+    n_blank: int  # Those left out for want of a coordinate, or of every feature.
+    columns: list[str]  # In the order of the first file, or empty if that is unknown.
+    has_header: bool
+    separator: str | None
+    target_format: CellFormat
+    missing: list[str]
+    case: str | None
+    timezone: str | None
+
+    def reading(self, options: ReadOptions | None) -> ReadOptions:
+        """Return ``options``, together with those from training that still hold."""
+        options = with_float32_marks(options or ReadOptions())
+        return replace(
+            options,
+            missing=[*dict.fromkeys([*self.missing, *options.missing])],
+            case=options.case or self.case,
+            timezone=options.timezone or self.timezone,
+        )
+
+    def expecting(self, names: Sequence[str]) -> Expected:
+        """Describe a new table that has the columns ``names``, for its reader."""
+        orders = [self.columns] if self.columns else []
+        if self.target in self.columns:
+            orders.append([name for name in self.columns if name != self.target])
+        return Expected(names, True, self.has_header, orders, self.separator)
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"target_format": self.target_format.to_json()}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        # ReadOptions refuses any values that the options do not take.
+        options = ReadOptions(**{key: saved[key] for key in ("separator", "case", "timezone")})
+        target, id, sample_weight = (
+            None if saved[key] is None else str(saved[key])
+            for key in ("target", "id", "sample_weight")
+        )
+        return cls(
+            target=target,
+            task=saved["task"],
+            id=id,
+            sample_weight=sample_weight,
+            unused={name: str(reason) for name, reason in saved["unused"].items()},
+            n_unlabelled=int(saved["n_unlabelled"]),
+            n_blank=int(saved["n_blank"]),
+            columns=list(map(str, saved["columns"])),
+            has_header=bool(saved["has_header"]),
+            separator=options.separator,
+            target_format=CellFormat.from_json(saved["target_format"]),
+            missing=list(map(str, saved["missing"])),
+            case=options.case,
+            timezone=options.timezone,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSet:
+    """The training rows. ``ids`` are the id column's cells, or else the numbers of the rows.
+
+    Rows ``on_earth`` have the features ``--lat`` and ``--lon``. ``usual_scale`` is the scale that
+    suits the features if none is named, or the question to ask then.
+    ``notes`` are what the user should know about the table.
+    """
+
+    source: str
+    schema: TableSchema
+    columns: list[TrainingColumn]
+    targets: Array
+    ids: pa.Array
+    from_array: bool
+    on_earth: bool
+    usual_scale: str | Decision
+    notes: list[str]
+    kept: KeptColumns = field(default_factory=KeptColumns)
+    row_weights: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def take(self, rows: Array) -> Self:
+        """Return the rows at these positions."""
+        columns = [column.take(rows) for column in self.columns]
+        ids, kept = self.ids.take(rows), self.kept.take(rows)
+        weights = None if self.row_weights is None else self.row_weights[rows]
+        taken = replace(self, columns=columns, targets=self.targets[rows], ids=ids, kept=kept)
+        return replace(taken, row_weights=weights)

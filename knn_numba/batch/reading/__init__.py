@@ -1,0 +1,1 @@
+"""Step 1: from files and frames to chunks of cells."""

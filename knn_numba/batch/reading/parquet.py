@@ -1,0 +1,103 @@
+"""Parquet files, read in batches whose size in memory is known before they are decoded."""
+
+import base64
+from collections.abc import Iterator
+from itertools import accumulate, groupby
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from knn_numba.batch.reading.chunk import CHUNK_BYTES
+from knn_numba.batch.reading.options import ReadOptions
+from knn_numba.batch.reading.table import Rows, Table, is_bytes
+
+_BUFFER_BYTES = 1 << 16  # For each column. Without a buffer, Arrow holds a whole row group.
+_DICTIONARY_BYTES = 8 * CHUNK_BYTES  # Arrow keeps a dictionary until its row group ends.
+
+
+class ParquetTable(Table):
+    """A Parquet file."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._path = path.absolute()
+        super().__init__(str(path), options, path)
+
+    def _open(self, source: Any, **settings: Any) -> Any:
+        # Spark's INT96 timestamps reach the year 9999, which overflows as nanoseconds.
+        return pa.parquet.ParquetFile(source, coerce_int96_timestamp_unit="us", **settings)
+
+    def _read_schema(self) -> pa.Schema:
+        with self._path.open("rb") as file:
+            stored = self._open(file)
+        self.n_rows = stored.metadata.num_rows
+        # pandas stores an index that has no name as such a column.
+        self._fields = [f for f in stored.schema_arrow if not f.name.startswith("__index_level_")]
+        coded = _dictionary_columns(stored.metadata)
+        return pa.schema(
+            field.with_type(pa.dictionary(pa.int32(), field.type))
+            if field.name in coded and not pa.types.is_dictionary(field.type)
+            else field
+            for field in self._fields
+        )
+
+    def _read(self, positions: list[int], max_rows: int, skip: int) -> Iterator[tuple[int, Rows]]:
+        fields = [self._fields[position] for position in positions]
+        names = [field.name for field in fields]
+        metadata = pa.parquet.read_metadata(self._path)
+        groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+        starts = [0, *accumulate(group.num_rows for group in groups)]
+        unread = [i for i, group in enumerate(groups) if group.num_rows and starts[i + 1] > skip]
+        leaves = _leaves(metadata, fields)
+
+        def plan(number: int) -> tuple[int, list[str]]:
+            return _plan(groups[number], leaves, max_rows)
+
+        for (batch_rows, coded), run in groupby(unread, plan):
+            above = starts[(numbers := list(run))[0]]
+            settings = {"pre_buffer": False, "buffer_size": _BUFFER_BYTES, "read_dictionary": coded}
+            with self._open(self._path, metadata=metadata, **settings) as file:
+                for batch in file.iter_batches(batch_rows, numbers, names, use_threads=False):
+                    yield above, Rows(batch.select(names), {}, (above + len(batch)) / starts[-1])
+                    above += len(batch)
+
+
+def _dictionary_columns(metadata: Any) -> set[str]:
+    """Name the columns that were written as categoricals. Arrow restores only those of text."""
+    if (written := (metadata.metadata or {}).get(b"ARROW:schema")) is None:
+        return set()
+    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
+    return {field.name for field in schema if pa.types.is_dictionary(field.type)}
+
+
+def _leaves(metadata: Any, fields: list[pa.Field]) -> dict[int, pa.Field]:
+    """Find the stored columns that make up those ``fields`` whose cells may be of any size."""
+    sized = {f.name: f for f in fields if is_bytes(f.type) or not pa.types.is_primitive(f.type)}
+    paths = [metadata.schema.column(i).path for i in range(metadata.num_columns)] if sized else []
+    leaves = {}
+    for leaf, path in enumerate(paths):
+        # The path of a list's items is like "name.list.element", and a name may have dots too.
+        for name in accumulate(path.split("."), "{}.{}".format):
+            if name in sized:
+                leaves[leaf] = sized[name]
+    return leaves
+
+
+def _plan(group: Any, leaves: dict[int, pa.Field], max_rows: int) -> tuple[int, list[str]]:
+    """Choose the rows in a batch of this row group, and the columns to leave dictionary-coded.
+
+    The stored size of dictionary-coded text says nothing of its size in memory. So it is read as
+    a dictionary, and `Table.chunks` decodes as many rows at a time as will fit.
+    """
+    n_bytes, coded = 1, []
+    for leaf, field in leaves.items():
+        stored = group.column(leaf)
+        size = stored.total_uncompressed_size
+        if is_bytes(field.type) and stored.has_dictionary_page and size <= _DICTIONARY_BYTES:
+            coded.append(field.name)
+        # Repeated numbers take next to no room on disk.
+        n_bytes += max(size, 2 * stored.num_values)
+    fitting = max(1, CHUNK_BYTES * group.num_rows // n_bytes)
+    # A power of two is the same for most row groups, so that a batch can span small ones.
+    return min(max_rows, 1 << fitting.bit_length() - 1), coded
