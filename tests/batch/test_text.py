@@ -15,6 +15,7 @@ from knn_numba.batch.commands.tune import tune
 from knn_numba.batch.encoding import trigrams as text
 from knn_numba.batch.jobs import scorer as scoring
 from knn_numba.batch.options import ColumnOptions
+from knn_numba.batch.parsing.text import plain
 from knn_numba.batch.parsing.training_reader import read_training_set
 from knn_numba.model_selection.splits import Split
 
@@ -76,7 +77,7 @@ def test_text_beside_other_features_weighs_as_a_category_does():
     ],
 )
 def test_letter_case_accents_and_spacing_are_ignored(one, another):
-    assert text.plain(one) == text.plain(another)
+    assert plain(one) == plain(another)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +85,7 @@ def test_letter_case_accents_and_spacing_are_ignored(one, another):
     [("कल", "कुल"), ("カス", "ガス"), ("C++", "C#"), ("1 23rd St", "12 3rd St"), ("1\n2", "12")],
 )
 def test_other_marks_count(one, another):
-    assert text.plain(one) != text.plain(another)
+    assert plain(one) != plain(another)
 
 
 def test_empty_text_matches_nothing_and_a_word_for_a_gap_is_asked_about():
