@@ -2,14 +2,13 @@
 
 import argparse
 from pathlib import Path
-from statistics import median_low
 from typing import TYPE_CHECKING, Any
 
-from knn_numba.cli import cross_validation, options, plotting, report
-from knn_numba.cli.terminal import progress_bar, say
+from knn_numba.cli import cross_validation, options, outputs, plotting, report
+from knn_numba.cli.terminal import note, progress_bar, say
 
 if TYPE_CHECKING:
-    from knn_numba.batch.commands.compare import Comparison, Result
+    from knn_numba.batch import Comparison, Contender
 
 EXAMPLES = (
     "knn-numba compare train.csv --target species",
@@ -38,54 +37,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from knn_numba.batch.commands.compare import compare
-    from knn_numba.batch.jobs.validation.weighting import obstacle
-    from knn_numba.batch.writing.formats import check_destination
-    from knn_numba.model_selection.grid import default_candidates
+    from knn_numba.batch import compare
 
-    files = options.training_files(arguments)
-    if arguments.plot:
-        check_destination(arguments.plot, files)
-        plotting.check_plot(arguments.plot)
-    training = cross_validation.read_training(files, arguments)
-    scoring = cross_validation.chosen_scoring(arguments, training.schema.task)
-    validation = cross_validation.Validation.of(training, arguments)
-    folds = validation.folds or []
-    grid = {"metric": cross_validation.chosen_metrics(arguments)}
-    if (reason := obstacle(training, grid["metric"])) and arguments.learn_weights:
-        raise ValueError(reason)
+    outputs.check(arguments, plot=arguments.plot)
     with progress_bar("Comparing") as advance:
-        comparison = compare(
-            training,
-            grid | options.given(arguments, "n_neighbors"),
-            folds,
-            scoring=cross_validation.SCORINGS[scoring],
-            scale=arguments.scale,
-            separation=validation.separation,
-            learn_weights=not reason and arguments.learn_weights is not False,
-            seed=arguments.seed,
-            on_progress=lambda share: advance(round(share * len(training)), share or None),
-            **options.given(arguments, "ties"),
-            **options.running_params(arguments),
-        )
+        comparison = compare(**options.keywords(arguments, "plot", "json"), on_progress=advance)
 
-    method = validation.describe()
+    method = comparison.method
     if arguments.plot:  # It comes first, since printing fails if the reader of a pipe has left.
-        with plotting.plot_file(arguments.plot, _headline(comparison), method) as axes:
+        with plotting.plot_file(arguments.plot, _headline(comparison), method.description) as axes:
             _draw(axes, comparison)
     if arguments.json:
-        fields = validation.as_json(scoring)
-        report.show_json(fields | {"models": list(map(_as_json, comparison.results))})
+        models = list(map(_as_json, comparison.models))
+        report.show_json(cross_validation.as_json(method) | {"models": models})
     else:
-        _show(comparison, method, name_metrics=len(grid["metric"]) > 1)
-    cross_validation.note_doubts(training, [*training.notes, *validation.doubts()])
-    n_rows = min(len(fold.train) for fold in folds)
-    defaults = default_candidates(n_rows - 1, None, {"weights": ["uniform"]})
-    ks = arguments.n_neighbors or [each["n_neighbors"] for each in defaults]
-    usual = median_low(chosen["n_neighbors"] for chosen in comparison.knn.chosen)
-    cross_validation.note_largest_k(usual, ks, n_rows)
-    for result in comparison.results:
-        say(*(f"Note: {result.name}: {warning}" for warning in dict.fromkeys(result.warnings)))
+        _show(comparison, name_metrics=len(set(arguments.metric or ())) > 1)
+    note(*comparison.notes)
     if arguments.plot:
         say(f"Drew {arguments.plot}.")
 
@@ -97,7 +64,7 @@ def _figure(value: float, comparison: "Comparison") -> str:
 
 def _headline(comparison: "Comparison") -> str:
     """Set the best kNN against the best baseline."""
-    knn, rival, best = comparison.knn, comparison.rival, comparison.results[0]
+    knn, rival, best = comparison.knn, comparison.rival, comparison.models[0]
     gap = _figure(abs(knn.mean - rival.mean), comparison)
     subject = knn.name[0].upper() + knn.name[1:]
     if gap == _figure(0, comparison):
@@ -109,7 +76,7 @@ def _tally(comparison: "Comparison") -> str:
     """Count the folds that kNN wins and loses. They are shared, so this says more than the std."""
     pairs = list(zip(comparison.knn.scores, comparison.rival.scores, strict=True))
     higher, lower = sum(a > b for a, b in pairs), sum(a < b for a, b in pairs)
-    won, lost = (lower, higher) if comparison.score.negated else (higher, lower)
+    won, lost = (lower, higher) if comparison.method.score.negated else (higher, lower)
     return f"of {len(pairs)} folds it wins {won} and loses {lost}"
 
 
@@ -119,23 +86,23 @@ def _duration(seconds: float) -> str:
     return f"{1000 * seconds:.{int(seconds < 0.01)}f} ms"
 
 
-def _show(comparison: "Comparison", method: str, name_metrics: bool) -> None:
-    rows = [["model", comparison.score.title, "std", "fit time", "scoring time"]]
-    for result in comparison.results:
-        figures = (_figure(value, comparison) for value in (result.mean, result.spread))
+def _show(comparison: "Comparison", name_metrics: bool) -> None:
+    rows = [["model", comparison.method.score.title, "std", "fit time", "scoring time"]]
+    for result in comparison.models:
+        figures = (_figure(value, comparison) for value in (result.mean, result.std))
         rows.append([result.name, *figures, *map(_duration, result.seconds)])
     choice = "{n_neighbors} ({metric})" if name_metrics else "{n_neighbors}"
     ks = ", ".join(map(choice.format_map, comparison.knn.chosen))
-    report.show(method, f"{_headline(comparison)}; {_tally(comparison)}", "")
+    report.show(comparison.method.description, f"{_headline(comparison)}; {_tally(comparison)}", "")
     report.show_table(rows, "<>>>>")
     report.show("", f"Times are for one fold. kNN's fit includes choosing k, which came to {ks}.")
 
 
-def _as_json(result: "Result") -> dict[str, Any]:
+def _as_json(result: "Contender") -> dict[str, Any]:
     return {
         "model": result.name,
         "score": result.mean,
-        "std": result.spread,
+        "std": result.std,
         "fit_seconds": result.seconds[0],
         "score_seconds": result.seconds[1],
         "fold_scores": result.scores,
@@ -144,7 +111,7 @@ def _as_json(result: "Result") -> dict[str, Any]:
 
 def _draw(axes: Any, comparison: "Comparison") -> None:
     """Give each model a row, from the best: its scores on the left and its times on the right."""
-    results, score = comparison
+    results, score = comparison.models, comparison.method.score
     left, right = axes.figure.add_gridspec(1, 2, width_ratios=[5, 3], wspace=0.06)
     axes.set_subplotspec(left)
     times = axes.figure.add_subplot(right, sharey=axes)
@@ -190,17 +157,17 @@ def _draw(axes: Any, comparison: "Comparison") -> None:
             handle.set_color(_BASELINE_COLOUR)
 
 
-def _last_is_far_behind(results: list["Result"]) -> bool:
+def _last_is_far_behind(results: list["Contender"]) -> bool:
     """Say whether it would flatten the rest, as a linear model does after one outlier."""
     others = [score for result in results[:-1] for score in result.scores]
     return 0 < _FAR * (max(others) - min(others)) < abs(results[-1].mean - results[-2].mean)
 
 
 def _draw_scores(
-    axes: Any, row: int, result: "Result", colour: str, comparison: "Comparison"
+    axes: Any, row: int, result: "Contender", colour: str, comparison: "Comparison"
 ) -> None:
     mean, scores = result.mean, result.scores
-    ends = plotting.band(comparison.score, mean, result.spread)
+    ends = plotting.band(comparison.method.score, mean, result.std)
     axes.plot(ends, [row, row], color=colour, linewidth=2)
     axes.plot(mean, row, "o-", color=colour, markersize=8, label="mean ± 1 std")
     # Folds go down the page in turn, so that equal scores do not hide each other.
@@ -209,7 +176,7 @@ def _draw_scores(
     _label(axes, _figure(mean, comparison), (mean, row), 9, color=colour, fontweight="bold")
 
 
-def _draw_times(axes: Any, row: int, result: "Result", colour: str) -> None:
+def _draw_times(axes: Any, row: int, result: "Contender", colour: str) -> None:
     fit, scoring = result.seconds
     axes.plot([fit, scoring], [row, row], color=colour, linewidth=1, alpha=0.35)
     axes.plot(scoring, row, "s", color=colour, markerfacecolor="white", label="scoring")

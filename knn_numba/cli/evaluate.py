@@ -8,7 +8,7 @@ from knn_numba.cli import options, report
 from knn_numba.cli.terminal import note, progress_bar, say
 
 if TYPE_CHECKING:
-    from knn_numba.batch.commands.evaluate import Evaluation
+    from knn_numba.batch import Evaluation
 
 EXAMPLES = ("knn-numba evaluate model.knn test.csv",)
 _TITLES = {
@@ -35,40 +35,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from knn_numba.batch.commands.evaluate import evaluate
-    from knn_numba.batch.wording import listing
+    from knn_numba.batch import evaluate
 
-    model = options.load_table_model(arguments.model, map_rows=arguments.mmap)
-    model.estimator.set_params(**options.running_params(arguments))
     with progress_bar("Evaluating") as advance:
-        result = evaluate(
-            model,
-            arguments.inputs,
-            reading=options.read_options(arguments),
-            on_progress=advance,
-            rename=options.renames(arguments),
-            **options.given(arguments, "target", "on_error"),
-        )
+        result = evaluate(**options.keywords(arguments, "json"), on_progress=advance)
     if arguments.json:
-        report.show_json(_as_json(result, model._schema.task))
+        report.show_json(_as_json(result))
     else:
         _show(result)
     if result.unlabelled:
         say(f"Rows left out for want of a target: {result.unlabelled:,}.")
     if result.skipped:
         say(f"Bad rows skipped: {result.skipped:,}.")
-    report.note_cells(result.counts, model._preparation.fills_gaps)
-    report.note_uninformed(result.counts, model._schema.task)
+    report.note_cells(result)
+    report.note_uninformed(result)
     note(*result.notes)
-    if result.new_classes:
-        say(f"Note: the model never saw {listing(result.new_classes)}, so such rows are all wrong.")
-    if result.scores.get("auc", 0) is None:
-        say("Note: AUC needs rows of two classes or more, one of them known to the model.")
 
 
-def _as_json(result: "Evaluation", task: str) -> dict[str, Any]:
-    counts = {name: getattr(result, name) for name in ("rows", "unlabelled", "skipped")}
-    summary = {"target": result.target, "task": task, **counts, **result.scores}
+def _as_json(result: "Evaluation") -> dict[str, Any]:
+    names = "target", "task", "rows", "unlabelled", "skipped"
+    summary = {name: getattr(result, name) for name in names} | result.scores
     if result.confusion is None:
         return summary
     return summary | {"classes": result.classes, "confusion_matrix": result.confusion.tolist()}

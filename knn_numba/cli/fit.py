@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from knn_numba.cli import options
+from knn_numba.cli import options, outputs
 from knn_numba.cli.terminal import note, say
 
 EXAMPLES = (
@@ -19,10 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, type=Path, metavar="MODEL", help="the file to write")
     add("-k", dest="n_neighbors", type=count, metavar="K", help="how many neighbours (default: 5)")
     add("--weights", choices=["uniform", "distance"], help="of their votes (default: uniform)")
-    group = parser.add_argument_group("votes")
-    options.add_class_weight(group)
-    options.add_sample_weight(group)
-    options.add_ties(group)
+    options.add_votes(parser.add_argument_group("votes"))
     group = parser.add_argument_group("distance")
     options.add_column_weights(group)
     options.add_index(group)
@@ -31,28 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from knn_numba.batch.commands.fit import fit_final
-    from knn_numba.batch.writing.formats import check_model_destination
+    from knn_numba.batch import fit
 
-    files = options.training_files(arguments)
-    check_model_destination(arguments.output, files)
-    params = options.index_params(arguments)
-    params |= options.given(arguments, "n_neighbors", "weights", "ties")
-    if arguments.target is None and (arguments.weights or arguments.class_weight or arguments.ties):
-        raise ValueError(
-            "--weights, --ties and --class-weight are for votes, which need a --target."
-        )
-    training = options.read_training(files, arguments)
-    model = fit_final(
-        training,
-        arguments.scale,
-        options.column_weights(arguments, training),
-        **params,
-        **options.class_weight_params(arguments, training.schema.task),
-        **options.running_params(arguments),
-    )
-    model.estimator.set_params(n_jobs=None)  # The machine that scores may have other cores.
-    model.save(arguments.output)
+    outputs.check(arguments, model=arguments.output)
+    model = fit(**options.keywords(arguments, "output"))
+    outputs.save(model, arguments.output)
 
     lines = model.describe().split("\n")
     say(*lines[:_LINES_SHOWN])

@@ -2,7 +2,9 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
+
+from knn_numba.cli.terminal import printable
 
 
 class Parser(argparse.ArgumentParser):
@@ -12,6 +14,9 @@ class Parser(argparse.ArgumentParser):
         super().__init__(formatter_class=_ShortUsage, allow_abbrev=False, **kwargs)
         self.examples = examples
         self._positionals.title, self._optionals.title = "arguments", "everyday options"
+
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
 
     def format_help(self) -> str:
         heading = "examples:" if len(self.examples) > 1 else "example:"

@@ -2,9 +2,7 @@
 
 import argparse
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from knn_numba.cli import options
@@ -12,12 +10,10 @@ from knn_numba.cli.terminal import progress_bar, say
 
 if TYPE_CHECKING:
     from knn_numba.batch import Summary
-    from knn_numba.batch.jobs.destinations import Destination
-    from knn_numba.batch.jobs.job import Job
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:
-    formats = "a .csv, .tsv or .parquet file, or - for CSV"
+    formats = "a .csv, .tsv or .parquet file, FOLDER/ for Parquet parts, or -"
     parser.add_argument("-o", "--output", required=True, metavar="OUTPUT", help=formats)
 
 
@@ -26,11 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser, output: Any) -> None:
     options.add_filters(parser)
     add = parser.add_argument_group("long jobs").add_argument
     add("--resume", action="store_true", help="stop if the job differs from the unfinished one")
-    add(
-        "--scheduler",
-        metavar="ADDRESS",
-        help="work on this Dask cluster; OUTPUT is then a folder of Parquet files",
-    )
+    add("--scheduler", metavar="ADDRESS", help="have this Dask cluster do the scoring")
     options.add_bad_input(parser, "gives a bad row its reason instead of a result")
     output.add_argument(
         "--no-escape",
@@ -42,34 +34,15 @@ def add_arguments(parser: argparse.ArgumentParser, output: Any) -> None:
     options.add_running(parser, loads_model=True)
 
 
-@contextmanager
-def destination(arguments: argparse.Namespace) -> Iterator["Destination"]:
-    """Yield where the output is to go, having reached the cluster if there is one."""
-    from knn_numba.batch.jobs.destinations import ToFile, ToFolder
-    from knn_numba.batch.jobs.folder import check_folder
-
-    if arguments.scheduler is None:
-        yield ToFile(arguments.output, arguments.resume, arguments.escape)
-        return
-    from knn_numba.cli.cluster import connect
-
-    if arguments.n_jobs is not None:
-        raise ValueError("--jobs is for this machine. Give 'dask worker' its --nthreads instead.")
-    check_folder(arguments.output, [])
-    with connect(arguments.scheduler) as cluster:
-        yield ToFolder(arguments.output, cluster, arguments.resume)
-
-
 def run(
-    arguments: argparse.Namespace, job: "Job", to: "Destination", label: str
+    job: Callable[..., "Summary"], arguments: argparse.Namespace, label: str
 ) -> tuple["Summary", str]:
     """Run a job with a progress bar. Returns its summary, and where it wrote in how long."""
-    output, to_file = Path(arguments.output), arguments.output != "-"
-    start = time.perf_counter()
+    to_file, start = arguments.output != "-", time.perf_counter()
     with progress_bar(label, beside_output=not to_file) as advance:
-        summary = to.run(job, advance)
+        summary = job(**options.keywords(arguments), on_progress=advance)
     seconds = time.perf_counter() - start
-    return summary, f"to {output if to_file else 'standard output'} in {seconds:.1f} s"
+    return summary, f"to {arguments.output if to_file else 'standard output'} in {seconds:.1f} s"
 
 
 def report(summary: "Summary") -> None:

@@ -1,27 +1,45 @@
-"""Options that several commands share, and the arguments that they become."""
+"""Options that several commands share. Each is stored under the keyword that Python gives it."""
 
 import argparse
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from knn_numba.batch import ReadOptions, TableModel
-    from knn_numba.batch.encoding.filter_keys import Filters
-    from knn_numba.batch.encoding.weights import FeatureWeights
-    from knn_numba.batch.parsing.training_set import TrainingSet
-
-FEATURES = ("id", "features", "drop", "categorical", "numeric", "text", "lat", "lon")
-_TRAINING = (*FEATURES, "task", "keep")
-_RUNNING = ("n_jobs", "device")
+from typing import Any
 
 
-def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
-    """Return those of the named options that were given, leaving the rest to their defaults."""
-    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+def keywords(arguments: argparse.Namespace, *own: str) -> dict[str, Any]:
+    """Return the options that were given as keywords for `knn_numba.batch`, except ``own``."""
+    from knn_numba.batch import ReadOptions
+
+    left_out = ("command", *own)
+    given = {k: v for k, v in vars(arguments).items() if v is not None and k not in left_out}
+    _check_power(given.get("p"), given.get("metric"))
+    reading = {
+        each.name: given.pop(each.name) for each in fields(ReadOptions) if each.name in given
+    }
+    return given | {"reading": ReadOptions(**reading)}
+
+
+def _check_power(p: float | None, metrics: str | list[str] | None) -> None:
+    """Refuse a ``-p`` that all the named metrics would ignore."""
+    from knn_numba.batch.wording import as_names
+    from knn_numba.distances.resolve import choose_metric
+
+    if p is None or metrics is None:
+        return
+    named = [choose_metric(metric, p).name for metric in as_names(metrics)]
+    if choose_metric("minkowski", p).name not in named:
+        raise ValueError("-p is the power of the minkowski metric, which --metric does not name.")
+
+
+class _Pairs(argparse.Action):
+    """Gathers the pairs of a repeated option in a dict."""
+
+    def __call__(self, parser: Any, namespace: Any, pair: Any, flag: Any = None) -> None:
+        pairs, (name, value) = getattr(namespace, self.dest) or {}, pair
+        if pairs.get(name, value) != value:
+            raise argparse.ArgumentError(self, f"{name!r} is given both {pairs[name]} and {value}")
+        setattr(namespace, self.dest, pairs | {name: value})
 
 
 def positive_integer(text: str) -> int:
@@ -73,7 +91,7 @@ def add_features(choosing: Any, group: Any) -> None:
 
 
 def add_index(group: Any) -> None:
-    """Add the metric and the algorithm, which `index_params` reads."""
+    """Add the metric and the algorithm."""
     add = group.add_argument
     add("--metric", help="euclidean (the default), manhattan, cosine and others")
     add("-p", "--p", type=float, help="the power of the minkowski metric")
@@ -86,35 +104,22 @@ def add_index(group: Any) -> None:
     add("--leaf-size", type=positive_integer, metavar="N", help="rows in a tree's leaf")
 
 
-def index_params(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Return the estimator's parameters that `add_index`'s options set."""
-    check_power(arguments.p, [arguments.metric] if arguments.metric else [])
-    return given(arguments, "metric", "p", "algorithm", "leaf_size")
-
-
 def add_filters(parser: argparse.ArgumentParser) -> None:
-    """Add the filters, which `filters` reads."""
     group = parser.add_argument_group("filters: a neighbour must have")
     add_columns(group, "--same", "the query's value in these columns")
     add_columns(group, "--different", "another value than the query's")
     add_columns(group, "--before", "a smaller number or an earlier date than the query's")
 
 
-def filters(arguments: argparse.Namespace) -> "Filters":
-    from knn_numba.batch.encoding.filter_keys import Filters
-
-    return Filters(**given(arguments, *Filters._fields))
-
-
 def add_bad_input(parser: argparse.ArgumentParser, skipping: str) -> None:
-    """Add ``--rename``, which `renames` reads, and ``--on-error``, whose skip does ``skipping``."""
+    """Add ``--rename``, and ``--on-error``, whose skip does ``skipping``."""
     group = parser.add_argument_group("input that does not fit")
     group.add_argument(
         "--on-error", choices=["stop", "skip"], help=f"skip {skipping} (default: stop)"
     )
     group.add_argument(
         "--rename",
-        action="append",
+        action=_Pairs,
         type=_renaming,
         metavar="THEIRS=OURS",
         help="read the input's column THEIRS as the model's or reference's OURS; repeatable",
@@ -130,36 +135,11 @@ def _renaming(text: str) -> tuple[str, str]:
     return names[0], names[1]
 
 
-def renames(arguments: argparse.Namespace) -> dict[str, str]:
-    pairs = dict.fromkeys(arguments.rename or ())
-    if len(names := dict(list(pairs))) < len(pairs):
-        raise ValueError("--rename gives one column two names.")
-    return names
-
-
-def training_files(arguments: argparse.Namespace) -> list[str]:
-    """Return the files that ``TRAIN`` stands for."""
-    from knn_numba.batch.reading.inputs import find_inputs
-
-    return find_inputs(arguments.train)
-
-
-def read_training(files: list[str], arguments: argparse.Namespace) -> "TrainingSet":
-    """Read the table that `add_training`'s options describe."""
-    from knn_numba.batch.parsing.training_reader import read_training_set
-
-    columns, reading = given(arguments, *_TRAINING), read_options(arguments)
-    columns["sample_weight"] = getattr(arguments, "sample_weight", None)
-    from knn_numba.batch.options import ColumnOptions
-
-    return read_training_set(files, ColumnOptions(target=arguments.target, **columns), reading)
-
-
 def add_column_weights(group: Any) -> None:
-    """Add ``--weight``, which `column_weights` reads."""
     group.add_argument(
         "--weight",
-        action="append",
+        dest="column_weights",
+        action=_Pairs,
         type=_column_weight,
         metavar="COL=W",
         help="multiply a scaled feature by W, or with 0 leave it out; repeatable",
@@ -175,19 +155,6 @@ def _column_weight(text: str) -> tuple[str, float]:
     raise argparse.ArgumentTypeError(f"expected one COL=W, such as age=0.5, got {text!r}{hint}")
 
 
-def column_weights(arguments: argparse.Namespace, training: "TrainingSet") -> "FeatureWeights":
-    from knn_numba.batch.encoding.weights import FeatureWeights
-
-    return FeatureWeights.given(training, typed_weights(arguments))
-
-
-def typed_weights(arguments: argparse.Namespace) -> dict[str, float]:
-    pairs = dict.fromkeys(arguments.weight or ())
-    if len(weights := dict(list(pairs))) < len(pairs):
-        raise ValueError("--weight gives one column two weights.")
-    return weights
-
-
 def add_ties(group: Any) -> None:
     group.add_argument(
         "--ties",
@@ -196,35 +163,12 @@ def add_ties(group: Any) -> None:
     )
 
 
-def add_sample_weight(group: Any) -> None:
-    """Add ``--sample-weight``, which `read_training` reads."""
-    group.add_argument(
-        "--sample-weight", metavar="COL", help="a column of numbers that multiply the rows' votes"
-    )
-
-
-def add_class_weight(group: Any) -> None:
-    """Add ``--class-weight``, which `class_weight_params` reads."""
-    group.add_argument(
-        "--class-weight", choices=["balanced"], help="make rare classes' votes count for more"
-    )
-
-
-def class_weight_params(arguments: argparse.Namespace, task: str) -> dict[str, Any]:
-    """Return the estimator's ``class_weight``, if one was given."""
-    if arguments.class_weight and task != "classify":
-        raise ValueError("--class-weight needs classes, but the target is an amount.")
-    return given(arguments, "class_weight")
-
-
-def check_power(p: float | None, metrics: Sequence[str]) -> None:
-    """Refuse a ``-p`` that all the named metrics would ignore."""
-    from knn_numba.distances.resolve import choose_metric
-
-    if p is None or not metrics:
-        return
-    if choose_metric("minkowski", p).name not in [choose_metric(m, p).name for m in metrics]:
-        raise ValueError("-p is the power of the minkowski metric, which --metric does not name.")
+def add_votes(group: Any) -> None:
+    """Add the rarer options that change how the neighbours vote."""
+    add = group.add_argument
+    add("--class-weight", choices=["balanced"], help="make rare classes' votes count for more")
+    add("--sample-weight", metavar="COL", help="a column of numbers that multiply the rows' votes")
+    add_ties(group)
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
@@ -259,12 +203,6 @@ def _separator(text: str) -> str:
     return {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
 
 
-def read_options(arguments: argparse.Namespace) -> "ReadOptions":
-    from knn_numba.batch import ReadOptions
-
-    return ReadOptions(**given(arguments, *(field.name for field in fields(ReadOptions))))
-
-
 def add_running(parser: argparse.ArgumentParser, *, loads_model: bool = False) -> None:
     """Add the options that say where to search. They never change a result."""
     add = parser.add_argument_group("hardware").add_argument
@@ -280,15 +218,3 @@ def _device(text: str) -> str:
             f"expected cpu, cuda, cuda:N, cuda:N,M, cuda:all or auto, got {text!r}"
         )
     return text
-
-
-def running_params(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Return the estimator's parameters that `add_running`'s options set."""
-    return given(arguments, *_RUNNING)
-
-
-def load_table_model(path: Path, *, map_rows: bool = False) -> "TableModel":
-    """Load a model, which must be one that knows a table's columns."""
-    from knn_numba.batch.model import read_table_model
-
-    return read_table_model(path, map_rows=map_rows)

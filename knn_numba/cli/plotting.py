@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from knn_numba.cli.report import figure, name
+from knn_numba.cli.terminal import printable
 from knn_numba.runtime.extras import require
 
 if TYPE_CHECKING:
-    from knn_numba.batch.commands.tune import Tuning
-    from knn_numba.batch.encoding.weights import FeatureWeights
+    from knn_numba.batch import Candidate, Tuning
     from knn_numba.model_selection.scores import Score
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -39,8 +39,11 @@ _STYLE = {
 }
 
 
-def check_plot(path: Path) -> None:
-    """Refuse, before any work is done, a plot that could not be drawn."""
+def check_plot(path: Path, inputs: list[Any]) -> None:
+    """Refuse, before any work is done, a plot that could not be drawn or written."""
+    from knn_numba.batch.writing.outputs import check_destination
+
+    check_destination(path, inputs)
     if path.suffix.lower() not in _FORMATS:
         raise ValueError(f"The name of the plot, {path}, must end in {', '.join(_FORMATS)}.")
     require("matplotlib", "plot")
@@ -57,7 +60,7 @@ def plot_file(path: Path, title: str, subtitle: str) -> Iterator[Any]:
         axes = canvas.add_subplot()
         axes.set_title(title, loc="left", fontsize=13, fontweight="bold", pad=28)
         axes.annotate(
-            subtitle, (0, 1), (0, 12), "axes fraction", "offset points", color=MUTED
+            printable(subtitle), (0, 1), (0, 12), "axes fraction", "offset points", color=MUTED
         ).set_in_layout(False)
         yield axes
         with atomic_write(path) as file:
@@ -87,9 +90,8 @@ def panel_below(axes: Any) -> Any:
     return axes.figure.add_subplot(lower)
 
 
-def draw_weights(axes: Any, weights: "FeatureWeights") -> None:
+def draw_weights(axes: Any, ranked: dict[str, float]) -> None:
     """Draw a bar for each of the heaviest columns, from the top."""
-    ranked = weights.ranked()
     names, sizes = list(ranked)[:_MOST_BARS], list(ranked.values())[:_MOST_BARS]
     bars = axes.barh(range(len(names)), sizes, height=0.65, color=COLOURS[0])
     axes.bar_label(bars, fmt="{:.3g}", padding=4, color=MUTED, fontsize=9)
@@ -103,19 +105,18 @@ def draw_weights(axes: Any, weights: "FeatureWeights") -> None:
 
 def draw_tuning(axes: Any, tuning: "Tuning") -> None:
     """Draw score against k, with a curve for each metric and weighting, and mark the best."""
-    curves: dict[tuple[str, str], list[int]] = {}
-    for i, candidate in enumerate(tuning.candidates):
-        curves.setdefault((candidate["metric"], candidate["weights"]), []).append(i)
-    metrics = list(dict.fromkeys(metric for metric, _ in curves))
-    ks = sorted({candidate["n_neighbors"] for candidate in tuning.candidates})
-    colours = {}
-    for (metric, weights), members in curves.items():
+    best, score = tuning.best, tuning.method.score
+    curves: dict[tuple[str, str], list[Candidate]] = {}
+    for each in sorted(tuning.candidates, key=lambda each: each.params["n_neighbors"]):
+        curves.setdefault((each.params["metric"], each.params["weights"]), []).append(each)
+    metrics = sorted({metric for metric, _ in curves})
+    ks = sorted({each.params["n_neighbors"] for each in tuning.candidates})
+    for (metric, weights), curve in sorted(curves.items()):
         dashed = weights == "distance"
         place = metrics.index(metric) % len(COLOURS) if len(metrics) > 1 else int(dashed)
-        colours[metric, weights] = COLOURS[place]
         axes.plot(
             ks,
-            tuning.scores[members],
+            [each.score for each in curve],
             color=COLOURS[place],
             label=f"{metric}, {weights}",
             linestyle=(0, (3, 1.5)) if dashed else "-",
@@ -123,14 +124,13 @@ def draw_tuning(axes: Any, tuning: "Tuning") -> None:
             marker="o" if len(ks) * len(metrics) <= _MOST_MARKERS else "",
             markersize=3,
         )
-    if tuning.spreads is not None and len(ks) > 1:
-        winner = tuning.best["metric"], tuning.best["weights"]
-        scores, spreads = tuning.scores[curves[winner]], tuning.spreads[curves[winner]]
-        style = {"color": colours[winner], "alpha": 0.1, "linewidth": 0}
-        axes.fill_between(ks, *band(tuning.score, scores, spreads), label="best ± 1 std", **style)
-    _label_axes(axes, ks, tuning.score)
-    _zoom(axes, tuning, list(curves.values()))
-    _mark_best(axes, tuning.best["n_neighbors"], tuning.best_score, tuning.score.negated)
+        if best in curve and best.std is not None and len(ks) > 1:
+            ends = zip(*(band(score, each.score, each.std) for each in curve), strict=True)
+            style = {"color": COLOURS[place], "alpha": 0.1, "linewidth": 0}
+            axes.fill_between(ks, *ends, label="best ± 1 std", **style)
+    _label_axes(axes, ks, score)
+    _zoom(axes, best, list(curves.values()), score.negated)
+    _mark_best(axes, best.params["n_neighbors"], best.score, score.negated)
     axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), handlelength=2.4, labelspacing=0.7)
 
 
@@ -148,15 +148,14 @@ def _label_axes(axes: Any, ks: list[int], score: "Score") -> None:
     axes.grid(axis="y")
 
 
-def _zoom(axes: Any, tuning: "Tuning", curves: list[list[int]]) -> None:
+def _zoom(axes: Any, best: "Candidate", curves: "list[list[Candidate]]", lowest: bool) -> None:
     """Let the few worst scores, usually of the smallest k, run off the plot and not flatten it."""
-    best = tuning.best_score
-    gaps = abs(tuning.scores - best)
-    spread = 0.0 if tuning.spreads is None else tuning.spreads[tuning.ranking[0]]
-    usual = max(spread, *(sorted(gaps[curve])[int(0.9 * len(curve))] for curve in curves))
-    if 0 < 3 * usual < gaps.max():
-        worse = 1 if tuning.score.negated else -1
-        ends = best + worse * 2 * usual, best - worse * (0.3 * usual + spread)
+    gaps = [sorted(abs(each.score - best.score) for each in curve) for curve in curves]
+    spread = best.std or 0.0
+    usual = max(spread, *(own[int(0.9 * len(own))] for own in gaps))
+    if 0 < 3 * usual < max(map(max, gaps)):
+        worse = 1 if lowest else -1
+        ends = best.score + worse * 2 * usual, best.score - worse * (0.3 * usual + spread)
         axes.set_ylim(sorted(ends))
 
 

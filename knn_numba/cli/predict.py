@@ -11,7 +11,6 @@ EXAMPLES = (
     "knn-numba predict model.knn new.csv -o scored.csv",
     'knn-numba predict model.knn "days/*.csv" --proba --keep name -o scored.parquet',
 )
-_PASSED_ON = ("id", "keep", "proba", "neighbors", "interval", "on_error")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,27 +40,12 @@ def _coverage(text: str) -> float:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from knn_numba.batch.commands.predict import prediction_job
+    from knn_numba.batch import predict
     from knn_numba.batch.wording import counted
 
-    with jobs.destination(arguments) as destination:
-        destination.check([], [arguments.model])
-        model = options.load_table_model(arguments.model, map_rows=arguments.mmap)
-        model._voter.set_params(**options.running_params(arguments))
-        job = prediction_job(
-            model,
-            arguments.inputs,
-            destination,
-            options.filters(arguments),
-            reading=options.read_options(arguments),
-            rename=options.renames(arguments),
-            **options.given(arguments, *_PASSED_ON),
-        )
-        summary, where = jobs.run(arguments, job, destination, "Scoring")
+    summary, where = jobs.run(predict, arguments, "Scoring")
     say(f"Wrote {counted(summary.rows - summary.skipped, 'prediction')} {where}.")
     jobs.report(summary)
-    report.note_cells(summary, model._preparation.fills_gaps)
-    report.note_uninformed(summary, model._schema.task)
+    report.note_cells(summary)
+    report.note_uninformed(summary)
     note(*summary.notes)
-    if model._schema.id is not None and summary.id is None:
-        say(f"The input has no column {model._schema.id!r}, so the output has no ids (see --id).")

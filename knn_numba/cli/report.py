@@ -3,15 +3,14 @@
 import json
 import math
 import sys
-import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from knn_numba.cli.terminal import say
+from knn_numba.cli.terminal import printable, say
+from knn_numba.runtime.extras import require
 
 if TYPE_CHECKING:
-    from knn_numba.batch import Summary
-    from knn_numba.batch.encoding.preparation import Counts
+    from knn_numba.batch import Evaluation, Summary
 
 _LONGEST_NAME = 40
 
@@ -23,13 +22,17 @@ def show(*lines: str) -> None:
 
 def show_table(rows: Sequence[Sequence[str]], alignment: str) -> None:
     """Print rows in columns. ``alignment`` has a ``<`` or a ``>`` for each."""
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    table = require("rich.table", "cli").Table.grid(padding=(0, 2))
+    for side in alignment:
+        table.add_column(justify="left" if side == "<" else "right")
     for row in rows:
-        cells = []
-        for cell, width, side in zip(row, widths, alignment, strict=True):
-            padding = " " * (width - _width(cell))
-            cells.append(cell + padding if side == "<" else padding + cell)
-        show("  ".join(cells).rstrip())
+        table.add_row(*row)
+    # The cells are users' text, in which rich must find no markup, and which it must not wrap.
+    plain = {"markup": False, "emoji": False, "highlight": False, "color_system": None}
+    console = require("rich.console", "cli").Console(width=1 << 16, **plain)
+    with console.capture() as captured:
+        console.print(table)
+    show(*map(str.rstrip, captured.get().splitlines()))
 
 
 def show_json(result: dict[str, Any]) -> None:
@@ -37,22 +40,23 @@ def show_json(result: dict[str, Any]) -> None:
     print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda name: None), indent=2))
 
 
-def note_cells(counts: "Counts | Summary", fills_gaps: bool) -> None:
+def note_cells(counts: "Evaluation | Summary") -> None:
     """Count the cells on which a prediction has little to stand."""
     from knn_numba.batch.wording import by_column
 
     if counts.filled:
-        say(f"Missing cells {'filled' if fills_gaps else 'ignored'}: {by_column(counts.filled)}.")
+        fate = "filled" if counts.fills_gaps else "ignored"
+        say(f"Missing cells {fate}: {by_column(counts.filled)}.")
     if counts.unseen:
         say(f"Cells with an unseen category: {by_column(counts.unseen)}.")
     if counts.far:
         say(f"Cells far outside the training range: {by_column(counts.far)}. Check their units.")
 
 
-def note_uninformed(counts: "Counts | Summary", task: str) -> None:
+def note_uninformed(counts: "Evaluation | Summary") -> None:
     """Count the rows that were predicted from no neighbour."""
     if counts.unmatched:
-        given = "the classes' overall shares" if task == "classify" else "the overall mean"
+        given = "the classes' overall shares" if counts.task == "classify" else "the overall mean"
         say(f"Rows with no features or no trigram in common, given {given}: {counts.unmatched:,}.")
 
 
@@ -67,11 +71,5 @@ def figure(value: float, like: float | None = None) -> str:
 
 def name(text: object) -> str:
     """Make a user's label or column name fit on a line of a table or a plot."""
-    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+    shown = printable(str(text))
     return shown if len(shown) <= _LONGEST_NAME else shown[: _LONGEST_NAME - 3] + "..."
-
-
-def _width(text: str) -> int:
-    """Count the cells of a terminal that ``text`` takes."""
-    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
-    return len(text) + wide - sum(map(bool, map(unicodedata.combining, text)))

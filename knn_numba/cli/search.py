@@ -3,6 +3,7 @@
 import argparse
 import math
 import re
+from functools import partial
 from typing import TYPE_CHECKING
 
 from knn_numba.cli import jobs, options, report
@@ -16,7 +17,6 @@ EXAMPLES = (
     "knn-numba search firms.csv orders.csv --text name --take name -o matches.csv",
     "knn-numba search firms.csv --text name --radius 0.2 --groups -o duplicates.csv",
 )
-_WANTED = ("k", "radius", "groups", "query_id", "keep", "take", "on_error")
 _QUANTILES = {"least": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "99%": 0.99, "greatest": 1}
 
 
@@ -54,29 +54,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from knn_numba.batch.commands.search import search_job
-    from knn_numba.batch.jobs.pairs import Wanted
+    from knn_numba.batch import search
     from knn_numba.batch.wording import by_column
 
-    weights = {"column_weights": options.typed_weights(arguments)} if arguments.weight else {}
-    with jobs.destination(arguments) as destination:
-        job = search_job(
-            arguments.reference,
-            arguments.queries,
-            destination,
-            Wanted(filters=options.filters(arguments), **options.given(arguments, *_WANTED)),
-            options.read_options(arguments),
-            options.renames(arguments),
-            arguments.mmap,
-            **weights,
-            **options.given(arguments, *options.FEATURES, "scale"),
-            **options.index_params(arguments),
-            **options.running_params(arguments),
-        )
-        # These may show a mistake, which is better seen before a long search than after it.
-        say(job.meaning)
-        note(*job.new_summary().notes)
-        summary, where = jobs.run(arguments, job, destination, "Searching")
+    told: list[str] = []
+
+    def begin(summary: "Summary") -> None:
+        say(summary.meaning)
+        note(*summary.notes)
+        told.extend(summary.notes)
+
+    summary, where = jobs.run(partial(search, on_start=begin), arguments, "Searching")
     (_report_groups if arguments.groups else _report_pairs)(summary, where)
     if summary.pairs:
         found = zip(_QUANTILES, summary.quantiles(list(_QUANTILES.values())), strict=True)
@@ -88,7 +76,8 @@ def run(arguments: argparse.Namespace) -> None:
         say(f"Queries with too few features to match anything: {summary.featureless:,}.")
     if summary.keyless:
         say(f"Missing cells that a filter needs, in queries: {by_column(summary.keyless)}.")
-    report.note_cells(summary, job.scorer.model._preparation.fills_gaps)
+    report.note_cells(summary)
+    note(*(text for text in summary.notes if text not in told))
 
 
 def _report_pairs(summary: "Summary", where: str) -> None:

@@ -29,13 +29,13 @@ _DRAFT_SUFFIX = ".knn-draft"
 
 @contextmanager
 def atomic_write(
-    path: FilePath, *, mode: int = 0o666, work_folder: Path | None = None
+    path: FilePath, *, mode: int = 0o666, work_folder: Path | None = None, sync: bool = True
 ) -> Iterator[BinaryIO]:
     """Yield a binary file that takes the place of ``path`` once the block ends without an error.
 
     A symbolic link is written through. A file that is replaced keeps its permissions, and a new
     one gets ``mode`` less the umask. A caller that names a ``work_folder`` has the draft put there,
-    and answers for clearing that folder.
+    and answers for clearing that folder. Without ``sync``, a power cut may damage the file.
     """
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
@@ -53,7 +53,8 @@ def atomic_write(
             # The caller gets a duplicate, since wrappers like to close the file that they wrap.
             with os.fdopen(os.dup(handle.fileno()), "wb") as file:
                 yield file
-            os.fsync(handle.fileno())
+            if sync:
+                os.fsync(handle.fileno())
             _system.replace(draft, target)
         finally:
             draft.unlink(missing_ok=True)

@@ -1,34 +1,31 @@
 """Tuned kNN and the baselines on the same folds. No model sees a fold's held-out rows early."""
 
 import math
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import mean, median_low, pstdev
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from knn_numba import baselines
-from knn_numba.batch.commands.fit import fit_training_set
-from knn_numba.batch.commands.tune import tune
+from knn_numba.batch.encoding.fitting import fit_table
 from knn_numba.batch.encoding.preparation import Preparation
-from knn_numba.batch.encoding.weights import EQUAL_WEIGHTS
-from knn_numba.batch.jobs.validation.folds import targets_of
-from knn_numba.batch.jobs.validation.weighting import learn_table_weights
+from knn_numba.batch.encoding.weights import FeatureWeights
+from knn_numba.batch.jobs.sections import OnProgress
+from knn_numba.batch.jobs.validation.folds import USUAL_FOLDS, Method, Validation, targets_of
+from knn_numba.batch.jobs.validation.grid import Grid
+from knn_numba.batch.jobs.validation.weighting import learn_table_weights, obstacle
+from knn_numba.batch.options import ColumnOptions
 from knn_numba.batch.parsing.training_set import TrainingSet
+from knn_numba.batch.reading.inputs import Inputs
+from knn_numba.batch.reading.options import ReadOptions
 from knn_numba.estimator.targets import Labels, Targets
 from knn_numba.model_selection.grid import Params
-from knn_numba.model_selection.scores import (
-    Score,
-    check_defined,
-    named_score,
-    take,
-    truth_of,
-)
-from knn_numba.model_selection.separation import NO_SEPARATION, Separation
+from knn_numba.model_selection.scores import Score, check_defined, take, truth_of
+from knn_numba.model_selection.separation import Separation
 from knn_numba.model_selection.splits import Split
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.extras import require
@@ -45,15 +42,24 @@ class _Fitted(NamedTuple):
 
 
 @dataclass
-class Result:
-    """How one model did, fold by fold. Scores read as people expect, so an error is positive."""
+class Contender:
+    """How one model of a `Comparison` did.
+
+    Attributes
+    ----------
+    name : str
+        Such as "tuned kNN" or "random forest".
+    scores, fit_seconds, score_seconds : list of float
+        For each fold. Scores read as people expect, so an error is positive.
+    chosen : list of dict
+        For kNN, the parameters that each fold's tuning picked.
+    """
 
     name: str
     scores: list[float] = field(default_factory=list)
     fit_seconds: list[float] = field(default_factory=list)
     score_seconds: list[float] = field(default_factory=list)
-    chosen: list[Params] = field(default_factory=list)  # What tuning picked, if there was any.
-    warnings: list[str] = field(default_factory=list)
+    chosen: list[Params] = field(default_factory=list)
 
     @property
     def is_knn(self) -> bool:
@@ -61,10 +67,12 @@ class Result:
 
     @property
     def mean(self) -> float:
+        """The mean of the scores."""
         return mean(self.scores)
 
     @property
-    def spread(self) -> float:
+    def std(self) -> float:
+        """Their standard deviation."""
         return pstdev(self.scores)
 
     @property
@@ -73,78 +81,116 @@ class Result:
         return median_low(self.fit_seconds), median_low(self.score_seconds)
 
 
-class Comparison(NamedTuple):
-    results: list[Result]  # From the best.
-    score: Score
+@dataclass(frozen=True)
+class Comparison:
+    """What `compare` found.
+
+    Attributes
+    ----------
+    models : list of Contender
+        From the best down.
+    method : Method
+        How the scores were reached.
+    notes : list of str
+        What was assumed in reading the table, and what may make the scores mislead.
+    """
+
+    models: list[Contender]
+    method: Method
+    notes: list[str]
 
     @property
-    def knn(self) -> Result:
+    def knn(self) -> Contender:
         """The best kNN."""
-        return next(result for result in self.results if result.is_knn)
+        return next(model for model in self.models if model.is_knn)
 
     @property
-    def rival(self) -> Result:
+    def rival(self) -> Contender:
         """The best of the baselines."""
-        return next(result for result in self.results if not result.is_knn)
+        return next(model for model in self.models if not model.is_knn)
 
 
 def compare(
-    training: TrainingSet,
-    grid: Params,
-    splits: Sequence[Split],
+    train: Inputs,
+    target: str,
     *,
-    scoring: str | None = None,
-    scale: str | None = None,
-    separation: Separation = NO_SEPARATION,
-    learn_weights: bool = False,
+    learn_weights: bool | None = None,
+    folds: int = USUAL_FOLDS,
+    group: str | None = None,
+    time: str | None = None,
     seed: int = 0,
-    on_progress: Callable[[float], None] | None = None,
-    **params: Any,
+    scoring: str | None = None,
+    reading: ReadOptions | None = None,
+    on_progress: OnProgress | None = None,
+    **options: Any,
 ) -> Comparison:
-    """Cross-validate every model. ``grid``, ``scale`` and ``params`` are kNN's, as in `tune`.
+    """Cross-validate tuned kNN beside three baselines, as ``knn-numba compare`` does.
 
-    With ``learn_weights`` kNN runs a second time, on column weights that each fold learns.
+    The baselines are a linear model, a decision tree and a random forest.
+
+    Parameters
+    ----------
+    train, target, group, time, seed, scoring, reading, on_progress
+        As for `tune`.
+    learn_weights : bool, optional
+        Also run kNN on column weights that each fold learns. By default it does wherever they can
+        be learned.
+    folds : int, default=5
+        The number of shuffled, stratified folds.
+    **options
+        Those of `ColumnOptions`, except ``text`` and ``sample_weight``; and kNN's candidates and
+        other parameters, as for `tune`.
+
+    Returns
+    -------
+    Comparison
+        Each model's scores and times.
     """
-    if any(column.kind == "text" for column in training.columns):
-        raise ValueError("The baselines cannot take --text columns. Judge kNN alone with tune.")
-    targets = targets_of(training)
-    score = named_score(scoring, targets)
-    _check_folds(score, targets, splits, separation)
+    columns, params = ColumnOptions.split(options | {"target": target})
+    if columns.text or columns.sample_weight:
+        what = "--text columns" if columns.text else "--sample-weight"
+        raise ValueError(f"The baselines cannot take {what}. Judge kNN alone with tune.")
+    validation = Validation.read(train, columns, reading, scoring, group, time)
+    validation = validation.in_folds(folds, seed)
+    training, splits, score = validation.training, validation.splits or [], validation.score
+    grid, targets, n_jobs = Grid.of(training, params), targets_of(training), params.get("n_jobs")
+    _check_folds(score, targets, splits, validation.separation)
+    if (reason := obstacle(training, grid.choices["metric"])) and learn_weights:
+        raise ValueError(reason)
 
-    def fit_knn(learns: bool, fold: TrainingSet, apart: Separation) -> _Fitted:
-        n_jobs = params.get("n_jobs")
-        weights = learn_table_weights(fold, scale, apart, n_jobs) if learns else EQUAL_WEIGHTS
-        chosen = tune(
-            fold,
-            grid,
-            scoring=scoring,
-            scale=scale,
-            separation=apart,
-            column_weights=weights,
-            **params,
-        ).best
-        model = fit_training_set(fold, scale, weights, **params, **chosen)
-        return _Fitted(model._preparation, model.estimator, chosen)
-
-    fitters = {KNN: partial(fit_knn, False)}
-    if learn_weights:
-        fitters[WEIGHTED_KNN] = partial(fit_knn, True)
-    for name, make in _baselines(training.schema.task, seed, params.get("n_jobs")).items():
+    fitters = {KNN: partial(_fit_knn, grid, FeatureWeights.given(training, columns.column_weights))}
+    if not reason and learn_weights is not False:
+        fitters[WEIGHTED_KNN] = partial(_fit_knn, grid, None)
+    for name, make in _baselines(training.schema.task, seed, n_jobs).items():
         fitters[name] = partial(_fit_baseline, make)
-    results = [Result(name) for name in fitters]
+    models, notes = list(map(Contender, fitters)), [*training.notes, *validation.notes()]
     for number, split in enumerate(splits):
-        known, held_out = training.take(split.train), training.take(split.test)
-        apart = separation.take(split.train)
-        for done, result in enumerate(results, number * len(results)):
+        known, held_out = validation.within(split), training.take(split.test)
+        for done, model in enumerate(models, number * len(models)):
             if on_progress:
-                on_progress(done / (len(splits) * len(results)))
-            fit = partial(fitters[result.name], known, apart)
-            _score_fold(result, fit, held_out, take(targets, split.test), score)
-    results.sort(key=lambda result: result.mean, reverse=not score.negated)
-    return Comparison(results, score)
+                share = done / (len(splits) * len(models))
+                on_progress(round(share * len(training)), share)
+            fit = partial(fitters[model.name], known)
+            notes += _score_fold(model, fit, held_out, take(targets, split.test), score)
+    models.sort(key=lambda model: model.mean, reverse=not score.negated)
+    comparison = Comparison(models, validation.method(), [*dict.fromkeys(notes)])
+    usual_k = median_low(chosen["n_neighbors"] for chosen in comparison.knn.chosen)
+    comparison.notes.extend(grid.edge_notes(usual_k, min(len(split.train) for split in splits)))
+    return comparison
+
+
+def _fit_knn(grid: Grid, weights: FeatureWeights | None, fold: Validation) -> _Fitted:
+    """Tune kNN on a fold's training rows. With None for the columns' ``weights``, learn them."""
+    if weights is None:
+        weights = learn_table_weights(fold, grid.fixed.get("n_jobs"))
+    chosen = grid.rank(fold, weights)[0].params
+    table = fit_table(fold.training, fold.scale, weights, grid.fixed | chosen)
+    return _Fitted(table.preparation, table.estimator, chosen)
 
 
 def _baselines(task: str, seed: int, n_jobs: int | None) -> dict[str, Callable[[], Any]]:
+    from knn_numba import baselines  # Importing their kernels would slow every command's start.
+
     tree: Params = {"random_state": seed}
     forest: Params = tree | {"n_jobs": n_jobs}
     if task == "regress":
@@ -161,13 +207,14 @@ def _baselines(task: str, seed: int, n_jobs: int | None) -> dict[str, Callable[[
     }
 
 
-def _fit_baseline(make: Callable[[], Any], fold: TrainingSet, _: Separation) -> _Fitted:
+def _fit_baseline(make: Callable[[], Any], fold: Validation) -> _Fitted:
     try:
-        preparation = Preparation.learn(fold, "standard")
+        preparation = Preparation.learn(fold.training, "standard")
     except ValueError as error:
         error.add_note("The baselines always get standardised columns; --scale is for kNN alone.")
         raise
-    return _Fitted(preparation, make().fit(preparation.transform(fold), fold.targets))
+    rows = preparation.transform(fold.training)
+    return _Fitted(preparation, make().fit(rows, fold.training.targets))
 
 
 def _check_folds(
@@ -193,19 +240,19 @@ def _check_folds(
 
 
 def _score_fold(
-    result: Result,
+    result: Contender,
     fit: Callable[[], _Fitted],
     held_out: TrainingSet,
     truth: Targets,
     score: Score,
-) -> None:
-    """Add one fold to ``result``."""
+) -> list[str]:
+    """Add one fold to ``result``, and return what its model warned of."""
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        began = time.perf_counter()
+        began = perf_counter()
         preparation, estimator, chosen = fit()
-        fitted = time.perf_counter()
+        fitted = perf_counter()
         predicted = _predict(estimator, preparation.transform(held_out), truth, score)
-    result.score_seconds.append(time.perf_counter() - fitted)
+    result.score_seconds.append(perf_counter() - fitted)
     result.fit_seconds.append(fitted - began)
     with np.errstate(all="ignore"):
         value = float(score.measure(truth_of(truth), predicted))
@@ -216,7 +263,7 @@ def _score_fold(
         )
     result.scores.append(abs(value) if score.negated else value)
     result.chosen += [chosen] if chosen else []
-    result.warnings += [str(warning.message) for warning in caught]
+    return [f"{result.name}: {warning.message}" for warning in caught]
 
 
 def _predict(estimator: Any, rows: Array, truth: Targets, score: Score) -> Array:

@@ -1,13 +1,13 @@
 """The job behind ``knn-numba predict``."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from knn_numba.batch.encoding.filter_keys import NO_FILTERS, Filters
-from knn_numba.batch.jobs.destinations import Destination, ToFile
-from knn_numba.batch.jobs.job import Job, OnProgress, Summary
+from knn_numba.batch.encoding.filter_keys import Filters
+from knn_numba.batch.jobs.job import Job, Summary
 from knn_numba.batch.jobs.predictions import Predictor
-from knn_numba.batch.model import TableModel
+from knn_numba.batch.jobs.running import open_runner
+from knn_numba.batch.jobs.sections import OnProgress
+from knn_numba.batch.model import TableModel, fitted_table
 from knn_numba.batch.reading.inputs import Inputs, find_inputs
 from knn_numba.batch.reading.options import ReadOptions
 from knn_numba.batch.reading.table import name_key
@@ -16,7 +16,7 @@ from knn_numba.estimator.atomic import FilePath
 
 
 def predict(
-    model: TableModel,
+    model: TableModel | FilePath,
     inputs: Inputs,
     output: FilePath,
     *,
@@ -34,17 +34,22 @@ def predict(
     escape: bool = True,
     reading: ReadOptions | None = None,
     on_progress: OnProgress | None = None,
+    scheduler: str | None = None,
+    n_jobs: int | None = None,
+    device: str | None = None,
+    mmap: bool = False,
 ) -> Summary:
     """Write one row of output for each row of ``inputs``, as ``knn-numba predict`` does.
 
     Parameters
     ----------
-    model : TableModel
-        From `fit` or `knn_numba.load`.
+    model : TableModel or path
+        A model from `fit` or `tune`, or its file.
     inputs : path, frame, or a sequence of them
         Files, globs and folders; pandas, Polars and Arrow tables; or "-" for standard input.
     output : path
-        A CSV, TSV or Parquet file, which appears whole or not at all; or "-" for standard output.
+        A CSV, TSV or Parquet file, or a folder of Parquet files if the name ends in a slash.
+        Either appears whole or not at all. "-" is standard output.
     id : str, optional
         The id column, if the inputs do not call it what the training table did.
     keep : sequence of str
@@ -70,53 +75,38 @@ def predict(
         Settles what a file leaves ambiguous.
     on_progress : callable, optional
         Called with the rows done and their share of the whole, which is None for a pipe.
+    scheduler : str, optional
+        The address of a Dask cluster, whose workers then do the scoring.
+    n_jobs, device : optional
+        The threads and the device for this job, in place of the model's own.
+    mmap : bool, default=False
+        Leave the rows of a model's file on disk, where processes share them.
 
     Returns
     -------
     Summary
         The counts of rows and of doubtful cells.
     """
-    if not isinstance(model, TableModel):
-        raise TypeError(f"Expected a TableModel, as fit returns, got {type(model).__name__}.")
-    destination = ToFile(output, resume, escape)
-    job = prediction_job(
-        model,
-        inputs,
-        destination,
-        Filters(same, different, before),
-        id=id,
-        keep=keep,
-        reading=reading,
-        rename=rename,
-        proba=proba,
-        neighbors=neighbors,
-        interval=interval,
-        on_error=on_error,
-    )
-    return destination.run(job, on_progress)
-
-
-def prediction_job(
-    model: TableModel,
-    inputs: Inputs,
-    destination: Destination,
-    filters: Filters = NO_FILTERS,
-    *,
-    id: str | None = None,
-    keep: Sequence[str] = (),
-    reading: ReadOptions | None = None,
-    rename: Mapping[str, str] | None = None,
-    **scoring: Any,
-) -> Job:
-    """Open the inputs. The id is copied before the columns to ``keep``, if the inputs have it."""
-    destination.check(sources := find_inputs(inputs))
-    model = model._with_reading(reading)
-    keep, trained = as_names(keep), model._schema.id
-    tables = model._open(
-        sources, [*model._preparation.names, *keep, *filters.names], reading, rename
-    )
-    if id is None and trained is not None and any(table.has(trained) for table in tables):
-        id = trained
-    carried = keep if id is None else [id, *(n for n in keep if name_key(n) != name_key(id))]
-    scorer = Predictor(model, tables, carried, filters, **scoring)
-    return Job(tables, scorer, model._schema.reading(reading), id)
+    sources, filters, keep = find_inputs(inputs), Filters(same, different, before), as_names(keep)
+    with open_runner(output, sources, [model], resume, escape, scheduler, n_jobs) as runner:
+        table = fitted_table(model, mmap).for_job(reading, n_jobs=n_jobs, device=device)
+        tables = table.open_queries(sources, [*keep, *filters.names], rename)
+        if id is None and (trained := table.schema.id) and any(t.has(trained) for t in tables):
+            id = trained
+        if id is not None:
+            keep = [id, *(name for name in keep if name_key(name) != name_key(id))]
+        scorer = Predictor(
+            table,
+            tables,
+            keep,
+            filters,
+            proba=proba,
+            neighbors=neighbors,
+            interval=interval,
+            on_error=on_error,
+        )
+        if id is None and trained:
+            scorer.notes.append(
+                f"The input has no column {trained!r}, so the output has no ids (see --id)."
+            )
+        return runner.run(Job(tables, scorer, id), on_progress)

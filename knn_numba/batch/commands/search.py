@@ -4,8 +4,7 @@ import math
 import numbers
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +13,15 @@ import pyarrow as pa
 from knn_numba.batch.commands.fit import fit
 from knn_numba.batch.encoding.description import column_lines
 from knn_numba.batch.encoding.filter_keys import Filters
+from knn_numba.batch.encoding.fitted_table import FittedTable
 from knn_numba.batch.errors import NeedsDecisions
-from knn_numba.batch.jobs.destinations import Destination, ToFile, ToMemory
 from knn_numba.batch.jobs.distances import meaning
 from knn_numba.batch.jobs.groups import Groups, Linker
-from knn_numba.batch.jobs.job import Job, OnProgress, Summary
+from knn_numba.batch.jobs.job import Job, Summary
 from knn_numba.batch.jobs.pairs import Searcher, Wanted
-from knn_numba.batch.model import TableModel, read_table_model
+from knn_numba.batch.jobs.running import open_runner
+from knn_numba.batch.jobs.sections import OnProgress
+from knn_numba.batch.model import TableModel, fitted_table
 from knn_numba.batch.reading.formats import STREAM
 from knn_numba.batch.reading.inputs import Inputs, find_inputs
 from knn_numba.batch.reading.options import ReadOptions
@@ -50,7 +51,12 @@ def search(
     resume: bool = False,
     escape: bool = True,
     reading: ReadOptions | None = None,
+    on_start: Callable[[Summary], None] | None = None,
     on_progress: OnProgress | None = None,
+    scheduler: str | None = None,
+    n_jobs: int | None = None,
+    device: str | None = None,
+    mmap: bool = False,
     **fitting: Any,
 ) -> Summary:
     """Pair each query with its nearest rows of ``reference``, as ``knn-numba search`` does.
@@ -79,11 +85,14 @@ def search(
         Columns to copy from the query, and from the neighbour or the group's first row.
     same, different, before : sequence of str
         Columns in which a neighbour must equal its query, differ from it, or be less.
-    rename, on_error, resume, escape, reading, on_progress
+    rename, on_error, resume, escape, reading, on_progress, scheduler, n_jobs, device, mmap
         As for `predict`. ``reading`` serves the reference too.
+    on_start : callable, optional
+        Called before the first query is searched for, with a summary that so far has only its
+        ``meaning`` and ``notes``. They may show a mistake that would waste a long search.
     **fitting
         What `fit` takes, such as ``id``, ``features``, ``text``, ``lat``, ``lon`` and ``metric``.
-        With a model, only ``n_jobs`` and ``device``.
+        A model has settled these already.
 
     Returns
     -------
@@ -95,63 +104,49 @@ def search(
         radius=radius,
         groups=groups,
         query_id=None if query_id is None else str(query_id),
-        keep=as_names(keep),
-        take=as_names(take),
+        keep=[*dict.fromkeys(as_names(keep))],
+        take=[*dict.fromkeys(as_names(take))],
         filters=Filters(same, different, before),
         on_error=on_error,
     )
-    destination = ToMemory(resume) if output is None else ToFile(output, resume, escape)
-    job = search_job(reference, queries, destination, wanted, reading, rename, **fitting)
-    return destination.run(job, on_progress)
-
-
-def search_job(
-    reference: TableModel | Inputs,
-    queries: Inputs | None,
-    destination: Destination,
-    wanted: Wanted,
-    reading: ReadOptions | None = None,
-    rename: Mapping[str, str] | None = None,
-    map_rows: bool = False,
-    **fitting: Any,
-) -> Job:
-    """Check all that can be checked, load or fit the reference, and open the queries."""
     _check(wanted, queries is not None, bool(rename))
-    wanted = replace(wanted, keep=[*dict.fromkeys(wanted.keep)], take=[*dict.fromkeys(wanted.take)])
     sources = [] if queries is None else find_inputs(queries)
-    references = [] if isinstance(reference, TableModel) else find_inputs(reference)
-    paths, query_paths = ([s for s in side if isinstance(s, str)] for side in (references, sources))
-    if STREAM in paths and STREAM in query_paths:
+    references = [reference] if isinstance(reference, TableModel) else find_inputs(reference)
+    if all(any(isinstance(s, str) and s == STREAM for s in side) for side in (references, sources)):
         raise ValueError("Standard input can be the reference or the queries, but not both.")
-    destination.check(sources, paths)
-    # The device may be that of a cluster's workers, so it is first used when a chunk is searched.
-    device = {"device": fitting.pop("device")} if "device" in fitting else {}
-    notes: list[str] = []
-    if isinstance(reference, TableModel):
-        model = _as_it_is(reference, fitting)
-    elif len(paths) == len(references) == 1 and is_model_file(Path(paths[0])):
-        model = _as_it_is(read_table_model(paths[0], map_rows=map_rows), fitting)
-    elif map_rows:
-        raise ValueError("--mmap is for a saved model, but the reference is a table.")
-    else:
-        model, notes = _fit_reference(references, wanted, queries is None, reading, fitting)
-    if (wanted.radius or 0) < 0 and model.estimator.metric != "inner_product":
-        raise ValueError(f"--radius must be at least 0, got {wanted.radius:g}.")
-    model = model._with_params(**device)._with_reading(reading)
+    with open_runner(output, sources, references, resume, escape, scheduler, n_jobs) as runner:
+        if _is_model(references):
+            table, notes = fitted_table(references[0], mmap), list[str]()
+            _refuse_fitting(table, fitting)
+        elif mmap:
+            raise ValueError("--mmap is for a saved model, but the reference is a table.")
+        else:
+            fitting |= {"reading": reading, "n_jobs": n_jobs}
+            table, notes = _fit_reference(references, wanted, not sources, fitting)
+        # The device may be that of a cluster's workers, so the reference is not fitted on it.
+        table = table.for_job(reading, n_jobs=n_jobs, device=device)
+        job = _job(table, sources, wanted, rename, notes + _self_match_notes(references, sources))
+        if on_start:
+            on_start(job.new_summary())
+        return runner.run(job, on_progress)
 
-    options = model._schema.reading(reading)
-    if queries is None:
-        model._check_marks(reading)
-        tables: list[Table] = [_OwnRows(len(model._ids), options)]
-        scorer = Linker(model, wanted) if wanted.groups else Searcher(model, None, wanted)
-    else:
-        names = [*model._preparation.names, *wanted.filters.names, *wanted.carried]
-        tables = model._open(sources, names, reading, rename)
-        scorer = Searcher(model, tables, wanted)
-    notes += _self_match_notes(references, sources)
-    scorer.notes[:0] = dict.fromkeys([*notes, *_gap_notes(model), *_id_notes(model, wanted)])
-    reducer = Groups(model, wanted, scorer.originals) if isinstance(scorer, Linker) else None
-    return Job(tables, scorer, options, wanted.query_id, reducer, meaning(model))
+
+def _job(
+    table: FittedTable,
+    sources: list[Any],
+    wanted: Wanted,
+    rename: Mapping[str, str] | None,
+    notes: list[str],
+) -> Job:
+    """Open the queries. With no ``sources``, they are the reference's own rows."""
+    if (wanted.radius or 0) < 0 and table.estimator.metric != "inner_product":
+        raise ValueError(f"--radius must be at least 0, got {wanted.radius:g}.")
+    tables = table.open_queries(sources, [*wanted.filters.names, *wanted.carried], rename)
+    scorer = Linker(table, wanted) if wanted.groups else Searcher(table, tables or None, wanted)
+    scorer.notes[:0] = dict.fromkeys([*notes, *_gap_notes(table), *_id_notes(table, wanted)])
+    reducer = Groups(table, wanted, scorer.originals) if isinstance(scorer, Linker) else None
+    tables = tables or [_OwnRows(len(table.ids), table.options)]
+    return Job(tables, scorer, wanted.query_id, reducer, meaning(table))
 
 
 def _check(wanted: Wanted, has_queries: bool, renames: bool) -> None:
@@ -170,16 +165,20 @@ def _check(wanted: Wanted, has_queries: bool, renames: bool) -> None:
         raise ValueError("--rename is for the queries' columns, but there are no queries.")
 
 
-def _as_it_is(model: TableModel, fitting: dict[str, Any]) -> TableModel:
-    """Refuse the options that only a fit could follow."""
-    if "id" in fitting and name_key(str(fitting["id"])) == name_key(model._schema.id or ""):
-        fitting = {name: value for name, value in fitting.items() if name != "id"}
-    names = ["weight" if name == "column_weights" else name for name in fitting]
-    if flags := [f"--{name.replace('_', '-')}" for name in names if name != "n_jobs"]:
+def _is_model(references: list[Any]) -> bool:
+    if isinstance(first := references[0], str):
+        return len(references) == 1 and is_model_file(Path(first))
+    return isinstance(first, TableModel)
+
+
+def _refuse_fitting(table: FittedTable, fitting: dict[str, Any]) -> None:
+    """Refuse the options that only a fit could follow. Naming the model's own id does no harm."""
+    is_own_id = name_key(str(fitting.get("id"))) == name_key(table.schema.id or "")
+    names = [name for name in fitting if not (name == "id" and is_own_id)]
+    if flags := ["--" + n.replace("column_weights", "weight").replace("_", "-") for n in names]:
         raise ValueError(
             f"The reference is a model, so give {' and '.join(flags)} to fit, not to search."
         )
-    return model._with_params(**fitting)
 
 
 def _self_match_notes(references: list[Any], queries: list[Any]) -> list[str]:
@@ -196,55 +195,50 @@ def _self_match_notes(references: list[Any], queries: list[Any]) -> list[str]:
     ]
 
 
-def _gap_notes(model: TableModel) -> list[str]:
+def _gap_notes(table: FittedTable) -> list[str]:
     """Count the reference's rows that match nothing, and the missing cells of the others."""
-    preparation = model._preparation
-    gaps = +Counter({f.name: f.n_missing - len(model._blank) for f in preparation.features})
+    preparation = table.preparation
+    gaps = +Counter({f.name: f.n_missing - len(table.blank) for f in preparation.features})
     fate = "filled" if preparation.fills_gaps else "ignored"
     note = f"Missing cells {fate} in the reference: {by_column(gaps)}."
-    return [*model._blank_notes(), *([note] if gaps else [])]
+    return [*table.blank_notes(), *([note] if gaps else [])]
 
 
-def _id_notes(model: TableModel, wanted: Wanted) -> list[str]:
-    if not wanted.groups or len(model._ids.unique()) == len(model._ids):
+def _id_notes(table: FittedTable, wanted: Wanted) -> list[str]:
+    if not wanted.groups or len(table.ids.unique()) == len(table.ids):
         return []
-    return [f"Some rows share their {model._schema.id!r}, so 'first_row' may not name one row."]
+    return [f"Some rows share their {table.schema.id!r}, so 'first_row' may not name one row."]
 
 
 def _fit_reference(
-    sources: list[Any],
-    wanted: Wanted,
-    is_own: bool,
-    reading: ReadOptions | None,
-    fitting: dict[str, Any],
-) -> tuple[TableModel, list[str]]:
-    """Fit a model that keeps the columns which the search will need. Returns its notes too."""
+    sources: list[Any], wanted: Wanted, is_own: bool, fitting: dict[str, Any]
+) -> tuple[FittedTable, list[str]]:
+    """Fit a table that keeps the columns which the search will need. Returns its notes too."""
     copied = [*wanted.take, *(wanted.keep if is_own else [])]
     named = [wanted.query_id] if is_own and wanted.query_id else []
     try:
-        model = fit(
-            sources, keep=[*copied, *named, *wanted.filters.names], reading=reading, **fitting
-        )
+        model = fit(sources, keep=[*copied, *named, *wanted.filters.names], **fitting)
     except NeedsDecisions as error:
         if wanted.on_error == "skip":
             error.add_note(
                 "--on-error skip passes over bad queries, but not over the reference's rows."
             )
         raise
-    others = {*model._preparation.names, model._schema.id}
-    others |= {model._column(name).name for name in wanted.filters.names}
-    dropped = map(model._kept.find, as_names(fitting.get("drop", ())))
+    table = fitted_table(model)
+    others = {*table.preparation.names, table.schema.id}
+    others |= {table.column(name).name for name in wanted.filters.names}
+    dropped = map(table.kept.find, as_names(fitting.get("drop", ())))
     others |= {column.name for column in dropped if column}
     left_out = [
-        *dict.fromkeys(n for name in copied if (n := model._column(name).name) not in others)
+        *dict.fromkeys(n for name in copied if (n := table.column(name).name) not in others)
     ]
-    notes = [*model.notes, *column_lines(model._schema, model._preparation.features)]
+    notes = [*model.notes, *column_lines(table.schema, table.preparation.features)]
     if not left_out or any(fitting.get(option) for option in ("features", "text", "lat")):
-        return model, notes
+        return table, notes
     note = (
         f"Copied columns count in the distance only if --features names them: {listing(left_out)}."
     )
-    return model, [*notes, note]
+    return table, [*notes, note]
 
 
 class _OwnRows(Table):

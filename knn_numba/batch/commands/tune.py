@@ -1,131 +1,122 @@
-"""Choosing a table model's parameters. Each fold learns its own preparation."""
+"""Choosing a table model's parameters by cross-validation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from knn_numba.batch.commands.fit import fit_training_set
-from knn_numba.batch.encoding.weights import EQUAL_WEIGHTS, FeatureWeights
-from knn_numba.batch.jobs.validation.folds import targets_of
-from knn_numba.batch.jobs.validation.weighting import learn_table_weights
-from knn_numba.batch.jobs.votes import within
-from knn_numba.batch.model import ESTIMATORS
-from knn_numba.batch.parsing.training_set import TrainingSet
-from knn_numba.filters.conditions import Where
-from knn_numba.model_selection.grid import Params, default_candidates
-from knn_numba.model_selection.scores import Score, named_score
-from knn_numba.model_selection.separation import NO_SEPARATION, Separation
-from knn_numba.model_selection.splits import Split
-from knn_numba.model_selection.sweep import fewest_training_rows, sweep
-from knn_numba.neighbors.base import fitted_rows
-from knn_numba.neighbors.fitted import FittedRows
-from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.sparse_rows import SparseRows
-from knn_numba.search.request import NO_ROW, Request
+from knn_numba.batch.commands.fit import fit_final
+from knn_numba.batch.encoding.weights import FeatureWeights
+from knn_numba.batch.jobs.sections import OnProgress
+from knn_numba.batch.jobs.validation.folds import Method, Validation
+from knn_numba.batch.jobs.validation.grid import Candidate, Grid
+from knn_numba.batch.jobs.validation.weighting import learn_table_weights, obstacle
+from knn_numba.batch.model import TableModel
+from knn_numba.batch.options import ColumnOptions
+from knn_numba.batch.reading.inputs import Inputs
+from knn_numba.batch.reading.options import ReadOptions
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """How each candidate did. Scores read as people expect, so an error is positive."""
+    """What `tune` found.
 
-    candidates: list[Params]
-    scores: Array
-    spreads: Array | None  # The standard deviation over the folds, if there were several.
-    ranking: Array  # Positions among the candidates, from the best.
-    score: Score
+    Attributes
+    ----------
+    model : TableModel
+        The best candidate, fitted on every row.
+    candidates : list of Candidate
+        From the best down.
+    mixed : list of str
+        The columns that a learned linear map mixes, besides the model's ``column_weights``.
+    method : Method
+        How the scores were reached.
+    notes : list of str
+        What was assumed in reading the table, and what may make the scores mislead.
+    """
+
+    model: TableModel
+    candidates: list[Candidate]
+    mixed: list[str]
+    method: Method
+    notes: list[str]
 
     @property
-    def best(self) -> Params:
-        return self.candidates[int(self.ranking[0])]
-
-    @property
-    def best_score(self) -> float:
-        return float(self.scores[self.ranking[0]])
+    def best(self) -> Candidate:
+        """The first of the candidates."""
+        return self.candidates[0]
 
 
 def tune(
-    training: TrainingSet,
-    grid: Params,
-    splits: Sequence[Split] | None = None,
+    train: Inputs,
+    target: str,
     *,
+    n_neighbors: int | Sequence[int] | None = None,
+    weights: str | Sequence[str] | None = None,
+    metric: str | Sequence[str] | None = None,
+    learn_weights: bool = False,
+    folds: int | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    seed: int = 0,
     scoring: str | None = None,
-    scale: str | None = None,
-    separation: Separation = NO_SEPARATION,
-    column_weights: FeatureWeights | None = EQUAL_WEIGHTS,
-    on_progress: Callable[[float], None] | None = None,
-    **params: Any,
+    reading: ReadOptions | None = None,
+    on_progress: OnProgress | None = None,
+    **options: Any,
 ) -> Tuning:
-    """Score the default grid, as ``grid`` amends it, for an estimator with ``params``.
+    """Choose k, the weighting and the metric by cross-validation, as ``knn-numba tune`` does.
 
-    Without ``splits`` each row is left out in turn, under a preparation learned from them all.
-    With None for ``column_weights``, each of the ``splits`` learns its own.
+    Parameters
+    ----------
+    train, target, reading
+        As for `fit`.
+    n_neighbors, weights, metric : a value or a sequence of them, optional
+        The candidates. By default: k from 1 to 50, both weightings, and the metric of `fit`.
+    learn_weights : bool, default=False
+        Learn how much each column should count, and score that on up to 5 folds.
+    folds : int, optional
+        The number of shuffled, stratified folds. By default each row is left out in turn.
+    group, time : str, optional
+        Columns in which the rows that predict a row must have another value, or an earlier one.
+    seed : int, default=0
+        Shuffles the folds.
+    scoring : str, optional
+        "accuracy" (the default), "balanced_accuracy" or "auc" for classes; "r2" (the default),
+        "mae", "mse" or "rmse" for amounts.
+    on_progress : callable, optional
+        As for `predict`.
+    **options
+        Those of `ColumnOptions`, and the estimator's other parameters, such as ``ties``.
+
+    Returns
+    -------
+    Tuning
+        The best model, and every candidate's score.
     """
-    learned: dict[int, FeatureWeights] = {}  # By the fold's identity, since its metrics share them.
+    columns, params = ColumnOptions.split(options | {"target": target})
+    if learn_weights and columns.column_weights:
+        raise ValueError("Give the columns' weights with --weight, or --learn-weights, not both.")
+    validation = Validation.read(train, columns, reading, scoring, group, time)
+    training = validation.training
+    column_weights = FeatureWeights.given(training, columns.column_weights)
+    params |= {"n_neighbors": n_neighbors, "weights": weights, "metric": metric}
+    grid = Grid.of(column_weights.without_zeros(training), params)
+    if folds is not None:
+        validation = validation.in_folds(folds, seed)
+    if learn_weights:
+        if reason := obstacle(training, grid.choices["metric"]):
+            raise ValueError(reason)
+        column_weights = learn_table_weights(validation, params.get("n_jobs"))
+        # Weights that were fitted to the rows can be scored only on rows that they never saw.
+        if column_weights and folds is None:
+            validation = validation.in_folds(None, seed)
 
-    def weights_for(split: Split | None) -> FeatureWeights:
-        if column_weights is not None:
-            return column_weights
-        assert split is not None
-        if id(split) not in learned:
-            known, apart = training.take(split.train), separation.take(split.train)
-            learned[id(split)] = learn_table_weights(known, scale, apart, params.get("n_jobs"))
-        return learned[id(split)]
+    def report(share: float) -> None:
+        if on_progress:
+            on_progress(round(share * len(training) * len(grid.choices["metric"])), share)
 
-    def fit_fold(settings: Params, split: Split | None) -> tuple[FittedRows, Array | None]:
-        known = training if split is None else training.take(split.train)
-        model = fit_training_set(known, scale, weights_for(split), **settings)
-        fitted, preparation = fitted_rows(model.estimator), model._preparation
-        if preparation.reach is not None:
-            fitted = _WithinReach(fitted, preparation.reach)
-        return fitted, None if split is None else preparation.transform(training.take(split.test))
-
-    estimator = ESTIMATORS[training.schema.task]().set_params(**params)
-    n_rows = fewest_training_rows(len(training), splits)
-    candidates = default_candidates(n_rows, estimator.metric, grid)
-    targets = targets_of(training)
-    results = sweep(
-        estimator,
-        candidates,
-        targets,
-        splits,
-        scoring,
-        fit_fold,
-        on_progress,
-        separation,
-        training.row_weights,
-    )
-    score, means = named_score(scoring, targets), results["mean_test_score"]
-    spreads = None if splits is None or len(splits) == 1 else results["std_test_score"]
-    ranking = results["rank_test_score"].argsort(kind="stable")
-    return Tuning(candidates, abs(means) if score.negated else means, spreads, ranking, score)
-
-
-class _WithinReach(FittedRows):
-    """Rows of text, on whose requests a sweep takes the votes that `take_votes` would.
-
-    A query with no row in ``reach`` becomes a row of zeros, which the cosine puts at exactly 1 from
-    every row. Shared ties then give it the overall shares.
-    """
-
-    def __init__(self, fitted: FittedRows, reach: float) -> None:
-        vars(self).update(vars(fitted))
-        self._reach = reach
-
-    def request(
-        self, queries: Array | None, k: int, n_threads: int, where: Where = None
-    ) -> Request:
-        request = within(super().request(queries, k, n_threads, where), self._reach)
-        is_related = self.nearest(request._replace(k=1)).rows[:, 0] != NO_ROW
-        if is_related.all():
-            return request
-        radii = np.where(is_related, self._reach, 1.0)
-        return request._replace(queries=_zeroed(request.queries, is_related), radii=radii)
-
-
-def _zeroed(rows: Any, is_kept: Array) -> Any:
-    if not isinstance(rows, SparseRows):
-        return rows * is_kept[:, None]
-    values = rows.values * is_kept[rows.owners()]
-    return SparseRows(rows.starts, rows.columns, values, rows.shape[1])
+    learns_in_folds = learn_weights and validation.splits
+    candidates = grid.rank(validation, None if learns_in_folds else column_weights, report)
+    best, method, notes = candidates[0].params, validation.method(), [*validation.notes()]
+    notes += grid.edge_notes(best["n_neighbors"], len(training))
+    model = fit_final(training, columns.scale, column_weights, grid.fixed | best)
+    return Tuning(model, candidates, [*column_weights.mixed], method, [*model.notes, *notes])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from knn_numba.batch.encoding.features import DEGREES, Numeric
-from knn_numba.batch.model import TableModel
+from knn_numba.batch.encoding.fitted_table import FittedTable
 from knn_numba.batch.wording import listing
 from knn_numba.runtime.arrays import Array
 
@@ -29,9 +29,9 @@ _ANGULAR = {
 _IN_UNITS = ("euclidean", "manhattan", "chebyshev", "minkowski", "nan_euclidean", "haversine")
 
 
-def unit_of(model: TableModel) -> float:
+def unit_of(table: FittedTable) -> float:
     """Return what the model's distances are multiplied by in the output."""
-    return EARTH_KM if model._preparation.on_earth else 1.0
+    return EARTH_KM if table.preparation.on_earth else 1.0
 
 
 def in_model_units(radius: float, unit: float) -> float:
@@ -42,9 +42,9 @@ def in_model_units(radius: float, unit: float) -> float:
     return distance
 
 
-def meaning(model: TableModel) -> str:
+def meaning(table: FittedTable) -> str:
     """Say in one line what the distance is."""
-    preparation, metric = model._preparation, model.estimator.effective_metric_
+    preparation, metric = table.preparation, table.estimator.effective_metric_
     columns = listing(preparation.names, _COLUMNS_NAMED)
     kinds = {feature.kind for feature in preparation.features}
     if preparation.on_earth:

@@ -1,7 +1,7 @@
 """``search --groups``: the connected groups of a table's rows, found without holding the pairs.
 
 A `Linker` passes on only those pairs of a chunk that join two groups, which are fewer than the
-table has rows. Those links are what a journal or a worker's part holds. `Groups` adds them up.
+table has rows. Those links are what the job's parts hold. `Groups` adds them up.
 
 Rows with equal features, gaps and keys are *copies* of the first of them, their *original*. A copy
 has the same neighbours, so only originals are searched: a thousand would make a million pairs.
@@ -13,15 +13,16 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from knn_numba.batch.encoding.fitted_table import FittedTable
 from knn_numba.batch.jobs.job import Summary
 from knn_numba.batch.jobs.pairs import BATCH_BYTES, Searcher, Wanted, output_names
-from knn_numba.batch.jobs.scorer import Queries, Scored
-from knn_numba.batch.model import TableModel
+from knn_numba.batch.jobs.queries import Queries
+from knn_numba.batch.jobs.scorer import Scored
 from knn_numba.batch.parsing.ids import id_type
 from knn_numba.filters import Before, Filter
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import helper, plain_kernel
-from knn_numba.runtime.threads import spans, thread_count
+from knn_numba.runtime.threads import spans
 from knn_numba.search.equal_rows import first_copies
 
 GROUP_COLUMNS = ("row", "group", "group_size", "first_row")
@@ -36,19 +37,19 @@ class Linker(Searcher):
     An original may link to itself, which shows that its copies are within the radius of each other.
     """
 
-    def __init__(self, model: TableModel, wanted: Wanted) -> None:
-        super().__init__(model, None, replace(wanted, keep=(), take=(), on_error="stop"))
-        self.originals = positions = np.arange(len(model._ids))
+    def __init__(self, table: FittedTable, wanted: Wanted) -> None:
+        super().__init__(table, None, replace(wanted, keep=(), take=(), on_error="stop"))
+        self.originals = positions = np.arange(len(table.ids))
         if wanted.k is None:  # Copies would use up a row's k neighbours, so then they are searched.
             keys = [self._is_usable, *(key.of_rows for key in self.keys)]
             keys += [self._gaps.of_rows] if self._gaps else []
-            n_threads = thread_count(model.estimator.n_jobs)
-            self.originals = first_copies(model._training_rows(), n_threads, keys)
+            n_threads = table.n_threads
+            self.originals = first_copies(table.rows(), n_threads, keys)
             self._is_usable &= self.originals == positions
 
     def _partners(self, own: Array) -> Filter:
         """One end of a pair is enough to find it, which spares brute force a third of its work."""
-        wanted, estimator = self.wanted, self.model.estimator
+        wanted, estimator = self.wanted, self.table.estimator
         if wanted.k is not None:
             return super()._partners(own)
         is_symmetric = estimator.effective_metric_ in _SYMMETRIC and not wanted.filters.before
@@ -60,7 +61,7 @@ class Linker(Searcher):
         return [pa.field("row", pa.int64()), pa.field("other", pa.int64())]
 
     def score(self, queries: Queries, rows_above: int) -> Iterator[Scored]:
-        parents, start = np.arange(len(self.model._ids)), queries.prepared.chunk.start
+        parents, start = np.arange(len(self.table.ids)), queries.prepared.chunk.start
         for run in self._runs(queries, _BLOCK_PAIRS):
             span, (sizes, found, others), _ = run
             rows = np.repeat(np.arange(start + span.start, start + span.stop), sizes)
@@ -72,12 +73,12 @@ class Linker(Searcher):
 class Groups:
     """Takes a `Linker`'s output in any order, and then gives a row for each of the model's."""
 
-    def __init__(self, model: TableModel, wanted: Wanted, originals: Array) -> None:
+    def __init__(self, table: FittedTable, wanted: Wanted, originals: Array) -> None:
         self._originals, self._is_linked = originals, np.zeros(len(originals), bool)
-        self._parents, ids = np.arange(len(model._ids)), model._ids.cast(id_type(model._ids))
-        self._own = [model._column(name).cells for name in wanted.carried]
+        self._parents, ids = np.arange(len(table.ids)), table.ids.cast(id_type(table.ids))
+        self._own = [table.column(name).cells for name in wanted.carried]
         self._own = self._own if wanted.query_id else [ids, *self._own]
-        self._of_first = [ids, *(model._column(name).cells for name in wanted.take)]
+        self._of_first = [ids, *(table.column(name).cells for name in wanted.take)]
         (row, *kept), (first, *taken) = (
             [c.type for c in side] for side in (self._own, self._of_first)
         )

@@ -1,31 +1,27 @@
-"""Tables, and the scorer that makes output of their rows. ``stream`` or ``folder`` runs a job."""
+"""Tables, and the scorer that makes output of their rows. ``running`` runs such a job."""
 
 import os
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import pyarrow as pa
 
+from knn_numba.batch.encoding.preparation import Counts
 from knn_numba.batch.jobs.distances import quantiles
 from knn_numba.batch.jobs.scorer import Scorer
-from knn_numba.batch.reading.formats import STREAM
+from knn_numba.batch.jobs.sections import Section, sections_of
 from knn_numba.batch.reading.inputs import notes_of
-from knn_numba.batch.reading.options import ReadOptions
 from knn_numba.batch.reading.table import Table
-
-# Takes the rows done, and their share of the whole if that is known.
-OnProgress: TypeAlias = Callable[[int, float | None], None]
 
 _SAMPLE_BYTES = 1 << 16
 
 
 @dataclass(kw_only=True)
-class Summary:
+class Summary(Counts):
     """What `predict` or `search` did.
 
     Attributes
@@ -53,6 +49,10 @@ class Summary:
         Cells of CSV output given an apostrophe, so that a spreadsheet does not run them.
     id : str or None
         The id column, if the output has one.
+    task : str
+        The model's task: "classify", "regress" or "search".
+    fills_gaps : bool
+        False if the cells in ``filled`` were measured around instead, by ``nan_euclidean``.
     meaning : str
         What the distance of `search` means, in one line.
     notes : list of str
@@ -61,26 +61,17 @@ class Summary:
         The rows of a `search` that was given no output.
     """
 
-    rows: int = 0
-    skipped: int = 0
     resumed: int = 0
-    featureless: int = 0
-    unmatched: int = 0
-    pairs: int = 0
-    tied: int = 0
     groups: int = 0
     grouped: int = 0
     largest_group: int = 0
-    filled: Counter[str] = field(default_factory=Counter)
-    unseen: Counter[str] = field(default_factory=Counter)
-    far: Counter[str] = field(default_factory=Counter)
-    keyless: Counter[str] = field(default_factory=Counter)
     escaped: int = 0
     id: str | None = None
+    task: str = ""
+    fills_gaps: bool = True
     meaning: str = ""
     notes: list[str] = field(default_factory=list)
     table: pa.Table | None = field(default=None, repr=False)
-    _distances: Counter[str] = field(default_factory=Counter, repr=False)
 
     def quantiles(self, shares: Sequence[float] = (0, 0.25, 0.5, 0.75, 1)) -> list[float]:
         """Return quantiles of the distances that `search` found, each to within 0.1%, or NaN."""
@@ -100,11 +91,10 @@ class Reducer(Protocol):
 
 @dataclass(frozen=True)
 class Job:
-    """The ``tables`` were opened with the options ``reading``. ``id`` names their id column."""
+    """``id`` names the id column of the ``tables``, and ``meaning`` explains the distance."""
 
     tables: list[Table]
     scorer: Scorer
-    reading: ReadOptions
     id: str | None
     reducer: Reducer | None = None
     meaning: str = ""
@@ -115,14 +105,12 @@ class Job:
         return (self.reducer or self.scorer).schema
 
     @cached_property
-    def shares(self) -> list[float]:
-        """Each table's share of the whole: by bytes, by rows among frames, and none with a pipe."""
-        sizes = [table.size for table in self.tables]
-        if None in sizes:
-            sizes = [table.n_rows for table in self.tables]
-        known = [size for size in sizes if size is not None]
-        whole = sum(known) or 1
-        return [size / whole for size in known] if len(known) == len(sizes) else []
+    def sections(self) -> list[Section]:
+        return sections_of(self.tables)
+
+    @property
+    def can_resume(self) -> bool:
+        return all(table.can_read_again for table in self.tables)
 
     def describe(self) -> dict[str, Any]:
         """Return what must stay the same for finished work to hold good, as JSON values.
@@ -134,20 +122,22 @@ class Job:
         folders = {parent: os.path.realpath(parent) for parent in parents}
         columns = [f"{field.name}: {field.type}" for field in fields]
         renames = sorted({pair for table in self.tables for pair in table.aliases.items()})
+        reading = asdict(self.scorer.table.options)
         return {
-            "model": self.scorer.model._digest(),
+            "model": self.scorer.table.digest(),
             "input": [_fingerprint(t.path, folders) if t.path else t.source for t in self.tables],
-            "options": [columns, asdict(self.reading), *self.scorer.settings, *renames],
+            "options": [columns, reading, *self.scorer.settings, *renames],
         }
 
+    def notes(self) -> list[str]:
+        return [*self.scorer.notes, *notes_of(self.tables)]
+
     def new_summary(self) -> Summary:
-        notes = [*self.scorer.notes, *notes_of(self.tables)]
-        return Summary(id=self.id, notes=notes, meaning=self.meaning)
-
-
-def are_files(sources: Sequence[Any]) -> bool:
-    """Say whether inputs can all be read again later or elsewhere, as pipes and frames cannot."""
-    return all(isinstance(s, str) and s != STREAM and Path(s).is_file() for s in sources)
+        fitted = self.scorer.table
+        task, fills_gaps = fitted.schema.task, fitted.preparation.fills_gaps
+        return Summary(
+            id=self.id, task=task, fills_gaps=fills_gaps, meaning=self.meaning, notes=self.notes()
+        )
 
 
 def _fingerprint(path: Path, folders: dict[Path, str]) -> list[Any]:

@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 
 from knn_numba.batch.encoding.filter_keys import NO_FILTERS, UNSEEN, Filters
+from knn_numba.batch.encoding.fitted_table import FittedTable
 from knn_numba.batch.encoding.preparation import Counts, Prepared
 from knn_numba.batch.jobs import distances
+from knn_numba.batch.jobs.queries import Queries
 from knn_numba.batch.jobs.scorer import (
     ERROR_COLUMN,
-    Queries,
     Scored,
     Scorer,
     carried_fields,
     carry,
 )
 from knn_numba.batch.jobs.votes import within
-from knn_numba.batch.model import TableModel
 from knn_numba.batch.parsing.gaps import GapPatterns, is_blank, packed_gaps
 from knn_numba.batch.parsing.ids import id_type
 from knn_numba.batch.reading.chunk import Chunk
@@ -72,29 +72,29 @@ class Searcher(Scorer):
     None, the queries are the model's own rows, and a chunk need only say which of them it is.
     """
 
-    def __init__(self, model: TableModel, tables: Sequence[Table] | None, wanted: Wanted) -> None:
-        super().__init__(model, wanted.filters, wanted.on_error)
-        self.wanted, self._is_own, self._unit = wanted, tables is None, distances.unit_of(model)
-        self._k = wanted.k or (model.estimator.n_neighbors if wanted.radius is None else None)
+    def __init__(self, table: FittedTable, tables: Sequence[Table] | None, wanted: Wanted) -> None:
+        super().__init__(table, wanted.filters, wanted.on_error)
+        self.wanted, self._is_own, self._unit = wanted, tables is None, distances.unit_of(table)
+        self._k = wanted.k or (table.estimator.n_neighbors if wanted.radius is None else None)
         self.settings += [f"k {self._k}", f"radius {wanted.radius}", f"query {wanted.query_id}"]
         self.settings += [f"keep {wanted.keep}", f"take {wanted.take}"]
         self.numbers_rows = tables is not None and wanted.query_id is None
-        self._taken = [model._column(name).cells for name in wanted.take]
+        self._taken = [table.column(name).cells for name in wanted.take]
         if tables is None:
             self.names = []
-            self._carried = [pa.field(n, model._column(n).cells.type) for n in wanted.carried]
+            self._carried = [pa.field(n, table.column(n).cells.type) for n in wanted.carried]
         else:
             self.names += wanted.carried
-            model._check_columns(tables, self.names)
+            table.check_columns(tables, self.names)
             self._carried = carried_fields(tables, wanted.carried)
-        self._is_usable = np.ones(len(model._ids), bool)
-        self._is_usable[model._blank] = False
+        self._is_usable = np.ones(len(table.ids), bool)
+        self._is_usable[table.blank] = False
         self._reach, self._gaps = self._greatest_distance(), self._gap_patterns()
-        self._lay_out(self._fields(), _PAIR_CELLS * min(self._k or 1, len(model._ids)))
+        self._lay_out(self._fields(), _PAIR_CELLS * min(self._k or 1, len(table.ids)))
 
     def _greatest_distance(self) -> float | None:
         """Return the radius in the model's units, or the model's reach if that is less."""
-        radius, reach = self.wanted.radius, self.model._preparation.reach
+        radius, reach = self.wanted.radius, self.table.preparation.reach
         if radius is None:
             return reach
         radius = distances.in_model_units(radius, self._unit)
@@ -102,14 +102,14 @@ class Searcher(Scorer):
 
     def _gap_patterns(self) -> GapPatterns | None:
         """In a search for duplicates, a filled cell must not pass for one that was measured."""
-        model, wanted, preparation = self.model, self.wanted, self.model._preparation
-        wants_equals = wanted.radius == 0 and model.estimator.metric != "inner_product"
+        table, wanted, preparation = self.table, self.wanted, self.table.preparation
+        wants_equals = wanted.radius == 0 and table.estimator.metric != "inner_product"
         if preparation.trusts_fills or not (wanted.groups or wants_equals):
             return None
-        return GapPatterns(model._gaps, len(model._ids), len(preparation.filled_names))
+        return GapPatterns(table.gaps, len(table.ids), len(preparation.filled_names))
 
     def _fields(self) -> list[pa.Field]:
-        ids, n_ids = id_type(self.model._ids), len(self._carried) - len(self.wanted.keep)
+        ids, n_ids = id_type(self.table.ids), len(self._carried) - len(self.wanted.keep)
         query = self._carried[0].type if n_ids else ids if self._is_own else pa.int64()
         types = [query, pa.int64(), ids, pa.float64()]
         types += [*(field.type for field in self._carried[n_ids:]), *(c.type for c in self._taken)]
@@ -120,19 +120,17 @@ class Searcher(Scorer):
         if not self._is_own:
             return super().prepare(chunk)
         own = slice(chunk.start, chunk.stop)
-        columns = {field.name: self.model._column(field.name) for field in self._carried}
+        columns = {field.name: self.table.column(field.name) for field in self._carried}
         columns = {name: c._replace(cells=c.cells[own]) for name, c in columns.items()}
-        prepared = Prepared(
-            replace(chunk, columns=columns), self.model._training_rows()[own], {}, {}
-        )
+        prepared = Prepared(replace(chunk, columns=columns), self.table.rows()[own], {}, {})
         return Queries(prepared, [key.of_rows[own] for key in self.keys], ~self._is_usable[own])
 
     def _screen(self, prepared: Prepared) -> tuple[Prepared, Array]:
         missing = [marks.missing for marks in prepared.marks.values()]
-        return prepared, is_blank(missing, is_place=self.model.estimator.metric == "haversine")
+        return prepared, is_blank(missing, is_place=self.table.estimator.metric == "haversine")
 
     def score(self, queries: Queries, rows_above: int) -> Iterator[Scored]:
-        chunk, ids = queries.prepared.chunk, self.model._ids
+        chunk, ids = queries.prepared.chunk, self.table.ids
         of_queries = [carry(chunk, field) for field in self._carried]
         if self.numbers_rows:
             of_queries.insert(0, pa.array(np.arange(chunk.n_rows) + rows_above + 1))
@@ -177,7 +175,7 @@ class Searcher(Scorer):
         chunk = prepared.chunk
         if self._is_own:
             return patterns.of_rows[chunk.start : chunk.stop]
-        missing = [prepared.marks[name].missing for name in self.model._preparation.filled_names]
+        missing = [prepared.marks[name].missing for name in self.table.preparation.filled_names]
         return patterns.numbers(packed_gaps(missing), chunk.n_rows)
 
     def _search(self, queries: Queries, chosen: Array) -> Iterator[tuple[Hits, Array]]:
@@ -185,7 +183,7 @@ class Searcher(Scorer):
         if not len(positions := np.flatnonzero(chosen)):
             yield (positions, np.empty(0), positions), _NO_QUERIES
             return
-        rows, where = self._chosen(queries, chosen)
+        where = Filter()
         if not self._is_usable.all():
             where &= self._is_usable
         if self._is_own:
@@ -195,8 +193,8 @@ class Searcher(Scorer):
             where &= Same(self._gaps.of_rows, own)
         # One neighbour more than k shows whether the last place was tied.
         n_asked = min((self._k or 0) + 1, len(self._is_usable))
-        request = within(self.model._request(rows, n_asked, where), self._reach)
-        fitted = fitted_rows(self.model.estimator)
+        request = within(self.request(queries, chosen, n_asked, where), self._reach)
+        fitted = fitted_rows(self.table.estimator)
         if self._k is None:
             yield from ((hits, _NO_QUERIES) for hits in blocks_within(fitted.segments, request))
         else:

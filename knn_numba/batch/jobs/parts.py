@@ -1,174 +1,148 @@
-"""Score files into Parquet parts. This is what a cluster's workers run; it knows of no cluster.
+"""A job's finished work on disk.
 
-Each input is cut every `part_rows` rows, and each stretch becomes one file, named by the input's
-number and its own, so that names sort as the rows do. A part appears whole or not at all, with
-its counts in its metadata, and is the same whoever writes it.
+Each section of the inputs is cut every so many rows, and the output of each cut is a *part*. A part
+is the same whoever writes it, and its name sorts as its rows do. Once it is whole it gets a
+*receipt*, which has its counts and its checksum. A later run trusts only the parts that match their
+receipts, so nothing needs flushing to disk on the way.
+
+Parts that will form an output folder are Parquet. Others are Arrow, which is quicker to read back.
 """
 
 import json
-import os
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet
 
 from knn_numba.batch.encoding.preparation import Counts
-from knn_numba.batch.jobs.scorer import Scorer
-from knn_numba.batch.reading.chunk import Chunk
-from knn_numba.batch.reading.table import Table
-from knn_numba.batch.writing.formats import Writer
+from knn_numba.batch.writing.formats import open_writer
+from knn_numba.batch.writing.outputs import part_name
 from knn_numba.estimator.atomic import atomic_write
 
-PART_NAME = re.compile(r"part-([0-9]{6})-[0-9]{6}\.parquet")
-MAX_PARTS = 10**6  # Of one input, and the most inputs: names have six digits for each.
+PARTS, RECEIPTS = "parts", "receipts"
 
-# A part takes one core a few seconds at most, which is all that a lost worker costs.
-_PART_PRODUCTS = 1 << 40
-_PART_ROWS = (1 << 12, 1 << 18)
-_COUNTS_KEY = b"knn_numba.counts"
+_MANY_COLUMNS = 64  # Wider output is mostly probabilities of zero, and is worth compressing.
+_BLOCK_BYTES = 1 << 20
+
+
+class PartId(NamedTuple):
+    """A section, by the number of its first input, and the place of a part in it."""
+
+    section: int
+    number: int
 
 
 @dataclass
-class Contents:
-    """What went into a part. ``share`` is how much of its input it covers."""
+class Receipt:
+    """What went into a part. ``estimate`` is the rows of its whole section, as judged from here."""
 
     counts: Counts = field(default_factory=Counts)
-    share: float = 0.0
+    estimate: float | None = None
+    checksum: int = 0
 
 
-class Assignment(NamedTuple):
-    """One task: to write some ``parts`` of the input numbered ``input``, if it is that long.
+@dataclass(frozen=True)
+class PartStore:
+    """The parts, of ``size`` input rows each, in a job's ``folder``.
 
-    ``rows_above`` are those of the inputs before it, if the scorer needs to know. ``mode`` is the
-    most that a part's permissions may allow.
+    No part is more open than ``mode``.
     """
 
-    table: Table
-    input: int
-    parts: range
-    part_rows: int
     folder: Path
+    schema: pa.Schema
+    size: int
+    is_parquet: bool
     mode: int
-    rows_above: int = 0
 
-    def path(self, part: int) -> Path:
-        return self.folder / part_name(self.input, part)
+    def path(self, part: PartId) -> Path:
+        name = Path(part_name(*part))
+        return self.folder / PARTS / (name if self.is_parquet else name.with_suffix(".arrow"))
 
+    def receipt(self, part: PartId) -> Receipt | None:
+        """Return a part's receipt, if the part is finished."""
+        return _read_receipt(_receipt_path(self.folder, part))
 
-def part_name(input: int, part: int) -> str:
-    return f"part-{input:06}-{part:06}.parquet"
+    @contextmanager
+    def writing(self, part: PartId, receipt: Receipt) -> Iterator[Callable[[pa.RecordBatch], None]]:
+        """Yield the function that takes a part's batches. The ``receipt`` is saved after them."""
+        path = self.path(part)
+        with (
+            atomic_write(
+                path, mode=self.mode, work_folder=self.folder, sync=self.is_parquet
+            ) as file,
+            self._writer(file, path) as writer,
+        ):
+            yield writer.write
+        saved = [vars(receipt.counts), receipt.estimate, _checksum(path)]
+        _receipt_path(self.folder, part).write_text(json.dumps(saved), "ascii")
 
+    def _writer(self, file: IO[bytes], path: Path) -> Any:
+        if self.is_parquet:
+            return open_writer(file, path, self.schema)
+        is_long = len(self.schema) > _MANY_COLUMNS or pa.string() in self.schema.types
+        options = pa.ipc.IpcWriteOptions(use_threads=False, compression="lz4" if is_long else None)
+        return pa.ipc.new_stream(file, self.schema, options=options)
 
-def part_rows(scorer: Scorer) -> int:
-    """Choose the rows in a part, from the model alone."""
-    least, most = _PART_ROWS
-    return min(max(least, _PART_PRODUCTS // scorer.query_cost), most)
-
-
-def score_parts(scorer: Scorer, assignment: Assignment) -> list[str]:
-    """Write the assigned parts that are not there yet, and return the names of them all."""
-    if not os.access(assignment.folder, os.W_OK):
-        raise ValueError(
-            f"A worker cannot see {assignment.folder}, or may not write there. The inputs and the "
-            "output must have the same paths on every worker as here, as on a shared file system."
-        )
-    table, parts, size = assignment.table, assignment.parts, assignment.part_rows
-    names: list[str] = []
-    while parts and assignment.path(parts[0]).exists():
-        names.append(assignment.path(parts[0]).name)
-        parts = parts[1:]
-    if not parts:
-        return names
-    pieces = _pieces(
-        table.chunks(scorer.names, scorer.chunk_rows, parts[0] * size), table, parts, size
-    )
-    for part, own in groupby(pieces, lambda piece: piece[0].start // size):
-        if not assignment.path(part).exists():
-            _score_part(scorer, own, assignment, part)
-        names.append(assignment.path(part).name)
-    return names
-
-
-def _pieces(
-    chunks: Iterable[Chunk], table: Table, parts: range, size: int
-) -> Iterator[tuple[Chunk, float]]:
-    """Cut chunks where parts end. Yield the pieces in ``parts``, and their shares of the file."""
-    read_before: float | None = None if parts[0] else 0.0
-    for chunk in chunks:
-        start, end, read = chunk.start, chunk.stop, chunk.share_read or 0.0
-        if table.n_rows:
-            row_share = 1 / table.n_rows
-        else:  # Only the bytes of a text file are known.
-            row_share = read / end if read_before is None else (read - read_before) / chunk.n_rows
-        read_before = read
-        while start < end:
-            part = start // size
-            if part >= MAX_PARTS:
-                raise too_many_parts(table, size)
-            stop = min(end, (part + 1) * size)
-            if part in parts:
-                yield (
-                    chunk.part(start - chunk.start, stop - chunk.start),
-                    row_share * (stop - start),
+    def batches(self, part: PartId) -> Iterator[pa.RecordBatch]:
+        """Read a part back."""
+        with self.path(part).open("rb") as file:
+            if self.is_parquet:
+                yield from pa.parquet.ParquetFile(file).iter_batches(use_threads=False)
+            else:
+                yield from pa.ipc.open_stream(
+                    file, options=pa.ipc.IpcReadOptions(use_threads=False)
                 )
-            if stop == parts.stop * size and parts.stop < MAX_PARTS:
-                return
-            start = stop
+
+    def take_over(self) -> dict[PartId, Receipt]:
+        """Return the receipts of an earlier run's sound parts, and delete all else that it left."""
+        sound = {}
+        for part, receipt in receipts_in(self.folder):
+            with suppress(FileNotFoundError):
+                if _checksum(self.path(part)) == receipt.checksum:
+                    sound[part] = receipt
+        kept = {*map(self.path, sound), *(_receipt_path(self.folder, part) for part in sound)}
+        for path in {*self.folder.glob("*/*"), *self.folder.glob(".*")} - kept:
+            path.unlink()
+        return sound
+
+    def conform(self, part: PartId, receipt: Receipt) -> None:
+        """Add or drop a part's last column, of errors, if ``--on-error`` has changed."""
+        if next((batch.num_columns for batch in self.batches(part)), 0) == len(self.schema):
+            return
+        with self.writing(part, receipt) as write:
+            for batch in self.batches(part):
+                columns = [*batch.columns, pa.nulls(len(batch), pa.string())]
+                write(pa.record_batch(columns[: len(self.schema)], schema=self.schema))
 
 
-def too_many_parts(table: Table, size: int) -> ValueError:
-    return ValueError(
-        f"{table.source} has more than {MAX_PARTS * size:,} rows, which is the limit for one "
-        "file with this model. Split it."
-    )
+def receipts_in(folder: Path, known: Any = ()) -> Iterator[tuple[PartId, Receipt]]:
+    """Yield the finished parts in a job's folder, apart from those that are ``known``."""
+    for path in folder.glob(f"{RECEIPTS}/[0-9]*-[0-9]*.json"):
+        part = PartId(*map(int, path.stem.split("-")))
+        if part not in known and (receipt := _read_receipt(path)):
+            yield part, receipt
 
 
-def _score_part(
-    scorer: Scorer, pieces: Iterable[tuple[Chunk, float]], assignment: Assignment, part: int
-) -> None:
-    contents, rows_above = Contents(), assignment.rows_above
-
-    def score() -> Iterator[pa.RecordBatch]:
-        for chunk, share in pieces:
-            contents.share += share
-            for batch, counts in scorer.score(scorer.prepare(chunk), rows_above + chunk.start):
-                counts.add_to(contents.counts)
-                yield batch
-
-    write_part(assignment.path(part), assignment.mode, scorer.schema, score(), contents)
+def _receipt_path(folder: Path, part: PartId) -> Path:
+    return folder / RECEIPTS / f"{part.section}-{part.number}.json"
 
 
-def write_part(
-    path: Path, mode: int, schema: pa.Schema, batches: Iterable[pa.RecordBatch], contents: Contents
-) -> None:
-    """Write a part, whole or not at all. ``contents`` is read after the last batch."""
-    with (
-        atomic_write(path, mode=mode, work_folder=path.parent) as file,
-        closing(Writer(file, schema, path.parent)) as writer,
-    ):
-        for batch in batches:
-            writer.write(batch)
-        writer.add_metadata(_COUNTS_KEY, json.dumps([vars(contents.counts), contents.share]))
+def _read_receipt(path: Path) -> Receipt | None:
+    """Return None for a receipt that is absent, or that a kill has left half written."""
+    with suppress(FileNotFoundError, TypeError, ValueError):
+        counts, estimate, checksum = json.loads(path.read_bytes())
+        return Receipt(Counts.from_json(counts), estimate, checksum)
+    return None
 
 
-def parts_in(folder: Path) -> list[Path]:
-    return [path for path in folder.iterdir() if PART_NAME.fullmatch(path.name)]
-
-
-def read_contents(path: Path) -> Contents:
-    counts, share = json.loads(pa.parquet.read_metadata(path).metadata[_COUNTS_KEY])
-    return Contents(Counts.from_json(counts), share)
-
-
-def sound_contents(path: Path) -> Contents | None:
-    """Return `read_contents` for a part that an earlier run left, or None if it is damaged."""
-    try:
-        return read_contents(path)
-    except (LookupError, OSError, TypeError, ValueError):
-        return None
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(_BLOCK_BYTES):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from knn_numba.batch.encoding.filter_keys import NO_FILTERS, Filters
-from knn_numba.batch.encoding.preparation import Prepared
+from knn_numba.batch.encoding.fitted_table import FittedTable
 from knn_numba.batch.jobs.distances import unit_of
-from knn_numba.batch.jobs.scorer import Queries, Scored, Scorer, carried_fields, carry
-from knn_numba.batch.jobs.votes import Votes
-from knn_numba.batch.model import TableModel
+from knn_numba.batch.jobs.queries import Queries
+from knn_numba.batch.jobs.scorer import Scored, Scorer, carried_fields, carry
+from knn_numba.batch.jobs.votes import Votes, interval_ends
 from knn_numba.batch.parsing.ids import id_type
 from knn_numba.batch.reading.chunk import Faults
 from knn_numba.batch.reading.table import Table
@@ -29,7 +29,7 @@ class Predictor(Scorer):
 
     def __init__(
         self,
-        model: TableModel,
+        table: FittedTable,
         tables: Sequence[Table],
         carried: Sequence[str] = (),
         filters: Filters = NO_FILTERS,
@@ -39,21 +39,21 @@ class Predictor(Scorer):
         interval: float | None = None,
         on_error: str = "stop",
     ) -> None:
-        super().__init__(model, filters, on_error)
+        super().__init__(table, filters, on_error)
         self.proba, self.neighbors = proba, neighbors
-        self._ends = None if interval is None else model._interval_ends(interval)
+        self._ends = None if interval is None else interval_ends(table.voter, interval)
         self.settings += [] if interval is None else [f"interval {interval}"]
         self._carried = carried_fields(tables, list(dict.fromkeys(carried)))
         self._answers = self._answer_fields()
         self.names += carried
-        model._check_columns(tables, self.names)
-        cells, ids = model._voter.n_neighbors, model._ids
+        table.check_columns(tables, self.names)
+        cells, ids = table.voter.n_neighbors, table.ids
         if neighbors and not pa.types.is_integer(ids.type):
             cells += cells * pc.max(pc.binary_length(ids)).as_py() // 8
         self._lay_out([*self._carried, *self._answers], cells)
 
     def _answer_fields(self) -> list[pa.Field]:
-        estimator, kind = self.model._voter, id_type(self.model._ids)
+        estimator, kind = self.table.voter, id_type(self.table.ids)
         if isinstance(estimator, KNeighborsClassifier):
             self._classes = pa.array(estimator.classes_)
             fields = [pa.field("prediction", self._classes.type)]
@@ -68,18 +68,14 @@ class Predictor(Scorer):
             fields += [pa.field(f"neighbor_{rank}", kind), pa.field(f"distance_{rank}", "f8")]
         return fields
 
-    def _screen(self, prepared: Prepared) -> tuple[Prepared, Array]:
-        return self.model._preparation.for_vote(prepared)
-
     def score(self, queries: Queries, rows_above: int) -> Iterator[Scored]:
         prepared, n_uninformed = queries.prepared, 0
         answers = [pa.array([], answer.type) for answer in self._answers]
         if (good := prepared.good()).any():
-            rows, where = self._chosen(queries, good)
-            votes = self.model._votes(rows, queries.is_blank[good], where, bool(self._ends))
+            votes = self.votes(queries, good, bool(self._ends))
             if (alone := ~votes.has_voters).any():
                 faults = self._why_alone(queries, np.flatnonzero(good)[alone])
-                prepared = self._with_faults(prepared, faults)
+                self._stop_at_faults(prepared := prepared.with_faults(faults))
             if not alone.all():
                 answers, n_uninformed = self._answer(votes), votes.n_uninformed
         if prepared.faults:
@@ -104,7 +100,7 @@ class Predictor(Scorer):
 
     def _answer(self, votes: Votes) -> list[pa.Array]:
         """Return the columns of output for the queries that have voters."""
-        if isinstance(self.model.estimator, KNeighborsClassifier):
+        if isinstance(self.table.estimator, KNeighborsClassifier):
             answers = [self._classes.take(votes.counted(lambda each: each.outcomes().ravel()))]
             if self.proba:
                 answers += map(pa.array, votes.counted(lambda each: each.shares()[0]).T)
@@ -115,10 +111,10 @@ class Predictor(Scorer):
         return [*answers, *self._neighbors(votes)] if self.neighbors else answers
 
     def _neighbors(self, votes: Votes) -> Iterator[pa.Array]:
-        unit = 1.0 if self.model._preparation.predicts_radians else unit_of(self.model)
+        unit = 1.0 if self.table.preparation.predicts_radians else unit_of(self.table)
         distances, nearest = (part[votes.has_voters] for part in votes.nearest)
         for rank in range(nearest.shape[1]):
             absent = nearest[:, rank] == NO_ROW
-            ids = self.model._ids.take(pa.array(nearest[:, rank], mask=absent))
+            ids = self.table.ids.take(pa.array(nearest[:, rank], mask=absent))
             yield ids.cast(id_type(ids))
             yield pa.array(distances[:, rank] * unit, mask=absent)

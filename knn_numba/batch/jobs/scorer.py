@@ -3,42 +3,26 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from knn_numba.batch.encoding.filter_keys import Filters
+from knn_numba.batch.encoding.fitted_table import FittedTable
 from knn_numba.batch.encoding.preparation import Counts, Prepared
-from knn_numba.batch.model import TableModel
+from knn_numba.batch.jobs.queries import Queries, QueryMaker
 from knn_numba.batch.reading.chunk import Chunk, Faults, as_strings
 from knn_numba.batch.reading.table import MAX_COLUMNS, Table
 from knn_numba.batch.wording import check_choice, listing
-from knn_numba.filters import Filter
 from knn_numba.runtime.arrays import Array
 
 ERROR_COLUMN = "error"
+SKIP_ADVICE = "--on-error skip carries on past such rows."
 
-# A chunk is large enough for a search to run at full speed, yet is done in a second or so:
-# progress is shown, and work is saved, between chunks.
-_CHUNK_ROWS = 1 << 17
-_CHUNK_CELLS = 1 << 21
-_CHUNK_PRODUCTS = 1 << 39
-_LEAST_SEARCH_ROWS = 1 << 10
-_SPARSE_PRODUCTS = 32  # A stored value of a sparse row costs as much as this many dense ones.
-
-
-class Queries(NamedTuple):
-    """A prepared chunk, and for each filter the keys of all the chunk's rows.
-
-    A row that ``is_blank`` has too few features to be searched for.
-    """
-
-    prepared: Prepared
-    keys: list[Array]
-    is_blank: Array
+# A task takes one core a few seconds at most, which is all that a lost worker costs.
+_TASK_ROWS = 1 << 18
+_TASK_PRODUCTS = 1 << 40
 
 
 class Scored(NamedTuple):
@@ -48,21 +32,19 @@ class Scored(NamedTuple):
     counts: Counts
 
 
-class Scorer(ABC):
-    """A model, and the output wanted of it. It pickles, so it can be sent to a worker.
+class Scorer(QueryMaker, ABC):
+    """A fitted table, and the output wanted of it. It pickles, so it can be sent to a worker.
 
-    It reads the columns ``names`` in chunks of ``chunk_rows``, and writes those of ``schema``.
-    ``settings`` are the options that change its output, beyond what the schema shows.
+    It writes the columns of ``schema``. ``settings`` are the options that change its output, beyond
+    what the schema shows.
     """
 
     numbers_rows = False  # Whether the output has the rows' numbers, counted over all the inputs.
 
-    def __init__(self, model: TableModel, filters: Filters, on_error: str) -> None:
+    def __init__(self, table: FittedTable, filters: Filters, on_error: str) -> None:
         check_choice("--on-error", on_error, ("stop", "skip"))
-        model._check_unchanged()
-        self.model, self.skips = model, on_error == "skip"
-        self.keys = filters.keys(model._column)
-        self.names = [*model._preparation.names, *(key.name for key in self.keys)]
+        super().__init__(table, filters)
+        self.skips = on_error == "skip"
         self.settings = [f"{key.rule} {key.name}" for key in self.keys]
         self.notes = [note for key in self.keys for note in key.notes]
 
@@ -72,24 +54,15 @@ class Scorer(ABC):
 
     def prepare(self, chunk: Chunk) -> Queries:
         """Turn a chunk into queries. A bad row raises, unless skipping."""
-        with chunk.naming_the_place():
-            keys = [key.parse(chunk.columns[key.name]) for key in self.keys]
-        faults = {row: fault for key in keys for row, fault in key.faults.items()} | chunk.faults
-        prepared = self.model._preparation.prepare(replace(chunk, faults=faults))
-        prepared, is_blank = self._screen(prepared)
-        return Queries(self._with_faults(prepared, {}), [key.values for key in keys], is_blank)
-
-    @abstractmethod
-    def _screen(self, prepared: Prepared) -> tuple[Prepared, Array]:
-        """Add the faults of rows that this scorer cannot take, and find the blank rows."""
+        queries = super().prepare(chunk)
+        self._stop_at_faults(queries.prepared)
+        return queries
 
     @property
-    def query_cost(self) -> int:
-        """The most work that one query takes, in products of two numbers."""
-        preparation = self.model._preparation
-        is_sparse = preparation.row_size != preparation.width
-        size = preparation.row_size * (_SPARSE_PRODUCTS if is_sparse else 1)
-        return len(self.model._ids) * size
+    def task_rows(self) -> int:
+        """The input rows in one task for a worker, which are a whole number of chunks."""
+        most = min(_TASK_ROWS, _TASK_PRODUCTS // self.query_cost)
+        return self.chunk_rows * max(1, most // self.chunk_rows)
 
     def _lay_out(self, fields: list[pa.Field], cells_per_query: int) -> None:
         """Settle the output's columns, and the chunks' size from what a query's result takes."""
@@ -99,26 +72,12 @@ class Scorer(ABC):
             raise ValueError(f"The output would have two columns called {listing(clashes)}.")
         if len(self.schema) > MAX_COLUMNS:
             raise ValueError(f"The output would have more than {MAX_COLUMNS:,} columns.")
-        row_cells = self.model._preparation.row_size + len(self.schema) + cells_per_query
-        searchable = max(_LEAST_SEARCH_ROWS, _CHUNK_PRODUCTS // self.query_cost)
-        self.chunk_rows = int(min(_CHUNK_ROWS, max(1, _CHUNK_CELLS // row_cells), searchable))
+        # The column of errors does not count, since a resumed job may have gained it.
+        self.size_chunks(len(fields) + cells_per_query)
 
-    def _with_faults(self, prepared: Prepared, more: Faults) -> Prepared:
-        """Add faults. Any fault raises, unless skipping."""
-        if (prepared := prepared.with_faults(more)).faults and not self.skips:
-            raise prepared.chunk.error(
-                prepared.faults, "--on-error skip carries on past such rows."
-            )
-        return prepared
-
-    def _chosen(self, queries: Queries, chosen: Array) -> tuple[Array, Filter]:
-        """Return the ``chosen`` rows of a chunk, none of which has a fault, and their filter."""
-        rows, where = queries.prepared.rows, Filter()
-        if np.count_nonzero(chosen) < len(rows):
-            rows = rows[np.flatnonzero(chosen[queries.prepared.good()])]
-        for key, values in zip(self.keys, queries.keys, strict=True):
-            where &= key.filter(values[chosen])
-        return rows, where
+    def _stop_at_faults(self, prepared: Prepared) -> None:
+        if prepared.faults and not self.skips:
+            raise prepared.chunk.error(prepared.faults, SKIP_ADVICE)
 
     def _batch(self, columns: list[pa.Array], faults: Faults, owners: Array) -> pa.RecordBatch:
         """Make rows of output, each of which belongs to the chunk's row among ``owners``."""

@@ -1,4 +1,7 @@
-"""Reading ahead and writing behind, each by one item, while the caller's thread searches."""
+"""Reading ahead and writing behind, each by one item, while the caller's thread searches.
+
+Without ``overlaps`` both stay on the caller's thread, as a job that was given one thread expects.
+"""
 
 import threading
 from collections.abc import Callable, Generator, Iterator
@@ -15,8 +18,12 @@ _STOP_SECONDS = 0.7  # Time for a reader to finish its chunk. One that waits on 
 
 
 @contextmanager
-def read_ahead(items: Generator[Item, None, None]) -> Iterator[Iterator[Item]]:
+def read_ahead(items: Generator[Item, None, None], overlaps: bool) -> Iterator[Iterator[Item]]:
     """Run ``items`` on another thread. Its error reaches the caller after the items before it."""
+    if not overlaps:
+        with closing(items):
+            yield items
+        return
     wanted: SimpleQueue[bool] = SimpleQueue()
     ready: SimpleQueue[Item | BaseException | None] = SimpleQueue()
 
@@ -51,7 +58,7 @@ def read_ahead(items: Generator[Item, None, None]) -> Iterator[Iterator[Item]]:
 
 
 @contextmanager
-def write_behind(write: Callable[[Item], None]) -> Iterator[Callable[[Item], None]]:
+def write_behind(write: Callable[[Item], None], overlaps: bool) -> Iterator[Callable[[Item], None]]:
     """Yield a function that hands an item to ``write`` on another thread, in order."""
     pending: list[Future[None]] = []
 
@@ -64,5 +71,5 @@ def write_behind(write: Callable[[Item], None]) -> Iterator[Callable[[Item], Non
         pending.append(thread.submit(write, item))
 
     with ThreadPoolExecutor(1, "knn_numba writer") as thread:
-        yield hand_over
+        yield hand_over if overlaps else write
         settle()

@@ -5,14 +5,18 @@ shares no trigram with any row. All the rows that it may have then vote, with eq
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from knn_numba.model_selection.sweep import Voter
+from knn_numba.neighbors import KNeighborsRegressor
 from knn_numba.neighbors.fitted import FittedRows, IndexParams
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.request import Neighbors, Request, no_neighbors
 from knn_numba.voting.ballots import Ballots
+from knn_numba.voting.intervals import Margins
 from knn_numba.voting.polls import whole_poll
 from knn_numba.voting.vote import Vote
 
@@ -60,6 +64,18 @@ def take_votes(
         places[rest] = np.where(own < 0, -1, own + len(answered))
         ballots += overall
     return Votes(nearest, ballots, places, int(np.count_nonzero(places >= len(answered))))
+
+
+def interval_ends(voter: Voter, coverage: float) -> Callable[[Ballots], Array]:
+    """Return the function that gives a low and a high end for each query of some ballots."""
+    if not isinstance(voter, KNeighborsRegressor):
+        raise ValueError("An interval needs an amount, but this model predicts classes.")
+    return partial(_ends, voter._margins(coverage))
+
+
+def _ends(margins: Margins, ballots: Ballots) -> Array:
+    means = ballots.predictions()
+    return np.stack(margins.around(means, ballots.spreads(means)), axis=1)
 
 
 def within(request: Request, reach: float | None) -> Request:

@@ -1,13 +1,14 @@
 """The work of jobs that have not ended, in a hidden folder beside their output.
 
 That folder has a lock, and a folder for each job. In a job's folder, ``job.json`` describes the
-job, and its finished rows are in a journal (``stream``) or in Parquet parts (``folder``).
+job, and its finished rows are in ``parts``. All of it is no more open than the output.
 
 A job takes over the folder whose description is its own, or else starts a new one. It leaves the
 rows of other jobs alone, so that a mistyped command or a trial on a sample costs nothing. They go
 once a job of at least as many rows has written the output.
 """
 
+import errno
 import json
 import os
 import shutil
@@ -21,19 +22,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from knn_numba import __version__
-from knn_numba.batch.encoding.preparation import Counts
 from knn_numba.batch.errors import CannotResume
 from knn_numba.batch.jobs.job import Job
-from knn_numba.batch.jobs.journal import counts_in
-from knn_numba.batch.jobs.parts import PART_NAME, sound_contents
+from knn_numba.batch.jobs.parts import PARTS, RECEIPTS, receipts_in
 from knn_numba.batch.wording import counted
-from knn_numba.estimator.atomic import copy_permissions
+from knn_numba.batch.writing.outputs import part_name
+from knn_numba.estimator.atomic import copy_permissions, move
 from knn_numba.runtime.extras import require
 from knn_numba.runtime.warning import warn_caller
 
-JOURNAL, PARTS = "journal", "parts"
-
 _DESCRIPTION, _LOCK = "job.json", "lock"
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL)
 _MOST_OTHER_JOBS = 2  # Without a limit, a nightly job that always fails would fill the disk.
 
 
@@ -51,12 +50,11 @@ class Work:
 
     folder: Path
     target: Path
-    can_resume: bool
     _others: list[_Stopped]
 
-    def make_folder(self, name: str) -> Path:
-        """Make sure of a folder within this one, which is no more open than the output."""
-        return _make_folder(self.folder / name, self.target, is_private=False)
+    def result_part(self) -> Path:
+        """Return a path for the one part of an output folder, in a new folder within this one."""
+        return _make_folder(self.folder / _new_name(), self.target) / part_name(0, 0)
 
     def supersede_others(self, rows: int) -> None:
         """Delete the work of other jobs, unless it has more rows than the output just written."""
@@ -73,22 +71,18 @@ def work_folder(output: Path) -> Path:
 
 
 @contextmanager
-def open_work(
-    job: Job, output: Path, *, part_rows: int | None, must_resume: bool
-) -> Iterator[Work]:
+def open_work(job: Job, output: Path, layout: str, must_resume: bool) -> Iterator[Work]:
     """Yield the work of ``job``. Afterwards it stays only if an error left finished rows in it.
 
-    ``part_rows`` is None on one machine. A cluster's workers may run as other users, so their
-    folders are as open as the output, where one machine's are private.
+    ``layout`` says how the job's rows are cut into parts and stored.
     """
-    target, is_private = Path(os.path.realpath(output)), part_rows is None
+    target = Path(os.path.realpath(output))
     description: dict[str, Any] = job.describe() | {"version of knn_numba": __version__}
-    description["options"].append(f"parts of {part_rows} rows")
+    description["options"].append(layout)
     text = json.dumps(description)
-    can_resume = all(table.can_read_again for table in job.tables)
-    with _locked(_make_folder(work_folder(output), target, is_private), output) as root:
+    with _locked(_make_folder(work_folder(output), target), output) as root:
         stopped, damaged = _survey(root, json.loads(text), job.scorer.skips)
-        own = next((each for each in stopped if can_resume and not each.changes), None)
+        own = next((each for each in stopped if job.can_resume and not each.changes), None)
         others = [each for each in stopped if each is not own]
         if others or damaged:
             cause = None if own else _cause_of_fresh_start(others)
@@ -98,16 +92,17 @@ def open_work(
             warn_caller(" ".join([start, *_fates(root, others, damaged)]))
         for path in [*damaged, *(each.folder for each in others[_MOST_OTHER_JOBS:])]:
             _delete(path)
-        folder = own.folder if own else root / uuid.uuid4().hex[:8]
+        # A worker cannot be stopped in mid-task. Under a new name for each run, the folder is out
+        # of reach of a worker that has outlived the last.
+        folder = move(own.folder, root / _new_name()) if own else root / _new_name()
         try:
-            _make_folder(folder, target, is_private)
+            for path in (folder, folder / PARTS, folder / RECEIPTS):
+                _make_folder(path, target)
             if not own:
                 (folder / _DESCRIPTION).write_text(text, "ascii")
-            for draft in folder.glob(".*"):  # A run that was killed left its output's draft.
-                draft.unlink()
-            yield Work(folder, target, can_resume, others[:_MOST_OTHER_JOBS])
+            yield Work(folder, target, others[:_MOST_OTHER_JOBS])
         except BaseException as error:
-            if not any(counts.rows for counts in _finished(folder)):
+            if not (job.can_resume and any(receipts_in(folder))):
                 _delete(folder)
             elif not isinstance(error, CannotResume):
                 error.add_note(
@@ -125,7 +120,7 @@ def _survey(
     for folder in set(root.iterdir()) - {root / _LOCK}:
         try:
             earlier = dict(json.loads((folder / _DESCRIPTION).read_bytes()))
-            finished = list(_finished(folder))
+            finished = [receipt.counts for _, receipt in receipts_in(folder)]
         except PermissionError:  # The job is another user's.
             continue
         except (FileNotFoundError, NotADirectoryError, TypeError, ValueError):
@@ -139,15 +134,6 @@ def _survey(
         else:
             _delete(folder)
     return sorted(stopped, key=lambda each: -each.rows), damaged
-
-
-def _finished(folder: Path) -> Iterator[Counts]:
-    """Yield the counts of each chunk or part in a job's folder."""
-    if (folder / JOURNAL).exists():
-        yield from counts_in(folder / JOURNAL)
-    for path in folder.glob(f"{PARTS}*/*"):
-        if PART_NAME.fullmatch(path.name) and (contents := sound_contents(path)):
-            yield contents.counts
 
 
 def _cause_of_fresh_start(others: list[_Stopped]) -> str:
@@ -172,10 +158,17 @@ def _fates(root: Path, others: list[_Stopped], damaged: list[Path]) -> Iterator[
         yield "The work that cannot be read is deleted."
 
 
-def _make_folder(folder: Path, target: Path, is_private: bool) -> Path:
-    """Make sure of a folder that is private, or else is open to those who may use ``target``."""
-    folder.mkdir(stat.S_IRWXU if is_private or target.exists() else 0o777, exist_ok=True)
-    if not is_private and target.is_dir():
+def _new_name() -> str:
+    return uuid.uuid4().hex[:8]
+
+
+def _make_folder(folder: Path, target: Path) -> Path:
+    """Make sure of a folder that is open to those who may use ``target``, or else is private.
+
+    A cluster's workers may run as other users, so a new output's work has the usual permissions.
+    """
+    folder.mkdir(stat.S_IRWXU if target.exists() else 0o777, exist_ok=True)
+    if target.is_dir():
         copy_permissions(target, folder, add=stat.S_IRWXU)
     return folder
 
@@ -185,7 +178,7 @@ def _delete(path: Path) -> None:
     with suppress(OSError):
         if path.is_dir() and not path.is_symlink():
             # Under a new name, the folder is out of reach of a worker that has outlived its run.
-            shutil.rmtree(path.rename(path.with_name(uuid.uuid4().hex[:8])), ignore_errors=True)
+            shutil.rmtree(path.rename(path.with_name(_new_name())), ignore_errors=True)
         else:
             path.unlink()
 
@@ -194,21 +187,34 @@ def _delete(path: Path) -> None:
 def _locked(folder: Path, output: Path) -> Iterator[Path]:
     """Keep other jobs out of the work folder, and remove it if it is left empty.
 
-    The lock ends with the process, however that ends.
+    The lock ends with the process, however that ends. A file that merely marks the folder as
+    taken would outlive a job that was killed, so filelock may not fall back on one.
     """
     filelock = require("filelock", "cli")
+    lock = filelock.FileLock(folder / _LOCK, blocking=False, fallback_to_soft=False)
     try:
-        held = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+        lock.acquire()
     except filelock.Timeout:
         raise ValueError(f"Another job is writing {output} now.") from None
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        _remove_if_unused(folder)
+        raise ValueError(
+            f"The file system of {output} has no file locks, which keep two jobs from writing one "
+            "output. Write to another disk, or to standard output with -o -."
+        ) from error
     try:
-        with held:
-            try:
-                yield folder
-            finally:
-                with suppress(OSError):  # Windows refuses, but there the release deletes it.
-                    if list(folder.iterdir()) == [folder / _LOCK]:
-                        (folder / _LOCK).unlink()
+        yield folder
     finally:
-        with suppress(OSError):
+        _remove_if_unused(folder)  # This must happen while the lock is held.
+        lock.release()
+        with suppress(OSError):  # On Windows, only the release can delete the lock.
+            folder.rmdir()
+
+
+def _remove_if_unused(folder: Path) -> None:
+    with suppress(OSError):
+        if set(folder.iterdir()) <= {folder / _LOCK}:
+            (folder / _LOCK).unlink(missing_ok=True)
             folder.rmdir()

@@ -2,8 +2,7 @@
 
 import gzip
 import io
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -11,53 +10,66 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.parquet
 
 from knn_numba.batch.reading.chunk import as_strings
-from knn_numba.batch.reading.formats import PARQUET_SUFFIXES, STREAM, has_suffix, has_table_suffix
-from knn_numba.batch.writing.row_groups import RowGroupWriter
-from knn_numba.estimator.atomic import FilePath, check_replaceable
-from knn_numba.estimator.replacing import check_model_may_replace, is_model_file
+from knn_numba.batch.reading.formats import PARQUET_SUFFIXES, has_suffix
+from knn_numba.batch.writing.row_groups import RowGroups
+from knn_numba.estimator.atomic import FilePath
 
-TEXT_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
-
+_SAMPLE_ROWS = 1 << 12
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _HARMLESS = r"^\s*[+-]?[0-9.,]*([0-9][eE][+-]?[0-9]+)?\s*$"  # A signed number, or a lone sign.
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 _TEXTUAL = (pa.string(), pa.binary(), pa.large_binary(), pa.uuid())
 
 
-class Writer:
-    """Takes batches of one schema. ``escaped`` counts the cells that it has kept from running."""
-
+class _ParquetFormat:
     escaped = 0
 
-    def __init__(self, file: IO[bytes], schema: pa.Schema, folder: Path) -> None:
-        self._arrow = RowGroupWriter(file, schema, folder)
+    def __init__(self, file: IO[bytes], schema: pa.Schema) -> None:
+        self._file, self._schema = file, schema
+        self._arrow: Any = None
 
     def write(self, batch: pa.RecordBatch) -> None:
-        self._arrow.write_batch(batch)
-
-    def add_metadata(self, key: bytes, value: str) -> None:
-        self._arrow.add_key_value_metadata({key: value})
+        if self._arrow is None:
+            # Dictionaries pay where the first rows repeat. For ids they cost much and save nothing.
+            sample = zip(self._schema.names, batch[:_SAMPLE_ROWS].columns, strict=True)
+            repetitive = [name for name, cells in sample if _may_repeat(cells)]
+            self._arrow = pa.parquet.ParquetWriter(
+                self._file, self._schema, use_dictionary=repetitive, write_page_checksum=True
+            )
+        if len(batch):
+            self._arrow.write_batch(batch)
 
     def close(self) -> None:
-        self._arrow.close()
+        if self._arrow is not None:
+            self._arrow.close()
 
 
-class _TextWriter(Writer):
+def _may_repeat(cells: pa.Array) -> bool:
+    if pa.types.is_integer(cells.type) or cells.type == pa.string():
+        return len(cells.unique()) < _SAMPLE_ROWS
+    return not pa.types.is_floating(cells.type)
+
+
+class _TextFormat:
+    escaped = 0
+
     def __init__(self, file: IO[bytes], schema: pa.Schema, separator: str, escape: bool) -> None:
         if nested := [field.name for field in schema if pa.types.is_nested(field.type)]:
             raise _not_for_csv(nested[0])
         self._escape, self._on_terminal = escape, file.isatty()
         self._names = self._as_text(pa.array(schema.names)).to_pylist()
-        schema = self._safe(
-            pa.record_batch([pa.nulls(0, f.type) for f in schema], schema=schema)
-        ).schema
+        no_rows = pa.record_batch([pa.nulls(0, kind) for kind in schema.types], schema=schema)
         options = pa.csv.WriteOptions(delimiter=separator)
-        self._arrow = pa.csv.CSVWriter(file, schema, write_options=options)
+        self._arrow = pa.csv.CSVWriter(file, self._safe(no_rows).schema, write_options=options)
 
     def write(self, batch: pa.RecordBatch) -> None:
-        super().write(self._safe(batch))
+        self._arrow.write_batch(self._safe(batch))
+
+    def close(self) -> None:
+        self._arrow.close()
 
     def _safe(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         columns = batch.columns
@@ -87,58 +99,41 @@ def _not_for_csv(name: str) -> ValueError:
     return ValueError(f"CSV cannot hold the column {name!r}. Write Parquet instead.")
 
 
+class Writer:
+    """Takes batches of one schema, and passes them on as they come or else in ``groups``."""
+
+    def __init__(self, format: _ParquetFormat | _TextFormat, groups: RowGroups | None) -> None:
+        self._format, self._groups = format, groups
+
+    @property
+    def escaped(self) -> int:
+        """The number of cells that were kept from running as formulas."""
+        return self._format.escaped
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        for rows in self._groups.add(batch) if self._groups else [batch]:
+            self._format.write(rows)
+
+
 @contextmanager
 def open_writer(
     file: IO[bytes], name: FilePath, schema: pa.Schema, *, escape: bool = True
 ) -> Iterator[Writer]:
     """Write to ``file`` in the format that ``name`` ends in, or else as CSV."""
     path = Path(name)
+    is_parquet, is_zipped = has_suffix(path, PARQUET_SUFFIXES), has_suffix(path, (".gz",))
+    separator = "\t" if has_suffix(path, (".tsv", ".tsv.gz")) else ","
+    groups = RowGroups(schema) if is_parquet or is_zipped else None
     with ExitStack() as stack:
-        if has_suffix(path, PARQUET_SUFFIXES):
-            writer = Writer(file, schema, Path(os.path.realpath(path)).parent)
-        else:
-            if has_suffix(path, (".gz",)):
-                zipped = gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0)
-                file = stack.enter_context(io.BufferedWriter(zipped))
-            separator = "\t" if has_suffix(path, (".tsv", ".tsv.gz")) else ","
-            writer = _TextWriter(file, schema, separator, escape)
-        stack.callback(writer.close)
-        yield writer
-
-
-def check_table_name(path: Path) -> None:
-    """Refuse an output whose name gives no format."""
-    if not has_suffix(path, suffixes := (*TEXT_SUFFIXES, *PARQUET_SUFFIXES)):
-        raise ValueError(f"The name of the output, {path}, must end in {', '.join(suffixes)}.")
-
-
-def check_model_destination(path: Path, inputs: Iterable[Any]) -> None:
-    """Refuse, before any work is done, a path that cannot take a model or would lose data to it."""
-    _check_writable(path, inputs)
-    if os.fspath(path) == STREAM or has_table_suffix(path):
-        raise ValueError(f"The output is a model, so give it a name such as model.knn, not {path}.")
-    check_model_may_replace(path)
-
-
-def check_destination(path: Path, inputs: Iterable[Any]) -> None:
-    """Refuse, before any work is done, a path that cannot take a table or a plot."""
-    _check_writable(path, inputs)
-    if is_model_file(path):
-        raise ValueError(f"{path} is a model, which only a model replaces. Give another name.")
-
-
-def _check_writable(path: Path, inputs: Iterable[Any]) -> None:
-    """Refuse a path that cannot be written, or that would replace an input."""
-    if path.is_dir():
-        raise ValueError(f"The output {path} is a folder. Give it a file's name.")
-    if not path.parent.is_dir():
-        raise ValueError(f"Cannot write {path}: there is no folder {path.parent}.")
-    if not path.exists():
-        return
-    if not path.is_file():
-        raise ValueError(f"The output {path} is not a regular file.")
-    for source in (item for item in inputs if isinstance(item, str | os.PathLike)):
-        found = os.fstat(0) if os.fspath(source) == STREAM else Path(source).stat()
-        if os.path.samestat(found, path.stat()):
-            raise ValueError(f"The output {path} is also an input. Give it another name.")
-    check_replaceable(Path(os.path.realpath(path)))
+        if is_zipped:
+            zipped = gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0)
+            file = stack.enter_context(io.BufferedWriter(zipped))
+        format = (
+            _ParquetFormat(file, schema)
+            if is_parquet
+            else _TextFormat(file, schema, separator, escape)
+        )
+        stack.callback(format.close)
+        yield Writer(format, groups)
+        if groups:
+            format.write(groups.rest())

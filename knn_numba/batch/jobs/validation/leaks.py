@@ -1,4 +1,4 @@
-"""What makes a cross-validated score look better than new rows will find it."""
+"""What makes a score look better than new rows will find it."""
 
 from collections.abc import Iterator
 
@@ -17,6 +17,7 @@ _BEYOND_CHANCE = 4  # Times as many copies as independent columns would give.
 _LEAKED_SHARE = 0.01  # Of the error of a guess, that a column leaves if it gives the answer away.
 _FEWEST_ROWS, _MOST_ROWS, _FEWEST_MISSES = 30, 20_000, 10
 _BLOCK_CELLS = 1 << 18
+_OVERLAP_SHARE = 0.2
 
 
 def excess_copies(training: TrainingSet) -> Array | None:
@@ -68,6 +69,40 @@ def leak_notes(
             f"{subject} alone predicts the target almost perfectly. If it gives the answer away, "
             f"the score is too good: say {as_typed([('--drop', names[0])])}."
         )
+
+
+class Overlap:
+    """Tells whether the rows being judged are the training rows, which flatter any model.
+
+    Where features have few values, new rows often equal training rows by chance. They do so about
+    as often as a training row equals another, so only an excess over that share counts.
+    """
+
+    def __init__(self, training_rows: Array) -> None:
+        hashes = row_hashes(training_rows)
+        self._known, sizes = np.unique(hashes, return_counts=True)
+        self._chance = sizes[sizes > 1].sum() / len(hashes)
+        self._training = len(hashes), int(hashes.sum())  # The sum wraps around, in any order.
+        self._n_rows = self._n_known = self._sum = 0
+
+    def add(self, rows: Array) -> None:
+        hashes = row_hashes(rows)
+        nearest = self._known.take(np.searchsorted(self._known, hashes), mode="clip")
+        self._n_rows += len(rows)
+        self._n_known += int(np.count_nonzero(nearest == hashes))
+        self._sum = (self._sum + int(hashes.sum())) % 2**64
+
+    def notes(self) -> list[str]:
+        noise = 3 * np.sqrt(
+            self._chance * (1 - self._chance) / min(self._n_rows, self._training[0])
+        )
+        if (self._n_rows, self._sum) == self._training:
+            which = "These are the training rows"
+        elif self._n_known / self._n_rows > self._chance + noise + _OVERLAP_SHARE:
+            which = f"{self._n_known:,} of these {self._n_rows:,} rows are training rows"
+        else:
+            return []
+        return [f"{which}. Each is its own neighbour, so the scores are too good; see 'tune'."]
 
 
 def _targets(training: TrainingSet) -> Array:

@@ -6,10 +6,9 @@ import numpy as np
 
 from knn_numba.batch.encoding.preparation import Preparation
 from knn_numba.batch.encoding.weights import NORMS, FeatureWeights
-from knn_numba.batch.jobs.validation.folds import targets_of
+from knn_numba.batch.jobs.validation.folds import Validation, targets_of
 from knn_numba.batch.parsing.training_set import TrainingSet
 from knn_numba.distances.resolve import choose_metric
-from knn_numba.model_selection.separation import Separation
 from knn_numba.model_selection.weighting.choice import learn_weights
 from knn_numba.runtime.threads import thread_count
 
@@ -27,11 +26,10 @@ def obstacle(training: TrainingSet, metrics: Sequence[str]) -> str | None:
     return None
 
 
-def learn_table_weights(
-    training: TrainingSet, scale: str | None, separation: Separation, n_jobs: int | None
-) -> FeatureWeights:
-    """Learn them on the prepared rows. A category's or a vector's columns share one."""
-    preparation = Preparation.learn(training, scale)
+def learn_table_weights(validation: Validation, n_jobs: int | None) -> FeatureWeights:
+    """Learn the weights on the prepared rows. A category's or a vector's columns share one."""
+    training, separation = validation.training, validation.separation
+    preparation = Preparation.learn(training, validation.scale)
     names, widths = preparation.names, [feature.width for feature in preparation.features]
     owners = np.repeat(np.arange(len(names)), widths)
     rows, targets = preparation.transform(training), targets_of(training)

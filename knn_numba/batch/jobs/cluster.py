@@ -6,13 +6,14 @@ import asyncio
 import logging
 import pkgutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
 
 from knn_numba import __version__
 from knn_numba.runtime.extras import require
+from knn_numba.runtime.warning import warn_caller
 
 require("distributed", "dask")
 
@@ -20,47 +21,74 @@ from distributed import Client, KilledWorker, Security, as_completed, rpc  # noq
 from distributed.comm.addressing import get_address_host_port  # noqa: E402
 from distributed.comm.core import CommClosedError  # noqa: E402
 
-from knn_numba.batch.jobs.parts import Assignment, score_parts  # noqa: E402
-from knn_numba.batch.jobs.scorer import Scorer  # noqa: E402
-from knn_numba.cli.terminal import say  # noqa: E402
+from knn_numba.batch.jobs.engine import ALL_PARTS, Task, run_on_worker  # noqa: E402
+from knn_numba.batch.jobs.job import Job  # noqa: E402
+from knn_numba.batch.jobs.parts import PartId, PartStore, receipts_in  # noqa: E402
+from knn_numba.batch.jobs.sections import Progress  # noqa: E402
 from knn_numba.distributed.blocks import unique_name  # noqa: E402
 from knn_numba.distributed.broadcast import Broadcast  # noqa: E402
 
 _CONNECT_SECONDS = 5
 _POLL_SECONDS = 0.05
-_LOOK_SECONDS = 0.5  # Between listings of the parts' folder.
+_LOOK_SECONDS = 0.5  # Between listings of the receipts.
 
 
 class Cluster:
-    """Runs a job's assignments as Dask tasks, which share one copy of the model in each worker."""
+    """Runs a job's tasks on Dask, where they share one copy of the model in each worker."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self.n_threads = sum(client.nthreads().values())
 
-    def run(
-        self, scorer: Scorer, assignments: list[Assignment], while_waiting: Callable[[], None]
-    ) -> list[str]:
+    def score(self, job: Job, store: PartStore, counted: set[PartId], progress: Progress) -> None:
+        """Have the workers write the parts that the store lacks, and add them to ``counted``."""
+
+        def look() -> None:
+            for part, receipt in receipts_in(store.folder, counted):
+                counted.add(part)
+                progress.add(*part, receipt.counts.rows, receipt.estimate)
+            progress.report()
+
         with _in_plain_words():
-            broadcast, name = Broadcast.of(scorer).send(self._client), unique_name("knn-score")
-            tasks = {
-                (name, n): (partial(_score, job), broadcast) for n, job in enumerate(assignments)
+            broadcast, name = Broadcast.of(job.scorer).send(self._client), unique_name("knn-score")
+            tasks = _divide(job, store.size, sum(self._client.nthreads().values()))
+            graph = {
+                (name, number): (partial(_run, store, *task), broadcast)
+                for number, task in enumerate(tasks)
             }
-            pending = as_completed(self._client.get(tasks, list(tasks), sync=False))
-            names: list[str] = []
+            pending = as_completed(self._client.get(graph, list(graph), sync=False))
             looked = time.monotonic()
             while not pending.is_empty():
                 time.sleep(_POLL_SECONDS)
-                for written in self._client.gather(pending.next_batch(block=False)):
-                    names += written
+                self._client.gather(pending.next_batch(block=False))  # This raises a task's error.
                 if time.monotonic() > looked + _LOOK_SECONDS:
-                    while_waiting()
+                    look()
                     looked = time.monotonic()
-            return names
+        look()
 
 
-def _score(assignment: Assignment, broadcast: Broadcast) -> list[str]:
-    return score_parts(broadcast.open(), assignment)
+def _run(store: PartStore, task: Task, rows_above: int, broadcast: Broadcast) -> None:
+    run_on_worker(broadcast.open(), store, task, rows_above)
+
+
+def _divide(job: Job, part_rows: int, n_threads: int) -> Iterator[tuple[Task, int]]:
+    """Yield tasks for all the job's parts, each with the rows of the sections before its own.
+
+    Where the format can find a row, a task is a run of parts. Text must be read from the top, so
+    there each of a few tasks reads it all, and takes its turn at the parts.
+    """
+    scorer, rows_above = job.scorer, 0
+    for section in job.sections:
+        if (n_rows := section.n_rows) is None or len(section.tables) > 1:
+            n_tasks = max(1, round(n_threads * (section.share or 0)))
+            runs = [ALL_PARTS[first::n_tasks] for first in range(n_tasks)]
+        else:
+            numbers, step = range(-(-n_rows // part_rows)), scorer.task_rows // part_rows
+            runs = [numbers[first : first + step] for first in numbers[::step]]
+        yield from ((Task(section, run), rows_above) for run in runs)
+        # Text is counted only if the output numbers its rows.
+        if n_rows is None and scorer.numbers_rows and section is not job.sections[-1]:
+            n_rows = sum(chunk.n_rows for _, chunk, _ in section.chunks([], scorer.chunk_rows))
+        rows_above += n_rows or 0
 
 
 @contextmanager
@@ -71,7 +99,7 @@ def connect(address: str) -> Iterator[Cluster]:
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     with Client(address, timeout=_CONNECT_SECONDS) as client:
         if not client.nthreads():
-            say(f"Waiting for a worker to join {address}.")
+            warn_caller(f"Waiting for a worker to join {address}.")
             client.wait_for_workers(1)
         _check_installations(client)
         yield Cluster(client)

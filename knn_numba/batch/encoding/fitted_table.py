@@ -1,0 +1,189 @@
+"""A training table once it is encoded: all that a job needs of it, and all that a model saves."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from knn_numba.batch.encoding.preparation import Preparation
+from knn_numba.batch.errors import as_typed
+from knn_numba.batch.parsing.gaps import NO_GAPS
+from knn_numba.batch.parsing.ids import id_type, ids_as_arrays, ids_from_arrays
+from knn_numba.batch.parsing.kept_columns import KeptColumns
+from knn_numba.batch.parsing.scalars import check_marked_columns
+from knn_numba.batch.parsing.target import NO_TASK
+from knn_numba.batch.parsing.training_set import TableSchema
+from knn_numba.batch.reading.arrays import ArrayTable
+from knn_numba.batch.reading.chunk import Column
+from knn_numba.batch.reading.options import ReadOptions
+from knn_numba.batch.reading.renaming import open_renamed
+from knn_numba.batch.reading.table import Table, name_key
+from knn_numba.batch.wording import counted, listing
+from knn_numba.estimator.model_file import Record
+from knn_numba.model_selection.sweep import Voter
+from knn_numba.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+from knn_numba.neighbors.base import fitted_rows
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.gpu_arrays import to_host
+from knn_numba.runtime.threads import thread_count
+
+TableEstimator: TypeAlias = Voter | NearestNeighbors
+
+VOTERS: dict[str, type[Voter]] = {"classify": KNeighborsClassifier, "regress": KNeighborsRegressor}
+ESTIMATORS: dict[str, type[TableEstimator]] = {**VOTERS, NO_TASK: NearestNeighbors}
+KIND = "TableModel"  # What a model file calls a fitted table.
+
+_NESTED = "estimator."  # This starts the names of the estimator's arrays in the model file.
+
+
+@dataclass(frozen=True, eq=False)
+class FittedTable:
+    """An estimator on a table's prepared rows, and what else is known of those rows.
+
+    ``blank`` has the positions of the rows that `is_blank` finds, and ``gaps`` the `packed_gaps` of
+    the features that are filled. ``reading`` is what a job was told, which is never saved.
+    """
+
+    schema: TableSchema
+    preparation: Preparation
+    estimator: TableEstimator
+    ids: pa.Array
+    kept: KeptColumns
+    blank: Array
+    gaps: Array
+    reading: ReadOptions | None = None
+
+    def for_job(self, reading: ReadOptions | None, **params: Any) -> Self:
+        """Return a table that shares these rows and their index, with a job's own settings."""
+        self.check_unchanged()
+        given = {name: value for name, value in params.items() if value is not None}
+        estimator = self.estimator._snapshot().set_params(**given) if given else self.estimator
+        return replace(self, estimator=estimator, reading=reading)
+
+    @property
+    def voter(self) -> Voter:
+        """The estimator, unless it has nothing to predict."""
+        if isinstance(self.estimator, NearestNeighbors):
+            raise ValueError("This model was fitted without a --target, so it is only for search.")
+        return self.estimator
+
+    @property
+    def n_threads(self) -> int:
+        return thread_count(self.estimator.n_jobs)
+
+    @property
+    def options(self) -> ReadOptions:
+        """The job's reading options, together with those from training that still hold."""
+        return self.schema.reading(self.reading)
+
+    def rows(self) -> Any:
+        """Return the prepared rows, from the GPU if they are there."""
+        return to_host(fitted_rows(self.estimator).rows)
+
+    def column(self, name: str) -> Column:
+        """Return a kept column of the training table, or its ids."""
+        job = self.options
+        if column := self.kept.find(name):
+            keys = replace(
+                column.options, missing=job.missing, case=job.case, timezone=job.timezone
+            )
+            return column._replace(options=keys)
+        if (id := self.schema.id) is not None and name_key(name) == name_key(id):
+            return Column(self.ids.cast(id_type(self.ids)), id, job)
+        has = f"only {listing(self.kept.names)}" if self.kept.names else "none"
+        raise ValueError(
+            f"The model has not kept a column {name!r}; it has kept {has}. "
+            f"Fit it again with {as_typed([('--keep', name)])}."
+        )
+
+    @property
+    def _column_names(self) -> set[str]:
+        """All the columns of the training table."""
+        roles = filter(None, [self.schema.target, self.schema.id, self.schema.sample_weight])
+        return {*self.preparation.names, *roles, *self.kept.names, *self.schema.unused}
+
+    def open_queries(
+        self, sources: Sequence[Any], others: Sequence[str], rename: Mapping[str, str] | None = None
+    ) -> list[Table]:
+        """Open tables that have the features and the columns ``others``, as training did."""
+        expected = self.schema.expecting([*self.preparation.names, *others])
+        tables = open_renamed(sources, self.options, expected, rename or {}, self._column_names)
+        names = [*self._column_names, *self.schema.columns]
+        names += [name for table in tables for name in table.names]
+        check_marked_columns(self.reading or ReadOptions(), names)
+        for table in tables:
+            self.preparation.allow_points(table)
+        return tables
+
+    def check_columns(self, tables: Sequence[Table], names: Sequence[str]) -> None:
+        """Refuse a table that lacks one of ``names``, or an array with more columns than it should.
+
+        An array's columns have only their places for names, so the others may have moved.
+        """
+        known = self._column_names.union(names)
+        for table in tables:
+            table.locate(names)
+            others = set(table.names) - known - set(table.aliases.values())
+            if isinstance(table, ArrayTable) and any(map(str.isdigit, others)):
+                raise ValueError(
+                    f"{table.source} has {len(table.names):,} columns, "
+                    "more than the model was fitted on."
+                )
+
+    def check_unchanged(self) -> None:
+        if not len(self.ids) == self.estimator.n_samples_fit_ == self.estimator.n_samples_seen_:
+            raise ValueError(
+                "Rows were added to the model's estimator or removed from it, so they no longer "
+                "match the table's ids. Fit the model again."
+            )
+
+    def blank_notes(self) -> list[str]:
+        """Count the rows that a search matches to nothing."""
+        lack = "a coordinate" if self.estimator.metric == "haversine" else "every feature"
+        rows = counted(len(self.blank), "row lacks", "rows lack")
+        return [f"{rows} {lack}, and will match nothing."] if len(self.blank) else []
+
+    def digest(self) -> str:
+        """Identify what the table would answer, wherever and on however many threads."""
+        _, header, arrays = self.to_record()
+        for name in ("n_jobs", "device"):
+            header["estimator"]["params"].pop(name, None)
+        digest = hashlib.sha256(json.dumps(header).encode())
+        for array in arrays.values():
+            digest.update(array.ravel().view(np.uint8).data)
+        return digest.hexdigest()
+
+    def to_record(self) -> Record:
+        self.check_unchanged()
+        inner = self.estimator._to_record()
+        header = self.schema.to_json() | self.preparation.to_json() | {"estimator": inner.header}
+        arrays = {_NESTED + name: array for name, array in inner.arrays.items()}
+        arrays |= {"blank": self.blank, "gaps": self.gaps} | ids_as_arrays(self.ids)
+        header["kept"] = self.kept.to_json()
+        if self.kept.names:
+            arrays["kept"] = self.kept.to_bytes()
+        return Record(KIND, header, arrays)
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        header, arrays = record.header, record.arrays
+        schema = TableSchema.from_json(header)
+        kind = ESTIMATORS[schema.task]
+        nested = {n.removeprefix(_NESTED): arrays[n] for n in arrays if n.startswith(_NESTED)}
+        estimator = kind._from_record(Record(kind.__name__, header["estimator"], nested))
+        preparation, ids = Preparation.from_json(header), ids_from_arrays(arrays)
+        if (len(ids), preparation.width) != (estimator.n_samples_fit_, estimator.n_features_in_):
+            raise ValueError("the ids and the preparation do not match the rows")
+        kept, blank, gaps = KeptColumns(), arrays["blank"], arrays["gaps"]
+        if header["kept"]:
+            kept = KeptColumns.from_saved(header["kept"], arrays["kept"], len(ids))
+        if blank.dtype != np.int64 or blank.ndim != 1 or ((blank < 0) | (blank >= len(ids))).any():
+            raise ValueError("the blank rows are not among the rows")
+        shapes = NO_GAPS.shape, (len(ids), (len(preparation.filled_names) + 7) // 8)
+        if gaps.dtype != np.uint8 or gaps.shape not in shapes:
+            raise ValueError("the gaps do not match the rows")
+        return cls(schema, preparation, estimator, ids, kept, blank, gaps)

@@ -1,0 +1,82 @@
+"""From a training set to a `FittedTable`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from knn_numba.batch.encoding.fitted_table import ESTIMATORS, FittedTable, TableEstimator
+from knn_numba.batch.encoding.preparation import Preparation
+from knn_numba.batch.encoding.weights import FeatureWeights
+from knn_numba.batch.parsing.gaps import is_blank, packed_gaps
+from knn_numba.batch.parsing.target import NO_TASK
+from knn_numba.batch.parsing.training_set import TrainingSet
+from knn_numba.batch.wording import counted
+from knn_numba.estimator.targets import encode_labels
+from knn_numba.neighbors import KNeighborsClassifier
+
+
+def usual_metric(training: TrainingSet) -> str:
+    """Return the metric that suits the features, for when none is named."""
+    if training.on_earth:
+        return "haversine"
+    return "cosine" if all(column.kind == "text" for column in training.columns) else "minkowski"
+
+
+def new_estimator(training: TrainingSet, params: Mapping[str, Any]) -> TableEstimator:
+    """Return the estimator for a table's task, unless ``params`` do not suit the table."""
+    task = training.schema.task
+    if task == NO_TASK and params.keys() & {"weights", "ties", "class_weight"}:
+        raise ValueError(
+            "--weights, --ties and --class-weight are for votes, which need a --target."
+        )
+    if task == "regress" and "class_weight" in params:
+        raise ValueError("--class-weight needs classes, but the target is an amount.")
+    estimator = ESTIMATORS[task](metric=usual_metric(training)).set_params(**params)
+    if training.on_earth and estimator.metric != "haversine":
+        raise ValueError(f"--lat and --lon are for haversine, not for {estimator.metric}.")
+    if not training.on_earth and estimator.metric == "haversine":
+        raise ValueError(
+            "For haversine, name the columns with --lat COL --lon COL. In an array they may be "
+            "--lat 0 --lon 1. These options take degrees, so convert radians to degrees first."
+        )
+    if estimator.metric == "precomputed":
+        raise ValueError("A table holds features, so its metric cannot be 'precomputed'.")
+    return estimator
+
+
+def fit_table(
+    training: TrainingSet,
+    scale: str | None,
+    weights: FeatureWeights,
+    params: Mapping[str, Any],
+    *,
+    consume: bool = False,
+) -> FittedTable:
+    """Learn the preparation from these rows, and fit an estimator with ``params`` on them.
+
+    To save memory, ``consume`` frees the training set's vectors as they are encoded.
+    """
+    training = weights.without_zeros(training)
+    estimator = new_estimator(training, params)
+    if training.on_earth and scale is not None:
+        raise ValueError(f"--lat and --lon are in degrees, so leave out --scale {scale}.")
+    weights.check_metric(estimator.metric)
+    preparation = replace(Preparation.learn(training, scale, estimator.metric), weights=weights)
+    missing = {column.name: column.missing() for column in training.columns}
+    blank = np.flatnonzero(is_blank(list(missing.values()), is_place=training.on_earth))
+    gaps = packed_gaps([missing[name] for name in preparation.filled_names])
+    rows = preparation.transform(training, narrow=True, consume=consume)
+    # The rows are handed over as when a model is loaded, since ``fit`` would hold them twice.
+    state = {"rows": rows, "targets": training.targets, "sample_weight": training.row_weights}
+    if isinstance(estimator, KNeighborsClassifier):
+        state |= encode_labels(training.targets, len(rows))._asdict()
+    estimator._restore(state)
+    if training.schema.task != NO_TASK and estimator.n_neighbors > len(training):
+        raise ValueError(
+            f"-k is {estimator.n_neighbors}, but {training.source} has only "
+            f"{counted(len(training), 'data row')} with a target."
+        )
+    ids, kept = training.ids, training.kept
+    return FittedTable(training.schema, preparation, estimator, ids, kept, blank, gaps)

@@ -1,0 +1,168 @@
+"""The one loop that runs a job's parts, on this machine or as a task on a cluster's worker.
+
+    section --read, cut, prepare--> pieces --score--> batches --> the part's file, and the output
+
+A part that is finished already is not read or scored, but is passed on from its file. So a run that
+resumes is an ordinary run, and so is the one that gathers what a cluster has scored.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from itertools import chain, groupby
+from typing import NamedTuple, TypeAlias
+
+import pyarrow as pa
+
+from knn_numba.batch.encoding.preparation import Counts
+from knn_numba.batch.jobs.parts import PartId, PartStore, Receipt
+from knn_numba.batch.jobs.queries import Queries, QueryMaker
+from knn_numba.batch.jobs.scorer import Scorer
+from knn_numba.batch.jobs.sections import OnProgress, Progress, Section, sections_of
+from knn_numba.batch.jobs.threads import read_ahead, write_behind
+from knn_numba.batch.reading.table import Table
+
+Write: TypeAlias = Callable[[pa.RecordBatch], None]
+
+ALL_PARTS = range(sys.maxsize)
+
+
+class Task(NamedTuple):
+    """Some parts of a section, by their ``numbers``, as far as the section has them."""
+
+    section: Section
+    numbers: range = ALL_PARTS
+
+
+class _Piece(NamedTuple):
+    """Consecutive rows of one part, and an estimate of the rows in their section."""
+
+    part: PartId
+    queries: Queries
+    estimate: float | None
+
+
+class _Finished(NamedTuple):
+    part: PartId
+    receipt: Receipt
+
+
+def run_tasks(
+    scorer: Scorer,
+    tasks: Sequence[Task],
+    store: PartStore | None,
+    total: Counts,
+    progress: Progress,
+    write: Write | None = None,
+    rows_above: int = 0,
+) -> None:
+    """Put the tasks' parts in the ``store``, and hand all their rows to ``write`` in order.
+
+    Their counts are added to ``total``. ``rows_above`` are those of the sections before the first.
+    Searching stays on this thread, where Ctrl-C can stop it.
+    """
+    overlaps, size = scorer.table.n_threads > 1, store.size if store else 0
+    section_starts: dict[int, int] = {}
+    with (
+        read_ahead(_pieces(scorer, tasks, store), overlaps) as pieces,
+        write_behind(write or _discard, overlaps) as hand_over,
+    ):
+        for part, own in groupby(pieces, lambda piece: piece.part):
+            start = section_starts.setdefault(part.section, rows_above + total.rows)
+            if isinstance(first := next(own), _Finished):
+                receipt = first.receipt
+                for batch in store.batches(part) if store and write else ():
+                    hand_over(batch)
+            else:
+                rows = (piece for piece in chain([first], own) if isinstance(piece, _Piece))
+                above = start + part.number * size
+                receipt = _score(scorer, part, rows, above, store, hand_over, progress)
+            receipt.counts.add_to(total)
+
+
+def _score(
+    scorer: Scorer,
+    part: PartId,
+    pieces: Iterable[_Piece],
+    rows_above: int,
+    store: PartStore | None,
+    write: Write,
+    progress: Progress,
+) -> Receipt:
+    """Score one part. A full one is saved before the next is looked at, which may fail."""
+    receipt, size = Receipt(), store and store.size
+    with store.writing(part, receipt) if store else nullcontext(_discard) as save:
+        for _, queries, receipt.estimate in pieces:
+            for batch, counts in scorer.score(queries, rows_above + receipt.counts.rows):
+                write(batch)
+                save(batch)
+                counts.add_to(receipt.counts)
+                progress.add(*part, counts.rows, receipt.estimate)
+                if receipt.counts.rows != size:
+                    progress.report()
+            if receipt.counts.rows == size:
+                break
+    if receipt.counts.rows == size:
+        progress.report()
+    return receipt
+
+
+def run_on_worker(scorer: Scorer, store: PartStore, task: Task, rows_above: int) -> None:
+    """Write those of a task's parts that are not there yet."""
+    if not os.access(store.folder, os.W_OK):
+        raise ValueError(
+            f"A worker cannot see {store.folder}, or may not write there. The inputs and the "
+            "output must have the same paths on every worker as here, as on a shared file system."
+        )
+    run_tasks(scorer, [task], store, Counts(), Progress([task.section], None), None, rows_above)
+
+
+def stream_queries(
+    maker: QueryMaker, tables: Sequence[Table], on_progress: OnProgress | None = None
+) -> Iterator[Queries]:
+    """Yield all the tables' queries, for a caller that keeps its results in memory."""
+    maker.table.check_columns(tables, maker.names)
+    progress = Progress(sections := sections_of(tables), on_progress)
+    is_large = sum(table.n_rows or maker.chunk_rows + 1 for table in tables) > maker.chunk_rows
+    unread = _pieces(maker, list(map(Task, sections)), None)
+    with read_ahead(unread, is_large and maker.table.n_threads > 1) as pieces:
+        for piece in pieces:
+            assert isinstance(piece, _Piece)
+            yield piece.queries
+            progress.add(*piece.part, piece.queries.prepared.chunk.n_rows, piece.estimate)
+            progress.report()
+
+
+def _pieces(
+    maker: QueryMaker, tasks: Sequence[Task], store: PartStore | None
+) -> Generator[_Piece | _Finished, None, None]:
+    """Yield each of the tasks' parts, as finished or in pieces. With no store a section is one."""
+    size = store.size if store else sys.maxsize
+    for section, numbers in tasks:
+        # The parts at the top that are finished need no reading. A short one is the section's last.
+        while numbers and store and (receipt := store.receipt(PartId(section.first, numbers[0]))):
+            yield _Finished(PartId(section.first, numbers[0]), receipt)
+            numbers = numbers[1:] if receipt.counts.rows == size else range(0)
+        if not numbers:
+            continue
+        is_wanted = False
+        chunks = section.chunks(maker.names, maker.chunk_rows, skip=numbers[0] * size)
+        for above, chunk, estimate in chunks:
+            stop = above + chunk.n_rows
+            for number in range(above // size, min(numbers.stop, -(-stop // size))):
+                part, first = PartId(section.first, number), number * size - above
+                if first >= 0:  # A worker may finish the part meanwhile, so only its start decides.
+                    receipt = store.receipt(part) if store and number in numbers else None
+                    is_wanted = number in numbers and not receipt
+                    if receipt:
+                        yield _Finished(part, receipt)
+                if is_wanted:
+                    rows = chunk.part(max(0, first), min(chunk.n_rows, first + size))
+                    yield _Piece(part, maker.prepare(rows), estimate)
+            if stop >= numbers.stop * size:
+                break
+
+
+def _discard(batch: pa.RecordBatch) -> None:
+    """Stand in for an output or a store where there is none."""
