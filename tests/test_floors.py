@@ -24,7 +24,7 @@ OPTIONAL = {
     "cloudpickle": ("distributed",),
     "cuda": ("search.cuda",),
     "dask": ("distributed",),
-    "distributed": ("distributed", "cli.cluster"),
+    "distributed": ("distributed", "batch.jobs.cluster"),
     "pandas": ("estimator.transformer",),
     "polars": ("estimator.transformer",),
     "pyarrow": ("batch",),
@@ -101,6 +101,18 @@ def test_imports_run_down_the_floors(package):
         f"{module} imports {name}"
         for module, name, _ in own_imports()
         if within(module, package) and not within(name, package, "__version__", *lower)
+    ]
+
+
+def test_tables_flow_one_way():
+    """A step of ``batch`` imports only those before it. The job hands its rows to ``writing``."""
+    order = ["reading", "parsing", "encoding", "writing", "jobs", "model", "commands"]
+    assert not [
+        f"{module} imports {name}"
+        for place, step in enumerate(order)
+        for module, name, _ in own_imports()
+        if within(module, f"batch.{step}")
+        and within(name, *(f"batch.{s}" for s in order[place + 1 :]))
     ]
 
 

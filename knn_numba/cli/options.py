@@ -37,7 +37,7 @@ class _Pairs(argparse.Action):
 
     def __call__(self, parser: Any, namespace: Any, pair: Any, flag: Any = None) -> None:
         pairs, (name, value) = getattr(namespace, self.dest) or {}, pair
-        if pairs.get(name, value) != value:
+        if name in pairs and pairs[name] != value:
             raise argparse.ArgumentError(self, f"{name!r} is given both {pairs[name]} and {value}")
         setattr(namespace, self.dest, pairs | {name: value})
 

@@ -151,7 +151,7 @@ def test_notes_say_what_may_mislead(compare):
     _, messages = compare(table, "--folds 3 --json")
     assert "want of a target: 4." in messages
     assert "'row_id' is unused, since it counts the rows" in messages
-    assert "some folds test no row of odd and 1 more, since a class needs 3 rows" in messages
+    assert "Some folds test no row of 'odd' and 1 more, since a class needs 3 rows" in messages
     assert "the same target" in compare(X.assign(y=1.5), "--folds 2")[1]
     assert compare(X.assign(y=LABELS), "--folds 2")[1] == ""
 

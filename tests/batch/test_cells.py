@@ -209,6 +209,6 @@ def test_a_target_may_have_a_unit():
 def test_a_column_that_is_constant_but_for_rounding(pair, is_constant, scale):
     frame = pd.DataFrame({"girth": [2, 6, 2, 6], "rate": np.repeat(pair, 2), "y": [*"abab"]})
     model = batch.fit(frame, "y", scale=scale, n_neighbors=1)
-    assert (model._preparation.features[1].spread == 1 and np.ptp(pair) < 1) == is_constant
+    assert (model._table.preparation.features[1].spread == 1 and np.ptp(pair) < 1) == is_constant
     if is_constant:
         assert model.predict(frame.assign(rate=0.31)).tolist() == [*"abab"]

@@ -10,7 +10,7 @@ import pytest
 
 from knn_numba import batch
 from knn_numba.batch.encoding import preparation
-from knn_numba.batch.jobs import scorer as scoring
+from knn_numba.batch.jobs import queries as scoring
 from knn_numba.batch.parsing import whole_columns as whole
 from knn_numba.batch.reading.chunk import CHUNK_BYTES
 from knn_numba.batch.reading.formats import open_table
@@ -58,7 +58,7 @@ def test_many_classes_share_large_row_groups(monkeypatch):
     batch.predict(model, new, "out.parquet", proba=True, on_error="skip")
     np.testing.assert_array_equal(pd.read_parquet("out.parquet").filter(like="proba"), expected)
     assert pa.parquet.read_table("out.parquet")["proba_c00"].null_count == 1
-    assert pa.parquet.read_metadata("out.parquet").num_row_groups == 3
+    assert pa.parquet.read_metadata("out.parquet").num_row_groups == 2
     assert [path.name for path in Path().iterdir()] == ["out.parquet"]
 
 

@@ -69,7 +69,7 @@ def test_periods_intervals_and_durations():
         }
     )
     model = batch.fit(frame, "y", n_neighbors=1)
-    assert [f.kind for f in model._preparation.features] == ["category", "date", "number"]
+    assert [f.kind for f in model._table.preparation.features] == ["category", "date", "number"]
     assert model.predict(frame.astype({"wait": "timedelta64[ns]"})).tolist() == ["a", "b"]
 
 

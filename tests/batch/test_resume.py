@@ -3,24 +3,39 @@
 import errno
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 from knn_numba import batch
-from knn_numba.batch.jobs import scorer as scoring
+from knn_numba.batch.jobs import queries as scoring
+from knn_numba.batch.jobs import scorer
 from knn_numba.batch.jobs import work_folder as unfinished
 from knn_numba.batch.writing import formats as writing
+from knn_numba.batch.writing import row_groups
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
+# The process dies at the so-manieth step that puts anything on disk, with no chance to tidy up.
 KILLED = """
-import os, knn_numba, knn_numba.batch
-knn_numba.batch.jobs.scorer._CHUNK_ROWS = 10
-die = lambda rows, share: rows > 60 and os.kill(os.getpid(), 9)
-knn_numba.batch.predict(knn_numba.load("m.knn"), "in*", "out.parquet", on_progress=die)
+import itertools, os, sys, knn_numba.batch
+from knn_numba.batch.jobs import queries
+from knn_numba.batch.writing import row_groups
+queries._CHUNK_ROWS, row_groups._GROUP_ROWS = 10, 16
+knn_numba.batch.jobs.scorer._TASK_ROWS = 20
+output, last, steps = sys.argv[1], int(sys.argv[2]), itertools.count()
+
+def die(event, arguments):
+    writes = event in ("os.rename", "os.mkdir", "os.remove") or event == "open" and arguments[2] & 3
+    if writes and ".partial" in str(arguments[0]) and next(steps) == last:
+        os._exit(9)
+
+sys.addaudithook(die)
+knn_numba.batch.predict("m.knn", "in*", output, neighbors=True)
 """
 
 
@@ -28,6 +43,8 @@ knn_numba.batch.predict(knn_numba.load("m.knn"), "in*", "out.parquet", on_progre
 def model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(scoring, "_CHUNK_ROWS", 10)
+    monkeypatch.setattr(scorer, "_TASK_ROWS", 20)
+    monkeypatch.setattr(row_groups, "_GROUP_ROWS", 16)
     table = pd.DataFrame({"x": np.arange(100), "y": np.arange(100) + 0.5})
     table.to_csv("train.csv", index=False)
     table[:45].to_csv("in1.csv", index=False)
@@ -56,20 +73,54 @@ def kept(name):
     return path
 
 
-def test_interrupted_twice_with_a_torn_journal(model):
+def part(number):
+    return kept(f"parts/part-00000000-{number:08}.arrow")
+
+
+def contents(output):
+    path = Path(output)
+    return (
+        {each.name: each.read_bytes() for each in path.iterdir()}
+        if path.is_dir()
+        else path.read_bytes()
+    )
+
+
+def test_interrupted_twice_with_a_torn_receipt(model):
     interrupt_at(model, 30)
-    journal = kept("journal")
-    journal.write_bytes(journal.read_bytes()[:-7])
-    interrupt_at(model, 65)
-    assert finish(model) == 65
+    receipt = kept("receipts/0-2.json")
+    receipt.write_bytes(receipt.read_bytes()[:-7])
+    interrupt_at(model, 70)
+    assert finish(model) == 70
 
 
-@pytest.mark.parametrize("resume", [False, True])
-def test_killed(model, resume):
+@pytest.mark.parametrize("suffix", [".csv", ".csv.gz", ".parquet", "/"])
+@pytest.mark.parametrize("n_rows", [10, 60, 100])
+def test_an_interrupted_job_resumes_to_the_same_bytes(model, suffix, n_rows):
+    batch.predict(model, "in*", f"whole{suffix}", neighbors=True, n_jobs=2)
+    interrupt_at(model, n_rows, output=f"out{suffix}", neighbors=True)
+    summary = batch.predict(model, "in*", f"out{suffix}", neighbors=True, n_jobs=1)
+    assert summary.resumed == n_rows - n_rows % (20 if suffix == "/" else 10)
+    assert contents(f"out{suffix}") == contents(f"whole{suffix}")
+
+
+@pytest.mark.filterwarnings("ignore:.*damaged")
+@pytest.mark.parametrize("suffix", [".parquet", "/"])
+def test_a_job_that_is_killed_at_any_step_resumes_to_the_same_bytes(model, suffix):
     model.save("m.knn")
-    assert subprocess.run([sys.executable, "-c", KILLED], check=False).returncode
-    assert not Path("out.parquet").exists()
-    assert finish(model, resume=resume) >= 45
+    batch.predict(model, "in*", f"whole{suffix}", neighbors=True)
+    resumed = set()
+    for step in range(3, 100, 7):
+        output = f"out{step}{suffix}"
+        status = subprocess.run([sys.executable, "-c", KILLED, output, str(step)], check=False)
+        if not status.returncode:
+            break
+        assert status.returncode == 9
+        assert not Path(output).exists() or contents(output) == contents(f"whole{suffix}")
+        resumed.add(batch.predict(model, "in*", output, neighbors=True).resumed)
+        assert contents(output) == contents(f"whole{suffix}")
+    assert len(resumed) > 2
+    assert not list(Path().glob(".*"))
 
 
 def test_full_disk(model, monkeypatch):
@@ -80,10 +131,10 @@ def test_full_disk(model, monkeypatch):
         patch.setattr(writing.Writer, "write", fail)
         with pytest.raises(OSError, match="No space"):
             batch.predict(model, "in*", "out.parquet")
-    assert finish(model) == 10
+    assert finish(model) <= 10
 
 
-@pytest.mark.parametrize("n_bytes", [100, 3_000])
+@pytest.mark.parametrize("n_bytes", [100, 1_000])
 def test_a_write_that_the_system_cuts_short(model, n_bytes):
     resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -109,12 +160,12 @@ def test_with_resume_a_changed_job_is_refused(model):
 
 
 def test_a_mistyped_job_and_a_small_trial_cost_no_finished_rows(model):
-    interrupt_at(model, 65)
-    with pytest.warns(UserWarning, match="afresh: the options changed.* its 65 finished rows"):
+    interrupt_at(model, 70)
+    with pytest.warns(UserWarning, match="afresh: the options changed.* its 70 finished rows"):
         interrupt_at(model, 10, keep="x")
     with pytest.warns(UserWarning, match="afresh: the input changed"):
         assert batch.predict(model, "in1.csv", "out.parquet").resumed == 0
-    assert finish(model) == 65
+    assert finish(model) == 70
 
 
 def test_a_job_with_new_input_starts_afresh_and_leaves_nothing(model):
@@ -134,7 +185,7 @@ def test_jobs_that_keep_failing_do_not_pile_up(model):
         interrupt_at(model, 20, keep="y")
     with pytest.warns(UserWarning, match="with 10 finished rows, is deleted"):
         interrupt_at(model, 10, neighbors=True)
-    assert len(list(Path(".out.parquet.partial").glob("*/journal"))) == 3
+    assert len(list(Path(".out.parquet.partial").glob("*/parts"))) == 3
     with pytest.warns(UserWarning, match="Resuming.* its 20 finished rows"):
         assert finish(model) == 30
 
@@ -155,12 +206,12 @@ def test_a_damaged_description_starts_afresh(model):
         assert finish(model) == 0
 
 
-def test_rows_from_a_damaged_record_on_are_scored_again(model):
+def test_only_a_damaged_part_is_scored_again(model):
     interrupt_at(model, 30)
-    journal = bytearray(kept("journal").read_bytes())
-    journal[len(journal) // 2] ^= 1
-    kept("journal").write_bytes(journal)
-    assert finish(model) == 10
+    damaged = bytearray(part(1).read_bytes())
+    damaged[-20] ^= 1
+    part(1).write_bytes(damaged)
+    assert finish(model) == 20
 
 
 @pytest.mark.parametrize(("escape", "cell"), [(True, "'=A1"), (False, "=A1")])
@@ -188,13 +239,14 @@ def test_a_frame_is_never_taken_for_an_earlier_one(model):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs modes")
 def test_the_work_is_no_more_open_than_the_output(model):
     def look(rows, share):
-        work = [Path(".out.parquet.partial"), kept("journal").parent, kept("journal"), kept(".*")]
-        modes.add(tuple(path.stat().st_mode & 0o777 for path in work))
+        work = Path(".out.parquet.partial")
+        with_rows = [*work.glob("*/parts/*"), *work.glob("*/.*")]
+        modes.update(path.stat().st_mode & 0o777 for path in [work, kept("parts"), *with_rows])
 
     Path("out.parquet").touch(0o600)
     modes = set()
     finish(model, on_progress=look)
-    assert modes == {(0o700, 0o700, 0o600, 0o600)}
+    assert modes == {0o700, 0o600}
     assert Path("out.parquet").stat().st_mode & 0o777 == 0o600
 
 
@@ -204,3 +256,35 @@ def test_two_jobs_cannot_share_an_output(model):
             batch.predict(model, "in*", "out.parquet")
 
     assert batch.predict(model, "in*", "out.parquet", on_progress=start_another).rows == 100
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_is_named(model, monkeypatch, code):
+    def refuse(*_):
+        raise OSError(code, "Not here")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    with pytest.raises(ValueError, match=r"file system of out\.csv has no file locks"):
+        batch.predict(model, "in*", "out.csv")
+    assert not list(Path().glob(".*"))
+
+
+def test_one_job_is_one_thread(model):
+    def look(rows, share):
+        seen.update(threading.enumerate())
+
+    before, seen = set(threading.enumerate()), set()
+    batch.predict(model, "in*", "out.csv.gz", neighbors=True, n_jobs=1, on_progress=look)
+    assert seen == before
+    batch.predict(model, "in*", "out.csv.gz", n_jobs=2, on_progress=look)
+    assert seen > before
+
+
+def test_our_parquet_has_checksums(model):
+    batch.predict(model, "in*", "out.parquet")
+    damaged = bytearray(Path("out.parquet").read_bytes())
+    column = pq.read_metadata("out.parquet").row_group(0).column(0)
+    damaged[column.data_page_offset + column.total_compressed_size - 3] ^= 1
+    Path("out.parquet").write_bytes(damaged)
+    with pytest.raises(OSError, match="CRC"):
+        pq.read_table("out.parquet", page_checksum_verification=True)

@@ -16,8 +16,7 @@ import knn_numba
 from knn_numba import batch
 from knn_numba.batch.jobs import groups
 from knn_numba.batch.jobs import pairs as searcher
-from knn_numba.batch.jobs import scorer as scoring
-from knn_numba.batch.jobs.journal import Journal
+from knn_numba.batch.jobs import queries as scoring
 
 PLAIN = {"features": ["a", "b"], "scale": "none"}
 
@@ -108,9 +107,11 @@ def test_groups(limits, filters, monkeypatch):
 
 
 def test_a_radius_that_matches_everything_is_held_in_small_pieces(monkeypatch):
-    sizes, add = [], Journal.add
+    sizes, write = [], pa.ipc.RecordBatchStreamWriter.write
     monkeypatch.setattr(
-        Journal, "add", lambda *args: (sizes.append(len(args[1].batch)), add(*args))
+        pa.ipc.RecordBatchStreamWriter,
+        "write",
+        lambda self, rows: (sizes.append(len(rows)), write(self, rows)),
     )
     assert batch.search(ROWS, None, "pairs.csv", radius=9, **PLAIN).pairs == sum(sizes) == 60 * 59
     assert max(sizes) == 59
@@ -133,7 +134,7 @@ def test_copies_are_searched_once_and_are_grouped_only_if_they_match():
 @pytest.mark.parametrize(
     ("queries", "options"), [("in*", {}), (None, {}), (None, {"groups": True})]
 )
-def test_resuming_inside_a_chunk(queries, options, monkeypatch):
+def test_a_search_that_stopped_inside_a_chunk_resumes_at_its_start(queries, options, monkeypatch):
     monkeypatch.setattr(groups, "_BLOCK_PAIRS", 20)
     ROWS.to_csv("rows.csv", index=False)
     for number, start in enumerate(range(0, 45, 5)):  # Small files are joined into one chunk.
@@ -154,7 +155,7 @@ def test_resuming_inside_a_chunk(queries, options, monkeypatch):
         with pytest.raises(ValueError, match="the options changed"):
             batch.search("rows.csv", queries, "out.csv", resume=True, **options | change)
     summary = batch.search("rows.csv", queries, "out.csv", resume=True, **options)
-    assert 20 < summary.resumed < 30
+    assert summary.resumed == 16
     assert Path("out.csv").read_text() == Path("whole.csv").read_text()
     assert vars(summary) == vars(whole) | {"resumed": summary.resumed}
 

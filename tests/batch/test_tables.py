@@ -10,7 +10,7 @@ import pytest
 
 from knn_numba import KNeighborsClassifier, batch
 from knn_numba.batch.encoding.preparation import Preparation
-from knn_numba.batch.jobs import scorer as scoring
+from knn_numba.batch.jobs import queries as scoring
 from knn_numba.batch.options import ColumnOptions
 from knn_numba.batch.parsing.training_reader import read_training_set
 from knn_numba.batch.reading import delimited

@@ -11,12 +11,10 @@ from sklearn.metrics.pairwise import cosine_distances
 import knn_numba
 from knn_numba import batch
 from knn_numba.batch.commands.evaluate import evaluate
-from knn_numba.batch.commands.tune import tune
 from knn_numba.batch.encoding import trigrams as text
-from knn_numba.batch.jobs import scorer as scoring
-from knn_numba.batch.options import ColumnOptions
+from knn_numba.batch.jobs import queries as scoring
 from knn_numba.batch.parsing.text import plain
-from knn_numba.batch.parsing.training_reader import read_training_set
+from knn_numba.model_selection.separation import Separation
 from knn_numba.model_selection.splits import Split
 
 
@@ -153,16 +151,17 @@ def test_under_a_filter_the_overall_mean_is_of_the_eligible_rows():
 
 
 @pytest.mark.parametrize("n_rows", [6, 200])  # The rows of the first are dense.
-def test_tuning_takes_the_votes_that_predict_would(n_rows):
+def test_tuning_takes_the_votes_that_predict_would(n_rows, monkeypatch):
     names = words(2, n_rows, "abcdefghijklmnopqrstuvwxyz")
     table = pd.DataFrame({"word": names, "y": np.random.default_rng(0).normal(size=n_rows)})
-    training = read_training_set(table, ColumnOptions(target="y", text="word"))
-    grid = {"n_neighbors": [3], "weights": ["uniform"], "metric": ["cosine"]}
-    score = partial(tune, training, grid, scoring="neg_mean_absolute_error")
+    score = partial(
+        batch.tune, table, "y", text="word", n_neighbors=3, weights="uniform", scoring="mae"
+    )
     known, held_out = np.split(np.arange(n_rows), 2)
+    monkeypatch.setattr(Separation, "folds", lambda *_: [Split(known, held_out)])
     model = batch.fit(table.iloc[known], "y", text="word", n_neighbors=3)
     errors = model.predict(table.iloc[held_out]) - table.y[held_out]
-    assert score([Split(known, held_out)]).best_score == pytest.approx(errors.abs().mean())
+    assert score(folds=2).best.score == pytest.approx(errors.abs().mean())
 
     distances, errors = cosine_distances(tf_idf(names, [""])[0]).round(6), []
     for row, own in enumerate(distances):
@@ -172,4 +171,4 @@ def test_tuning_takes_the_votes_that_predict_would(n_rows):
         places = min(3 - nearer.sum(), tied.sum())
         mean = (others[nearer].sum() + places * others[tied].mean()) / (nearer.sum() + places)
         errors.append(abs(mean - table.y[row]))
-    assert score().best_score == pytest.approx(np.mean(errors))
+    assert score().best.score == pytest.approx(np.mean(errors))

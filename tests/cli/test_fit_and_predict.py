@@ -14,7 +14,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from knn_numba.batch.jobs import scorer as scoring
+from knn_numba.batch.jobs import queries as scoring
 from knn_numba.batch.reading import delimited
 from knn_numba.cli import main, terminal
 from knn_numba.datasets import table_path

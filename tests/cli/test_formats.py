@@ -17,7 +17,7 @@ import pytest
 
 import knn_numba
 from knn_numba import batch
-from knn_numba.batch.jobs import scorer as scoring
+from knn_numba.batch.jobs import queries as scoring
 from knn_numba.batch.reading import workbook
 from knn_numba.cli import main
 

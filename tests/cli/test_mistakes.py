@@ -67,7 +67,7 @@ def test_bad_training_table(cli, content, cause):
         ("predict model.knn train.csv -o model.knn", "also an input"),
         ("predict model.knn train.csv -o out.txt", "must end in .csv, .tsv"),
         ("predict model.knn train.csv -o absent/out.csv", "no folder absent"),
-        ("predict model.knn train.csv -o .", "is a folder"),
+        ("predict model.knn train.csv -o .", "cannot be the current folder"),
         ("predict train.csv train.csv -o out.csv", "model file"),
     ],
 )

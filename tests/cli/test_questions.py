@@ -18,7 +18,7 @@ SHUFFLED = np.random.default_rng(0).permutation
 
 
 def features():
-    return knn_numba.load("model.knn")._preparation.names
+    return knn_numba.load("model.knn")._table.preparation.names
 
 
 def advice(message):
@@ -134,14 +134,14 @@ def test_ordinary_numbers_need_no_option(cli, trees, values):
 @pytest.mark.parametrize("name", ["paid", "amount_paid", "valid", "grid", "lipid", "bid"])
 def test_a_word_that_ends_in_id_needs_no_option(trees, name):
     table = trees.assign(**{name: SHUFFLED(9000)[:24]}, room_no=[4, 9, 7] * 8)
-    assert {name, "room_no"} < set(batch.fit(table, "kind")._preparation.names)
+    assert {name, "room_no"} < set(batch.fit(table, "kind")._table.preparation.names)
 
 
 def test_an_axis_or_an_array_s_column_may_count(cli):
     points = pd.DataFrame({"x": range(6), "y": [0.5, 3.1, 1.2, 0.4, 2.2, 5]})
-    assert batch.fit(points.assign(n=range(6)))._preparation.names == ["x", "y"]
+    assert batch.fit(points.assign(n=range(6)))._table.preparation.names == ["x", "y"]
     np.save("t.npy", points)
-    assert batch.fit("t.npy")._preparation.names == ["0", "1"]
+    assert batch.fit("t.npy")._table.preparation.names == ["0", "1"]
 
 
 def test_an_id_beside_only_a_counter_is_asked_about(cli, trees):

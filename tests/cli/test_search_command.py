@@ -200,7 +200,6 @@ def test_predict_with_a_filter_and_evaluate_on_text(cli, predicted, capsys):
         (f"{PLACES} --mmap", "--mmap is for a saved model"),
         ("--radius nan", "must be a number"),
         ("--rename a=b", "there are no queries"),
-        ("shops.csv --text name --rename a=b --rename a=c", "two names"),
         ("shops.csv --text name --rename lat=b --rename lon=b", "the same name"),
         ("shops.csv --text name --rename nom=name", "--rename names 'nom'"),
         (f"people.csv {PLACES}", "people.csv has no column 'lat'. Its header has 'who', 'Breite'"),

@@ -104,9 +104,9 @@ def test_an_option_without_effect_is_refused(cli, command, options, message):
 def test_tune_says_what_makes_its_scores_mislead(printed):
     Path("train.csv").write_text("id,x,y\n1,0,a\n2,1,a\n3,5,\n4,2,a\n")
     assert printed("tune train.csv --target y")[1].splitlines() == [
-        "'id' is unused, since it counts the rows.",
-        "Rows left out for want of a target: 1.",
-        "Note: every row has the same target, so the scores tell nothing.",
+        "Note: 'id' is unused, since it counts the rows.",
+        "Note: Rows left out for want of a target: 1.",
+        "Note: Every row has the same target, so the scores tell nothing.",
     ]
     Path("train.csv").write_text("id,x,y\n1,0,a\n2,1,a\n3,5,b\n")
     assert printed("tune train.csv --target y --id id")[1] == ""
@@ -169,7 +169,7 @@ def test_the_plot_asks_for_its_extra_before_any_work(cli, model, monkeypatch):
 @pytest.fixture
 def held_out(cli, monkeypatch):
     """Fit on half the rows, and return predict's output for the rest, which are in two files."""
-    monkeypatch.setattr("knn_numba.batch.commands.evaluate._CHUNK_ROWS", 7)
+    monkeypatch.setattr("knn_numba.batch.jobs.queries._CHUNK_ROWS", 7)
 
     def prepare(y, options=""):
         table = X.assign(y=y)
@@ -234,7 +234,7 @@ def test_evaluate_an_untidy_table(printed, cli, model):
         "Bad rows skipped: 1.",
         "Note: 4 of these 4 rows are training rows. Each is its own neighbour, so the scores are "
         "too good; see 'tune'.",
-        "Note: the model never saw 'odd\\x1b', so such rows are all wrong.",
+        "Note: The model never saw 'odd\\x1b', so such rows are all wrong.",
     ]
 
 
@@ -256,7 +256,7 @@ def test_evaluate_recognises_classes_however_they_are_stored(printed, cli, class
 
 
 def test_evaluate_arrays_with_many_classes(printed, cli, monkeypatch):
-    monkeypatch.setattr("knn_numba.batch.commands.evaluate._CHUNK_ROWS", 7)
+    monkeypatch.setattr("knn_numba.batch.jobs.queries._CHUNK_ROWS", 7)
     np.save("rows.npy", np.arange(20.0)[:, None])
     np.save("labels.npy", np.arange(20))
     np.save("truth.npy", np.r_[1, 1:20])

@@ -9,8 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import knn_numba
 from knn_numba import KNeighborsRegressor, batch
-from knn_numba.batch.commands import tune as tuning
-from knn_numba.batch.jobs.validation import folds
+from knn_numba.batch.jobs.validation import folds, grid
 from knn_numba.cli import main, plotting
 from knn_numba.estimator.model_file import read_record, write_record
 from knn_numba.model_selection import NeighborsSearchCV
@@ -102,13 +101,13 @@ def test_learned_weights_are_shown_saved_and_used(on, cli, capsys, monkeypatch):
 def test_on_noise_the_score_is_at_chance(on, monkeypatch):
     """Weights that had seen the scored rows would pick, from so many columns, some that fit."""
     noise = pd.DataFrame(rng.normal(size=(200, 70))).add_prefix("x").assign(y=["a", "b"] * 100)
-    seen, learn = [], tuning.learn_table_weights
+    seen, learn = [], grid.learn_table_weights
 
     def spy(known, *rest):
-        seen.extend(known.ids.to_pylist())
+        seen.extend(known.training.ids.to_pylist())
         return learn(known, *rest)
 
-    monkeypatch.setattr(tuning, "learn_table_weights", spy)
+    monkeypatch.setattr(grid, "learn_table_weights", spy)
     result, _ = on(noise, "tune --learn-weights --folds 2 -k 9 --weights uniform --json")
     assert result["best"]["score"] == pytest.approx(0.5, abs=2 * 0.5 / np.sqrt(200))
     assert sorted(seen) == list(range(1, 201))  # Each fold learned from its own half alone.
@@ -152,7 +151,7 @@ def test_the_scores_are_those_of_the_search_in_python(on):
     assert result["best"]["score"] == pytest.approx(search.best_score_)
     assert (result["group"], result["time"]) == ("patient", "day")
     assert "for want of 'patient': 1." in messages
-    assert_array_equal(knn_numba.load("model.knn")._preparation.names, ["a", "b"])
+    assert_array_equal(knn_numba.load("model.knn")._table.preparation.names, ["a", "b"])
 
 
 def test_time_stops_every_model_from_interpolating(on):
@@ -213,7 +212,7 @@ def test_mistakes(on, command, message):
 
 
 def test_equal_weights_are_not_drawn(cli, model):
-    assert "count equally" in cli("info model.knn --plot weights.png", status=1)
+    assert "has no weights" in cli("info model.knn --plot weights.png", status=1)
 
 
 def test_no_note_calls_a_column_of_weight_0_a_feature(on):

@@ -12,11 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from knn_numba import __version__, batch, load
-from knn_numba.batch.commands.predict import prediction_job
-from knn_numba.batch.jobs import folder, parts
-from knn_numba.batch.jobs.destinations import ToFolder
+from knn_numba.batch.jobs import cluster as workers
+from knn_numba.batch.jobs import engine, queries, scorer, sections
+from knn_numba.batch.writing import formats
 from knn_numba.cli import main
-from knn_numba.cli.cluster import Cluster
 from knn_numba.neighbors import fitted
 
 OPTIONS = "--proba --neighbors --keep colour"
@@ -26,8 +25,9 @@ OPTIONS = "--proba --neighbors --keep colour"
 def cli(tmp_path, monkeypatch, capsys):
     """Run ``predict`` in a folder with a model and three inputs, in parts of 40 rows."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(parts, "_PART_ROWS", (40, 40))
-    monkeypatch.setattr(folder, "_LEAST_TASK_BYTES", 1)
+    monkeypatch.setattr(queries, "_CHUNK_ROWS", 40)
+    monkeypatch.setattr(scorer, "_TASK_ROWS", 40)
+    monkeypatch.setattr(sections, "_SECTION_BYTES", 1)
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"id": range(600), "colour": rng.choice(["red", "blue"], 600)})
     table[["a", "b", "y"]] = rng.integers(2, size=(600, 3)) * [1, 3, 1]
@@ -61,11 +61,6 @@ def assert_same_as_here(cli, command):
     return messages
 
 
-def predict_to_folder(model, inputs, output, workers, on_progress=None):
-    destination = ToFolder(output, workers)
-    return destination.run(prediction_job(model, inputs, destination), on_progress)
-
-
 def spoil(row):
     lines = Path("new/1.csv").read_text().splitlines()
     lines[row] = "0,red,oops,0,0"
@@ -85,16 +80,17 @@ def test_learned_weights_reach_the_workers(cli, there):
     table.assign(b=table.a + table.b / 9, y=table.b).to_csv("twins.csv", index=False)
     learning = "tune twins.csv --target y --learn-weights --folds 2 -o model.knn"
     assert main(learning.split()) == 0
-    assert load("model.knn")._preparation.weights.mixed
+    assert load("model.knn")._table.preparation.weights.mixed
     cli(f"new --neighbors {there}")
     assert_same_as_here(cli, "new --neighbors")
 
 
 def test_progress_reaches_the_whole(cli, client):
     reports = []
-    model, workers = load("model.knn"), Cluster(client)
-    inputs = ["new/1.csv", "new/3.parquet"]
-    predict_to_folder(model, inputs, "out", workers, on_progress=lambda *now: reports.append(now))
+    inputs, address = ["new/1.csv", "new/3.parquet"], client.scheduler.address
+    batch.predict(
+        "model.knn", inputs, "out", scheduler=address, on_progress=lambda *now: reports.append(now)
+    )
     assert reports == sorted(reports)
     assert reports[-1] == (500, pytest.approx(1))
 
@@ -113,12 +109,20 @@ def test_a_bad_row_stops_the_job_and_resuming_keeps_its_work(cli, there):
     assert_same_as_here(cli, "new/1.csv --on-error skip")
 
 
-def test_one_machine_does_not_discard_a_cluster_s_work_by_resuming(cli, there):
+@pytest.mark.parametrize("output", ["out.csv", "out.parquet", "out/"])
+@pytest.mark.parametrize("starts_here", [True, False])
+def test_a_job_may_end_elsewhere_than_it_began(cli, client, output, starts_here):
+    def contents(path):
+        return [each.read_bytes() for each in sorted(path.iterdir() if path.is_dir() else [path])]
+
     spoil(245)
-    Path("new/1.csv").rename("resumes.csv")
-    assert "to resume it" in cli(f"resumes.csv {there} -o out.parquet", 1)
-    assert "the options changed" in cli("resumes.csv --on-error skip --resume -o out.parquet", 1)
-    assert list(Path(".out.parquet.partial").glob("*/parts/part-*"))
+    places = ["", f"--scheduler {client.scheduler.address}"]
+    first, second = places if starts_here else places[::-1]
+    assert "to resume it" in cli(f"new {OPTIONS} -o {output} {first}", 1)
+    messages = cli(f"new {OPTIONS} --on-error skip --resume -o {output} {second}")
+    assert ("Resumed after 240 rows" if starts_here else "Resumed after") in messages
+    cli(f"new {OPTIONS} --on-error skip -o whole-{output}")
+    assert contents(Path(output)) == contents(Path(f"whole-{output}"))
 
 
 def test_one_row_is_counted_in_the_singular(cli):
@@ -159,26 +163,25 @@ def test_the_work_is_no_more_open_than_the_output(cli, there, mode, part_mode):
     assert {path.stat().st_mode & 0o777 & ~part_mode for path in Path("out").iterdir()} == {0}
 
 
-def test_a_task_that_outlives_its_run_cannot_write(cli):
-    class Interrupted:
-        n_threads = 1
+def test_a_task_that_outlives_its_run_cannot_write(cli, there, monkeypatch):
+    def interrupted(self, job, store, counted, progress):
+        first, second, *_ = workers._divide(job, store.size, 1)
+        engine.run_on_worker(job.scorer, store, *first)
+        late.append(lambda: engine.run_on_worker(job.scorer, store, *second))
+        raise KeyboardInterrupt
 
-        def run(self, scorer, assignments, while_waiting):
-            parts.score_parts(scorer, assignments[0])
-            self.late = lambda: parts.score_parts(scorer, assignments[1])
-            raise KeyboardInterrupt
-
-    workers = Interrupted()
-    with pytest.raises(KeyboardInterrupt):
-        predict_to_folder(load("model.knn"), ["new/3.parquet"], "out", workers)
+    late = []
+    monkeypatch.setattr(workers.Cluster, "score", interrupted)
+    cli(f"new/3.parquet {there}", 130)
+    cli(f"new/3.parquet {there}", 130)
     with pytest.raises(ValueError, match="A worker cannot see"):
-        workers.late()
+        late[0]()
     (kept,) = Path(".out.partial").glob("*/parts/*")
-    assert kept.name == "part-000000-000000.parquet"
+    assert kept.name == "part-00000000-00000000.parquet"
 
 
 def test_nothing_listens_at_the_address(cli, monkeypatch):
-    monkeypatch.setattr("knn_numba.cli.cluster._CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("knn_numba.batch.jobs.cluster._CONNECT_SECONDS", 0.3)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
@@ -193,16 +196,16 @@ def test_another_of_the_cluster_s_ports(cli, client, cluster, monkeypatch):
     assert "is a Dask worker's address" in cli(f"new -o out --scheduler {worker}", 1)
     secure = cluster.scheduler_address.replace("tcp", "tls")
     assert "needs certificates" in cli(f"new -o out --scheduler {secure}", 1)
-    monkeypatch.setattr("knn_numba.cli.cluster._CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("knn_numba.batch.jobs.cluster._CONNECT_SECONDS", 0.3)
     web = f"127.0.0.1:{cluster.scheduler.http_server.port}"
     assert "No Dask scheduler answered" in cli(f"new -o out --scheduler {web}", 1)
 
 
 def test_a_worker_lacks_this_version(cli, client, there, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("knn_numba.cli.cluster.__version__", "99")
+        patch.setattr("knn_numba.batch.jobs.cluster.__version__", "99")
         assert f"has knn_numba {__version__}. Install knn_numba 99" in cli(f"new {there}", 1)
-    name = "knn_numba.cli.cluster"
+    name = "knn_numba.batch.jobs.cluster"
     client.run(lambda: sys.modules.update({name: None}))
     try:
         assert "cannot run this job" in cli(f"new {there}", 1)
@@ -213,13 +216,12 @@ def test_a_worker_lacks_this_version(cli, client, there, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("new -o out.csv", "a folder of Parquet files"),
-        ("new -o -", "a folder of Parquet files"),
+        ("new -o -", "needs files for the input and the output"),
         ("new -o train.csv/out", "there is no folder"),
-        ("new -o model.knn", "is a file"),
+        ("new -o model.knn/", "is a file"),
         ("new -o .", "cannot be the current folder"),
         ("train.csv -o new", "which no job wrote"),
-        ("-", "cannot read a pipe"),
+        ("-", "needs files for the input and the output"),
         ("new --jobs 2", "--nthreads"),
         ("new --scheduler 127.0.0.1", "an address such as"),
         ("new --scheduler ''", "an address such as"),
@@ -266,14 +268,14 @@ def test_the_device_is_the_workers_own(cli, there, monkeypatch):
 # Last, since a new worker takes seconds to warm up, and the next tests lose theirs anyway.
 def test_a_worker_is_killed_while_writing(cli, client, fatal_once):
     def sabotage():
-        write = parts.Writer.write
+        write = formats.Writer.write
 
         def write_or_die(self, rows):
             write(self, rows)
             if rows["id"][0].as_py() == "180":
                 fatal_once()
 
-        parts.Writer.write = write_or_die
+        formats.Writer.write = write_or_die
 
     client.run(sabotage)
     cli(f"new -o out --scheduler {client.scheduler.address}")

@@ -26,7 +26,6 @@ from knn_numba.batch.wording import counted, listing
 from knn_numba.estimator.model_file import Record
 from knn_numba.model_selection.sweep import Voter
 from knn_numba.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
-from knn_numba.neighbors.base import fitted_rows
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.gpu_arrays import to_host
 from knn_numba.runtime.threads import thread_count
@@ -81,8 +80,8 @@ class FittedTable:
         return self.schema.reading(self.reading)
 
     def rows(self) -> Any:
-        """Return the prepared rows, from the GPU if they are there."""
-        return to_host(fitted_rows(self.estimator).rows)
+        """Return the prepared rows, from the GPU if they are there. This never moves them to it."""
+        return to_host(self.estimator._fitted.rows)
 
     def column(self, name: str) -> Column:
         """Return a kept column of the training table, or its ids."""

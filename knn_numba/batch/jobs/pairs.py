@@ -32,10 +32,13 @@ from knn_numba.search.request import Neighbors, offsets_of, unpadded
 from knn_numba.voting.polls import open_queries
 
 PAIR_COLUMNS = ("query", "rank", "neighbor", "distance")
-_NO_QUERIES = np.empty(0, np.int64)
 BATCH_BYTES = 1 << 23  # A batch of output is about this large, unless one query's pairs are more.
 
+_NO_QUERIES = np.empty(0, np.int64)
 _PAIR_CELLS = 6  # What a pair takes on its way to the output, in float64s.
+# A radius may hold any number of rows. Allowing for this many keeps a chunk, which is all the work
+# that a stopped job loses, to seconds even where a query has thousands.
+_PAIRS_IN_RADIUS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +93,8 @@ class Searcher(Scorer):
         self._is_usable = np.ones(len(table.ids), bool)
         self._is_usable[table.blank] = False
         self._reach, self._gaps = self._greatest_distance(), self._gap_patterns()
-        self._lay_out(self._fields(), _PAIR_CELLS * min(self._k or 1, len(table.ids)))
+        n_pairs = self._k or (1 if wanted.groups else _PAIRS_IN_RADIUS)
+        self._lay_out(self._fields(), _PAIR_CELLS * min(n_pairs, len(table.ids)))
 
     def _greatest_distance(self) -> float | None:
         """Return the radius in the model's units, or the model's reach if that is less."""
