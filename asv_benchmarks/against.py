@@ -2,7 +2,8 @@
 
 python -m asv_benchmarks.against ../release glosses graph
 
-The name "batch" stands for the command line's job of ten million rows.
+The name "batch" stands for whole commands: ``predict`` for ten million flights, and ``search`` for
+the nearest cities to a million points.
 """
 
 import argparse
@@ -12,14 +13,16 @@ import os
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 
+from asv_benchmarks import datasets
 from asv_benchmarks.side_by_side.cases import CASES
+from asv_benchmarks.workloads import WORKLOADS
 
 _BY_NAME = {case.name: case for case in CASES if case.device == "cpu"}
 
@@ -52,6 +55,48 @@ def _run(name: str) -> tuple[float, str]:
     return seconds, hashlib.sha256(flat.tobytes()).hexdigest()
 
 
+def _race_command(
+    checkouts: list[str], folder: Path, command: list[str], output: str, repeats: int
+) -> tuple[float, float, bool]:
+    """Return each checkout's best time, and whether they wrote the same rows.
+
+    In the ``command``, {} stands for the number of the checkout that runs it.
+    """
+    import pyarrow.parquet as pq
+
+    from asv_benchmarks.side_by_side.batch_jobs import seconds
+
+    times, tables = [[], []], [None, None]
+    for side in [0, 1] * (repeats + 1):  # The first runs may compile.
+        with mock.patch.dict(os.environ, PYTHONPATH=checkouts[side]):
+            times[side].append(seconds(*(word.format(side) for word in command), folder=folder))
+        tables[side] = pq.read_table(folder / output)
+    return *map(min, times), tables[0].equals(tables[1])
+
+
+def _race_commands(checkouts: list[str], repeats: int) -> bool:
+    """Print a row for each command, and return whether the answers that must agree do.
+
+    Each checkout's own model has its own defaults, so only the other's must give the same answers.
+    """
+    from asv_benchmarks.side_by_side import batch_jobs, search_jobs
+
+    job = batch_jobs.Job(WORKLOADS["flights"](), batch_jobs.ROWS)
+    for side, checkout in enumerate(checkouts):
+        fit = f"-m knn_numba fit train.parquet --target label --id id -o {side}.knn"
+        with mock.patch.dict(os.environ, PYTHONPATH=checkout):
+            batch_jobs.seconds(*fit.split(), folder=job.folder)
+    race, results = partial(_race_command, checkouts, repeats=repeats), {}
+    for name, model in (("predict, own models", "{}.knn"), ("predict, the other's model", "0.knn")):
+        command = [word.replace("model.knn", model) for word in batch_jobs.COMMAND]
+        results[name] = race(job.folder, command, "scored.parquet")
+    with search_jobs.folder_of(datasets.city_table(), 10**6) as folder:
+        results["search, nearest cities"] = race(folder, search_jobs.NEAREST, "ours.parquet")
+    for name, (theirs, ours, same) in results.items():
+        print(f"| {name} | {theirs:.3g} | {ours:.3g} | {theirs / ours:.2f} | {same} |")
+    return all(same for _, _, same in list(results.values())[1:])
+
+
 def main() -> int:
     parser = argparse.ArgumentParser("python -m asv_benchmarks.against", description=__doc__)
     parser.add_argument("checkout", type=Path, help="the folder of the other commit")
@@ -81,11 +126,7 @@ def main() -> int:
             for side in sides:
                 side.shutdown()
     if "batch" in arguments.names:
-        from asv_benchmarks.side_by_side.batch_jobs import over_checkout
-
-        theirs, ours, same = over_checkout(arguments.checkout, arguments.repeats)
-        print(f"| batch | {theirs:.3g} | {ours:.3g} | {theirs / ours:.2f} | {same} |")
-        all_alike &= same
+        all_alike &= _race_commands(checkouts, arguments.repeats)
     return not all_alike
 
 

@@ -1,6 +1,5 @@
 """Whole ``knn-numba predict`` jobs on Parquet, each in a new process, and what they are held to."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -8,7 +7,6 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
@@ -127,21 +125,6 @@ def over_by_hand(workload: Callable[[], Workload], n_rows: int) -> float:
     share = ratio("seconds", job.seconds(*COMMAND), job.seconds("-c", BY_HAND))
     job.check_agreement()
     return share
-
-
-def over_checkout(checkout: Path, repeats: int) -> tuple[float, float, bool]:
-    """Run the whole job with another checkout and with this one, in turns.
-
-    Returns the best time of each, and whether they wrote the same rows.
-    """
-    import pyarrow.parquet as pq
-
-    job, times, outputs = Job(_FLIGHTS(), ROWS), [], []
-    for path in [checkout.resolve(), Path(__file__).parents[2]] * repeats:
-        with mock.patch.dict(os.environ, PYTHONPATH=str(path)):
-            times.append(job.seconds(*COMMAND))
-        outputs = [*outputs[-1:], pq.read_table(job.folder / "scored.parquet")]
-    return min(times[::2]), min(times[1::2]), outputs[0].equals(outputs[1])
 
 
 def help_seconds() -> float:

@@ -52,7 +52,7 @@ cities.drop(columns="name").to_parquet("by_hand.parquet")
 
 
 @contextmanager
-def _folder(cities, n_points: int = 0) -> Iterator[Path]:
+def folder_of(cities, n_points: int = 0) -> Iterator[Path]:
     """Yield a temporary folder with a table of cities, and some points among them."""
     with tempfile.TemporaryDirectory() as name:
         cities.to_csv(Path(name, "cities.csv"), index=False)
@@ -80,7 +80,7 @@ def _race(folder: Path, command: list[str], script: str, column: str) -> tuple[f
 
 def nearest_over_by_hand(table, n_points: int) -> float:
     """The time to find each point's three nearest cities, over that of a BallTree script."""
-    with _folder(table(), n_points) as folder:
+    with folder_of(table(), n_points) as folder:
         share, distances = _race(folder, NEAREST, NEAREST_BY_HAND, "distance")
     np.testing.assert_allclose(*distances, atol=1e-6)
     return share
@@ -88,7 +88,7 @@ def nearest_over_by_hand(table, n_points: int) -> float:
 
 def duplicates_over_by_hand(table) -> float:
     """The time to group the cities by name, over that of a script with sparse_dot_topn."""
-    with _folder(table()) as folder:
+    with folder_of(table()) as folder:
         share, firsts = _race(folder, DUPLICATES, DUPLICATES_BY_HAND, "first_row")
     # The script leaves letters such as ø and ł as they are.
     if (agreement := np.equal(*firsts).mean()) < 0.99:
@@ -99,7 +99,7 @@ def duplicates_over_by_hand(table) -> float:
 def memory_growth(table, n_points: int) -> float:
     """The command's peak memory at ``n_points``, over that at a tenth of them."""
     peaks = []
-    with _folder(cities := table(), 10_000) as folder:
+    with folder_of(cities := table(), 10_000) as folder:
         seconds(*NEAREST, folder=folder)  # Compiling would raise the first peak.
         for size in (n_points, n_points // 10):
             _write_points(folder, cities, size)

@@ -25,10 +25,12 @@ def part_name(section: int, number: int) -> str:
 def check_output(output: FilePath, inputs: Sequence[Any]) -> bool:
     """Refuse, before any work is done, an output that a job cannot have. Say if it is a folder.
 
-    It is one if it exists as one, if it ends in a slash, or if its name has no ending.
+    It is one if it exists as one, if it ends in a slash, or if its name has no ending that could
+    be a format's, as ``scored`` and ``scored.2027`` have none.
     """
     path = Path(output)
-    if path.is_dir() or not path.suffix or os.fspath(output).endswith(("/", os.sep)):
+    names_format = path.suffix[1:2].isalpha() and not os.fspath(output).endswith(("/", os.sep))
+    if path.is_dir() or not names_format:
         _check_folder(path, inputs)
         return True
     check_destination(path, inputs)
