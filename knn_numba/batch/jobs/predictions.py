@@ -112,7 +112,7 @@ class Predictor(Scorer):
 
     def _neighbors(self, votes: Votes) -> Iterator[pa.Array]:
         unit = 1.0 if self.table.preparation.predicts_radians else unit_of(self.table)
-        distances, nearest = (part[votes.has_voters] for part in votes.nearest)
+        distances, nearest = (part[votes.has_voters] for part in votes.nearest())
         for rank in range(nearest.shape[1]):
             absent = nearest[:, rank] == NO_ROW
             ids = self.table.ids.take(pa.array(nearest[:, rank], mask=absent))

@@ -17,7 +17,7 @@ from knn_numba.runtime.arrays import Array
 from knn_numba.search.request import Neighbors, Request, no_neighbors
 from knn_numba.voting.ballots import Ballots
 from knn_numba.voting.intervals import Margins
-from knn_numba.voting.polls import whole_poll
+from knn_numba.voting.polls import Poll, polls, whole_poll
 from knn_numba.voting.vote import Vote
 
 _ONE_POINT = IndexParams("euclidean", 2, None, "brute", 30)
@@ -26,7 +26,9 @@ _ONE_POINT = IndexParams("euclidean", 2, None, "brute", 30)
 class Votes(NamedTuple):
     """The ballots of some queries. Those that a filter left without any row have none."""
 
-    nearest: Neighbors  # Only padding, for an uninformed query.
+    request: Request
+    asked: Array  # The queries that were searched for, which ``polls`` divide among them.
+    polls: list[Poll]
     ballots: list[Ballots]
     places: Array  # Each query's position among all the ballots, or -1.
     n_uninformed: int
@@ -35,35 +37,40 @@ class Votes(NamedTuple):
     def has_voters(self) -> Array:
         return self.places >= 0
 
+    def nearest(self) -> Neighbors:
+        """Return each query's neighbours, which for an uninformed query are only padding."""
+        nearest = no_neighbors(self.request)
+        for poll in self.polls:
+            own = self.asked[poll.span]
+            nearest.distances[own], nearest.rows[own] = poll.nearest
+        return nearest
+
     def counted(self, count: Callable[[Ballots], Array]) -> Array:
         """Return what ``count`` makes of the ballots, for each query that has voters."""
-        if not self.n_uninformed:
-            return count(self.ballots[0])
-        return np.concatenate(list(map(count, self.ballots)))[self.places[self.has_voters]]
+        counts = list(map(count, self.ballots))
+        joined = counts[0] if len(counts) == 1 else np.concatenate(counts)
+        return joined[self.places[self.has_voters]] if self.n_uninformed else joined
 
 
 def take_votes(
     fitted: FittedRows, vote: Vote, request: Request, is_blank: Array, reach: float | None
 ) -> Votes:
     """Poll the rows within ``reach`` of each query, except for those that are blank."""
-    request, ballots = within(request, reach), []
-    places, asked = np.full(len(is_blank), -1), np.flatnonzero(~is_blank)
-    if len(asked) == len(places):
-        poll = whole_poll(fitted, request, vote, leave_out=False)
-        nearest = poll.nearest
-    else:
-        nearest = no_neighbors(request)
-        if len(asked):
-            poll = whole_poll(fitted, request.of_queries(asked), vote, leave_out=False)
-            nearest.distances[asked], nearest.rows[asked] = poll.nearest
-    if len(answered := asked[poll.has_voters] if len(asked) else asked):
-        places[answered] = np.arange(len(answered))
-        ballots.append(poll.without_unanswered().ballots(vote))
+    request, asked = within(request, reach), np.flatnonzero(~is_blank)
+    searched = request.of_queries(asked) if is_blank.any() else request
+    found = list(polls(fitted, searched, vote, leave_out=False)) if len(asked) else []
+    places, ballots, n_answered = np.full(len(is_blank), -1), [], 0
+    for poll in found:
+        if len(answered := asked[poll.span][poll.has_voters]):
+            places[answered] = n_answered + np.arange(len(answered))
+            n_answered += len(answered)
+            ballots.append(poll.without_unanswered().ballots(vote))
     if len(rest := np.flatnonzero(is_blank if reach is None else places < 0)):
         overall, own = _overall(fitted, request.of_queries(rest), vote)
-        places[rest] = np.where(own < 0, -1, own + len(answered))
+        places[rest] = np.where(own < 0, -1, own + n_answered)
         ballots += overall
-    return Votes(nearest, ballots, places, int(np.count_nonzero(places >= len(answered))))
+    n_uninformed = int(np.count_nonzero(places >= n_answered))
+    return Votes(request, asked, found, ballots, places, n_uninformed)
 
 
 def interval_ends(voter: Voter, coverage: float) -> Callable[[Ballots], Array]:
