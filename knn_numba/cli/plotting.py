@@ -124,10 +124,11 @@ def draw_tuning(axes: Any, tuning: "Tuning") -> None:
             marker="o" if len(ks) * len(metrics) <= _MOST_MARKERS else "",
             markersize=3,
         )
-        if best in curve and best.std is not None and len(ks) > 1:
-            ends = zip(*(band(score, each.score, each.std) for each in curve), strict=True)
-            style = {"color": COLOURS[place], "alpha": 0.1, "linewidth": 0}
-            axes.fill_between(ks, *ends, label="best ± 1 std", **style)
+        if best in curve:
+            winner, colour = curve, COLOURS[place]
+    if best.std is not None and len(ks) > 1:
+        ends = zip(*(band(score, each.score, each.std) for each in winner), strict=True)
+        axes.fill_between(ks, *ends, label="best ± 1 std", color=colour, alpha=0.1, linewidth=0)
     _label_axes(axes, ks, score)
     _zoom(axes, best, list(curves.values()), score.negated)
     _mark_best(axes, best.params["n_neighbors"], best.score, score.negated)
