@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,31 +9,28 @@ import pyarrow as pa
 
 from knn_numba.batch.reading.chunk import CHUNK_BYTES
 from knn_numba.batch.reading.options import ReadOptions
-from knn_numba.batch.reading.table import MAX_COLUMNS, Rows, Table, too_many_columns
+from knn_numba.batch.reading.table import FileTable, Rows, Table, check_width
 from knn_numba.runtime.arrays import Array
 
 
-class ArrayTable(Table):
+class ArrayTable(FileTable):
     """A ``.npy`` file. Its columns are called 0, 1, 2 and so on, unless they are named fields."""
-
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        self._path = path.absolute()
-        super().__init__(str(path), options, path)
 
     def _columns(self, rows: slice) -> dict[str, Array]:
         """Map the file afresh, so that the pages already read do not stay in memory."""
         try:
-            array = np.lib.format.open_memmap(self._path, "r")
+            array = np.lib.format.open_memmap(str(self._location), "r")
         except ValueError as error:
             raise ValueError(f"{self.source} cannot be read: {error}") from error
+        if array.offset + array.nbytes != self.size:
+            raise ValueError(f"{self.source} goes on after its array. Save one array to a file.")
         if array.ndim not in ((1,) if array.dtype.names else (1, 2)):
             raise ValueError(f"{self.source} has shape {array.shape}, not rows and columns.")
         self.n_rows, part = len(array), np.asarray(array[rows])
         if array.dtype.names:
             return {name: part[name] for name in array.dtype.names}
-        if array.ndim == 2 and array.shape[1] > MAX_COLUMNS:
-            raise too_many_columns(self.source)
-        return {str(i): column for i, column in enumerate(np.atleast_2d(part.T))}
+        check_width(len(columns := np.atleast_2d(part.T)), self.source)
+        return {str(place): column for place, column in enumerate(columns)}
 
     def _read_schema(self) -> pa.Schema:
         columns = self._columns(slice(0))

@@ -27,7 +27,8 @@ class Column(NamedTuple):
 
     def fault(self, position: int, problem: str) -> str:
         """Say what is wrong with one cell, quoting it."""
-        text = str(self.cells[position].as_py())
+        value = self.cells[position].as_py()
+        text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
         shown = text if len(text) <= 60 else text[:57] + "..."
         return f"column {self.name!r}: {shown!r} {problem}"
 

@@ -1,17 +1,16 @@
 """Which of a folder's files are tables, and which of the others might be."""
 
-import csv
 import os
 import re
 from collections.abc import Iterable
-from itertools import islice
 from pathlib import Path
 
-from knn_numba.batch.reading.formats import is_table, is_unread_table, may_be_table
-from knn_numba.batch.reading.header import SEPARATORS
+from knn_numba.batch.reading.foreign import FOREIGN_TABLES, PARQUET
+from knn_numba.batch.reading.formats import PLAIN_SUFFIXES, has_table_suffix, suffix
+from knn_numba.batch.reading.head import SEPARATORS, Head
 from knn_numba.batch.reading.likeness import is_number
 from knn_numba.batch.reading.ordering import path_key
-from knn_numba.batch.reading.streams import open_text
+from knn_numba.batch.reading.streams import DAMAGE, first_bytes, open_text
 
 # Hadoop, Spark, macOS, Windows and Excel leave these files beside tables. They never hold rows.
 MARKER = re.compile(
@@ -37,52 +36,54 @@ def tables_in(folder: Path) -> tuple[list[Path], list[Path]]:
 
     Files such as notes.txt are taken as tables only if the folder has no surer ones.
     """
-    visible: list[Path] = []
-    hidden: list[Path] = []
-    unvisited = [folder]
-    while unvisited:
-        for entry in os.scandir(parent := unvisited.pop()):
-            if MARKER.fullmatch(entry.name):
-                continue
-            if entry.name.startswith((".", "_", "~$")):
-                hidden.append(parent / entry.name)
-            elif entry.is_dir(follow_symlinks=False):
-                unvisited.append(parent / entry.name)
-            else:
-                (visible if entry.is_file() else hidden).append(parent / entry.name)
-    tables = set(filter(is_table, visible)) or set(filter(_may_be_data, visible))
-    return sorted(tables, key=path_key), sorted({*visible, *hidden} - tables, key=path_key)
+    entries: set[Path] = set()
+    for parent, inner, files in os.walk(folder, onerror=_raise):
+        entries |= {Path(parent, name) for name in inner + files if not MARKER.fullmatch(name)}
+        inner[:] = [name for name in inner if not _is_hidden(Path(parent, name))]
+        entries -= {Path(parent, name) for name in inner if not Path(parent, name).is_symlink()}
+    visible = [path for path in entries if path.is_file() and not _is_hidden(path)]
+    tables = set(filter(_is_table, visible)) or set(filter(_may_be_data, visible))
+    return sorted(tables, key=path_key), sorted(entries - tables, key=path_key)
+
+
+def _raise(error: OSError) -> None:
+    """Stop at a folder that cannot be listed, which ``os.walk`` would pass over."""
+    raise error
+
+
+def _is_hidden(path: Path) -> bool:
+    return path.name.startswith((".", "_", "~$"))
 
 
 def may_hold_rows(path: Path) -> bool:
     """Say whether something that `tables_in` left out could be a part of the folder's table."""
-    if path.name.startswith((".", "~$")):
-        return False
-    if path.is_dir():  # Spark keeps unfinished work in folders whose names start with _.
-        return path.is_symlink() and not path.name.startswith("_")
-    if not path.is_file():
-        return False
-    return is_table(path) or is_unread_table(path) or (_may_be_data(path) and _has_even_lines(path))
+    if path.name.startswith((".", "~$")) or not path.is_file():
+        # This finds a link to a folder. Spark keeps unfinished work in hidden folders.
+        return path.is_dir() and not _is_hidden(path)
+    is_foreign = any(re.match(magic, first_bytes(path)) for magic in FOREIGN_TABLES)
+    return is_foreign or _is_table(path) or (_may_be_data(path) and _has_even_lines(path))
+
+
+def _is_table(path: Path) -> bool:
+    """Say whether a file is a table for sure. Hive and Impala give Parquet files no ending."""
+    return has_table_suffix(path) or bool(re.match(PARQUET, first_bytes(path)))
 
 
 def _may_be_data(path: Path) -> bool:
-    return may_be_table(path) and not _DOCUMENT.fullmatch(path.name)
+    return suffix(path) in PLAIN_SUFFIXES and not _DOCUMENT.fullmatch(path.name)
 
 
 def _has_even_lines(path: Path) -> bool:
     """Say whether a text starts as a table does, with equally many cells on each line."""
     try:
         with open_text(path, str(path), "latin-1", None) as text:
-            lines = [line for line in islice(iter(text.line, ""), _LINES_SAMPLED) if line.strip()]
-        divided = [list(csv.reader(lines, delimiter=separator)) for separator in SEPARATORS]
-    except (csv.Error, EOFError, OSError, ValueError):
+            head = Head.read(text, _LINES_SAMPLED)
+    except (*DAMAGE, ValueError):
         return False
-    if len(lines) < 2:
-        return False
-    if any(min(map(len, rows)) == max(map(len, rows)) > 1 for rows in divided):
-        return True
-    words = [line.split() for line in lines]
-    return len(set(map(len, words))) == 1 and all(any(map(is_number, row)) for row in words[1:])
+    widths = [{len(row.cells) for row in head.rows(separator)} for separator in SEPARATORS]
+    words = [line.text.split() for line in head.lines]
+    is_aligned = len({*map(len, words)}) == 1 and all(any(map(is_number, w)) for w in words[1:])
+    return len(words) > 1 and (is_aligned or any(len(w) == 1 and w != {1} for w in widths))
 
 
 def refuse_logged_tables(files: Iterable[str]) -> None:

@@ -3,34 +3,28 @@
 import base64
 from collections.abc import Iterator
 from itertools import accumulate, groupby
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet
 
 from knn_numba.batch.reading.chunk import CHUNK_BYTES
-from knn_numba.batch.reading.options import ReadOptions
-from knn_numba.batch.reading.table import Rows, Table, is_bytes
+from knn_numba.batch.reading.table import FileTable, Rows, is_bytes
 
-_BUFFER_BYTES = 1 << 16  # For each column. Without a buffer, Arrow holds a whole row group.
 _DICTIONARY_BYTES = 8 * CHUNK_BYTES  # Arrow keeps a dictionary until its row group ends.
+_SETTINGS = {
+    "page_checksum_verification": True,
+    "pre_buffer": False,
+    "buffer_size": 1 << 16,  # Without a buffer for each column, Arrow holds a whole row group.
+    "coerce_int96_timestamp_unit": "us",  # Spark's year 9999 overflows as nanoseconds.
+}
 
 
-class ParquetTable(Table):
-    """A Parquet file."""
-
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        self._path = path.absolute()
-        super().__init__(str(path), options, path)
-
-    def _open(self, source: Any, **settings: Any) -> Any:
-        # Spark's INT96 timestamps reach the year 9999, which overflows as nanoseconds.
-        return pa.parquet.ParquetFile(source, coerce_int96_timestamp_unit="us", **settings)
+class ParquetTable(FileTable):
+    """A Parquet file. Each page that is read is held to its checksum, if it has one."""
 
     def _read_schema(self) -> pa.Schema:
-        with self._path.open("rb") as file:
-            stored = self._open(file)
+        stored = pa.parquet.ParquetFile(self._location, **_SETTINGS)
         self.n_rows = stored.metadata.num_rows
         # pandas stores an index that has no name as such a column.
         self._fields = [f for f in stored.schema_arrow if not f.name.startswith("__index_level_")]
@@ -45,22 +39,20 @@ class ParquetTable(Table):
     def _read(self, positions: list[int], max_rows: int, skip: int) -> Iterator[tuple[int, Rows]]:
         fields = [self._fields[position] for position in positions]
         names = [field.name for field in fields]
-        metadata = pa.parquet.read_metadata(self._path)
+        metadata = pa.parquet.read_metadata(self._location)
         groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
         starts = [0, *accumulate(group.num_rows for group in groups)]
         unread = [i for i, group in enumerate(groups) if group.num_rows and starts[i + 1] > skip]
         leaves = _leaves(metadata, fields)
-
-        def plan(number: int) -> tuple[int, list[str]]:
-            return _plan(groups[number], leaves, max_rows)
-
-        for (batch_rows, coded), run in groupby(unread, plan):
+        for (size, coded), run in groupby(unread, lambda i: _plan(groups[i], leaves, max_rows)):
             above = starts[(numbers := list(run))[0]]
-            settings = {"pre_buffer": False, "buffer_size": _BUFFER_BYTES, "read_dictionary": coded}
-            with self._open(self._path, metadata=metadata, **settings) as file:
-                for batch in file.iter_batches(batch_rows, numbers, names, use_threads=False):
+            settings = {"metadata": metadata, "read_dictionary": coded, **_SETTINGS}
+            with pa.parquet.ParquetFile(self._location, **settings) as file:
+                for batch in file.iter_batches(size, numbers, names, use_threads=False):
                     yield above, Rows(batch.select(names), {}, (above + len(batch)) / starts[-1])
                     above += len(batch)
+            if above != starts[numbers[-1] + 1]:  # Arrow passes over a page of an unknown type.
+                raise EOFError("it does not hold the number of rows that it states.")
 
 
 def _dictionary_columns(metadata: Any) -> set[str]:
@@ -75,13 +67,9 @@ def _leaves(metadata: Any, fields: list[pa.Field]) -> dict[int, pa.Field]:
     """Find the stored columns that make up those ``fields`` whose cells may be of any size."""
     sized = {f.name: f for f in fields if is_bytes(f.type) or not pa.types.is_primitive(f.type)}
     paths = [metadata.schema.column(i).path for i in range(metadata.num_columns)] if sized else []
-    leaves = {}
-    for leaf, path in enumerate(paths):
-        # The path of a list's items is like "name.list.element", and a name may have dots too.
-        for name in accumulate(path.split("."), "{}.{}".format):
-            if name in sized:
-                leaves[leaf] = sized[name]
-    return leaves
+    # The path of a list's items is like "name.list.element", and a name may have dots too.
+    owners = (accumulate(path.split("."), "{}.{}".format) for path in paths)
+    return {i: sized[name] for i, names in enumerate(owners) for name in names if name in sized}
 
 
 def _plan(group: Any, leaves: dict[int, pa.Field], max_rows: int) -> tuple[int, list[str]]:

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
+from string import digits
 from typing import Any
 
+from knn_numba.batch.errors import as_typed
 from knn_numba.batch.reading.formats import open_table
 from knn_numba.batch.reading.options import Expected, ReadOptions
 from knn_numba.batch.reading.table import Table, name_key
@@ -48,4 +51,18 @@ def open_renamed(
             )
     for table in tables:
         table.aliases = {ours: theirs for ours, theirs in aliases.items() if table.has(theirs)}
+        table.advice = f"{table.advice} {_renaming_advice(table, expected, known)}".strip()
     return tables
+
+
+def _renaming_advice(table: Table, expected: Expected, known: set[str]) -> str:
+    """Offer, for each absent column, an unknown one with a like name or in the same place."""
+    spare = [name for name in table.names if name_key(name) not in known and name.strip(digits)]
+    offers = []
+    for place, name in enumerate(expected.orders[0] if expected.orders and spare else []):
+        if name in expected.names and not table.has(name):
+            guesses = [*get_close_matches(name, spare), *table.names[place : place + 1]]
+            if guess := next((each for each in guesses if each in spare), None):
+                spare.remove(guess)
+                offers.append(("--rename", f"{guess}={name}"))
+    return f"If only the names differ, say {as_typed(offers)}." if offers else ""

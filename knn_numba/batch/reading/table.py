@@ -5,7 +5,7 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +17,8 @@ import pyarrow.compute as pc
 
 from knn_numba.batch.errors import InputChanged
 from knn_numba.batch.reading.chunk import CHUNK_BYTES, Chunk, Column, Faults, Place
-from knn_numba.batch.reading.options import ReadOptions
+from knn_numba.batch.reading.options import Expected, ReadOptions
+from knn_numba.batch.reading.streams import DAMAGE, Text, open_text
 from knn_numba.batch.wording import listing
 
 MAX_COLUMNS = 20_000
@@ -58,8 +59,7 @@ class Table(ABC):
         self.size = self._stamp and self._stamp[0]
         with self._naming_the_file():
             schema = self._read_schema()
-        if len(schema) > MAX_COLUMNS:
-            raise too_many_columns(source)
+        check_width(len(schema), source)
         self.stored_names = [name.strip() for name in schema.names]
         self.types = [_plain(kind) for kind in schema.types]
         self.categorical = {f.name.strip() for f in schema if pa.types.is_dictionary(f.type)}
@@ -117,14 +117,10 @@ class Table(ABC):
                 self._check_unchanged()
                 arrays = dict(zip(stored, batch.columns, strict=True))
                 for start, stop in _spans(batch, max(0, skip - above), max_rows):
-                    columns = {
-                        name: Column(
-                            self._cells(arrays, position, start, stop),
-                            self.own_name(name),
-                            self.options,
-                        )
-                        for name, position in position_of.items()
-                    }
+                    columns = {}
+                    for name, position in position_of.items():
+                        cells = self._cells(arrays, position, start, stop)
+                        columns[name] = Column(cells, self.own_name(name), self.options)
                     inside = {i - start: fault for i, fault in faults.items() if start <= i < stop}
                     done = share and share_before + (share - share_before) * stop / len(batch)
                     place = Place(self.source, above + start, stop - start)
@@ -138,10 +134,8 @@ class Table(ABC):
         return cells if cells.type == kind else cells.cast(kind)
 
     def _current_stamp(self) -> tuple[int, int] | None:
-        if self.path is None:
-            return None
-        status = self.path.stat()
-        return status.st_size, status.st_mtime_ns
+        status = self.path.stat() if self.path else None
+        return (status.st_size, status.st_mtime_ns) if status else None
 
     def _check_unchanged(self) -> None:
         if self._current_stamp() != self._stamp:
@@ -151,15 +145,21 @@ class Table(ABC):
     def _naming_the_file(self) -> Iterator[None]:
         try:
             yield
-        except UnicodeError as error:
-            raise ValueError(
-                f"{self.source} is not {self.options.encoding.upper()} text. Name its encoding, "
-                "such as --encoding cp1252 or --encoding utf-16."
-            ) from error
-        except (pa.ArrowException, EOFError, OSError) as error:
+        except DAMAGE as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
             raise ValueError(f"{self.source} cannot be read: {error}") from error
+
+
+class FileTable(Table):
+    """A table in the file or the named pipe at ``path``, or on standard input if that is None."""
+
+    def __init__(self, path: Path | None, options: ReadOptions, expected: Expected | None = None):
+        self._location, self._expected = path and path.absolute(), expected or Expected()
+        super().__init__(str(path or "standard input"), options, path)
+
+    def _open_text(self) -> AbstractContextManager[Text]:
+        return open_text(self._location, self.source, self.options.encoding, self.size)
 
 
 def _spans(batch: pa.RecordBatch, start: int, max_rows: int) -> Iterator[tuple[int, int]]:
@@ -204,5 +204,7 @@ def name_key(name: str) -> str:
     return "_".join(_INVISIBLE.sub("", unicodedata.normalize("NFKC", name)).casefold().split())
 
 
-def too_many_columns(source: str) -> ValueError:
-    return ValueError(f"{source} has more than {MAX_COLUMNS:,} columns, which is the limit.")
+def check_width(n_columns: int, source: str) -> None:
+    """Refuse a table that has too many columns, before anything is made for each of them."""
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(f"{source} has more than {MAX_COLUMNS:,} columns, which is the limit.")

@@ -1,93 +1,102 @@
-"""Excel workbooks. A sheet is streamed as CSV, so its header and totals are found as in text."""
+"""Excel workbooks: choosing a sheet, and reading the table on it."""
 
-import csv
-import datetime
-import io
-import zipfile
-import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain, islice
-from pathlib import Path
+from itertools import islice, repeat
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
-from knn_numba.batch.reading.delimited import HEAD_LINES, DelimitedTable
+import pyarrow.compute as pc
+
+from knn_numba.batch.reading.grid import GridTable
+from knn_numba.batch.reading.header import HEAD_ROWS, Header, HeaderFinder, Row
 from knn_numba.batch.reading.likeness import is_number
-from knn_numba.batch.reading.options import Expected, ReadOptions
-from knn_numba.batch.reading.streams import Text
-from knn_numba.batch.reading.table import name_key
-from knn_numba.batch.wording import listing
+from knn_numba.batch.reading.sheet import UNSAVED, Layout, text_rows
+from knn_numba.batch.reading.streams import open_bytes
+from knn_numba.batch.reading.table import Rows, name_key
+from knn_numba.batch.wording import counted, listing
+from knn_numba.estimator.replacing import is_model_file
 from knn_numba.runtime.extras import require
 
 MAX_UNPACKED_BYTES = 512 << 20
-_MAX_ROWS = 1 << 20  # Excel's own limit. A damaged sheet may number a row far beyond it.
 
-# What zipfile, the XML parser and openpyxl raise on a workbook that is not what it should be.
-_DAMAGE = (LookupError, SyntaxError, TypeError, ValueError, zipfile.BadZipFile, zlib.error)
+_BLOCK_CELLS = 1 << 17
+# These are what zipfile, the XML parser and openpyxl raise on a workbook that is not sound.
+_DAMAGE = (BadZipFile, LookupError, RuntimeError, SyntaxError, TypeError, ValueError)
+_NO_VALUE = "a formula has no saved value. Open the workbook in a spreadsheet program and save it"
 
 
-class WorkbookTable(DelimitedTable):
+class WorkbookTable(GridTable):
     """One sheet of an ``.xlsx`` file. A formula gives the value that was saved with it."""
 
-    def __init__(self, path: Path, options: ReadOptions, expected: Expected) -> None:
-        with _reporting_damage(path), zipfile.ZipFile(path) as archive:
-            members = {member.filename: member.file_size for member in archive.infolist()}
-        if "xl/workbook.xml" not in members:
-            raise ValueError(
-                f"{path} is a zip archive but not an .xlsx workbook. Unpack it, or export CSV."
-            )
-        # zipfile reads no more of a member than the size stated here.
-        if (unpacked := sum(members.values())) > MAX_UNPACKED_BYTES:
-            raise ValueError(
-                f"{path} unpacks to {unpacked >> 20:,} MiB, and the limit for a workbook is "
-                f"{MAX_UNPACKED_BYTES >> 20} MiB. Export the sheet as CSV."
-            )
-        self._title: str | None = None
-        self._wanted = {name_key(name) for name in expected.names if not is_number(name)}
-        super().__init__(path, replace(options, separator=","), expected)
+    def _find_header(self, finder: HeaderFinder) -> Header:
+        self.options = replace(self.options, separator=",")
+        with open_bytes(self._location) as file:
+            with self._reporting_damage():
+                problem = self._problem(file)
+            if problem:
+                raise ValueError(f"{self.source} {problem}.")
+            sheet = self._choose_sheet(self._load(file).worksheets)
+            with self._reporting_damage():
+                self._title, self._layout = sheet.title, Layout(sheet)
+            head = self._head(self._layout.applied(self._rows(sheet)))
+        if n_hidden := self._layout.n_hidden:
+            self.notes.append(f"{self.source} has {counted(n_hidden, 'hidden row')}, read as well.")
+        return finder.find(head)
 
-    @contextmanager
-    def _open(self) -> Iterator[Text]:
-        openpyxl = require("openpyxl", "cli")
-        with Path(self.path or self.source).open("rb") as file:
-            with _reporting_damage(self.source):
-                book = openpyxl.load_workbook(
-                    file, read_only=True, data_only=True, keep_links=False
-                )
-            with closing(book):
-                self._title = self._title or self._choose_sheet(book.worksheets)
-                data = io.BufferedReader(_Lines(self._as_csv(book[self._title])))
-                yield Text(io.TextIOWrapper(data, "utf-8", newline=""), self.source, lambda: None)
+    def _problem(self, file: Any) -> str:
+        """Say why an archive is not to be opened as a workbook, if it is not."""
+        if self.path and is_model_file(self.path):
+            return "is a saved model, where a table was expected"
+        if "xl/workbook.xml" not in (archive := ZipFile(file)).namelist():
+            return "is a zip archive but not an .xlsx workbook. Unpack it, or export CSV"
+        # zipfile reads no more of a member than the size that is stated for it.
+        if (size := sum(member.file_size for member in archive.infolist())) > MAX_UNPACKED_BYTES:
+            limit = f"the limit for a workbook is {MAX_UNPACKED_BYTES >> 20} MiB"
+            return f"unpacks to {size >> 20:,} MiB, and {limit}. Export the sheet as CSV"
+        if damaged := archive.testzip():
+            return f"cannot be read: its part {damaged!r} fails its checksum"
+        if b"//purl.oclc.org/ooxml/spreadsheetml" in archive.read("xl/workbook.xml"):
+            return "is in Strict Open XML, which cannot be read. Save it as an Excel Workbook"
+        return ""
 
-    def _choose_sheet(self, sheets: list[Any]) -> str:
-        titles: list[str] = [sheet.title for sheet in sheets]
+    def _load(self, file: Any) -> Any:
+        load = require("openpyxl", "cli").load_workbook
+        with self._reporting_damage():
+            return load(file, read_only=True, data_only=True, keep_links=False)
+
+    def _rows(self, sheet: Any) -> Iterator[list[str]]:
+        with self._reporting_damage():
+            yield from text_rows(sheet, self.options.decimal or ".")
+
+    def _head(self, rows: Iterator[list[str]]) -> list[Row]:
+        """Return the first rows that have a cell, all as wide as the widest."""
+        head = list(islice(((n, cells) for n, cells in enumerate(rows, 1) if cells), HEAD_ROWS))
+        width = max((len(cells) for _, cells in head), default=0)
+        return [Row(c + [""] * (width - len(c)), n, ",".join(c), n - 1, n) for n, c in head]
+
+    def _choose_sheet(self, sheets: list[Any]) -> Any:
         if self.options.sheet is not None:
             asked = str(self.options.sheet).strip().casefold()
-            named = [title for title in titles if title.strip().casefold() == asked]
-            if found := named or [t for n, t in enumerate(titles, 1) if str(n) == asked]:
+            named = [sheet for sheet in sheets if sheet.title.strip().casefold() == asked]
+            if found := named or [sheet for n, sheet in enumerate(sheets, 1) if str(n) == asked]:
                 return found[0]
-            raise ValueError(
-                f"{self.source} has no sheet {self.options.sheet!r}. It has {listing(titles)}."
-            )
-        shown = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-        heads = {sheet.title: self._head_of(sheet) for sheet in shown}
-        if not (used := [title for title, head in heads.items() if head]):
-            raise ValueError(f"{self.source} is empty.")
-        first, *others = used
-        if rivals := [title for title in others if self._is_rival(heads[title], heads[first])]:
+            has = listing([sheet.title for sheet in sheets])
+            raise ValueError(f"{self.source} has no sheet {self.options.sheet!r}. It has {has}.")
+        heads = {s: self._head(self._rows(s)) for s in sheets if s.sheet_state == "visible"}
+        keys = {s: [{*map(name_key, row.cells)} - {""} for row in heads[s]] for s in heads}
+        first, *others = [sheet for sheet in heads if heads[sheet]] or sheets[:1]
+        if rivals := [sheet.title for sheet in others if self._is_rival(keys[sheet], keys[first])]:
             raise ValueError(
                 f"{self.source} has more than one sheet that could be the table: "
-                f"{listing([first, *rivals])}. Choose one with --sheet."
+                f"{listing([first.title, *rivals])}. Choose one with --sheet."
             )
-        if others:
-            self.advice = f"This is its sheet {first!r}; --sheet can choose {listing(others)}."
-        return str(first)
-
-    def _head_of(self, sheet: Any) -> list[set[str]]:
-        """Return the `name_key` of each filled cell, for each of a sheet's first rows with any."""
-        rows = islice(self._text_rows(sheet), HEAD_LINES)
-        return [{name_key(cell) for cell in row if cell} for row in rows if row]
+        if titles := [sheet.title for sheet in others]:
+            self.advice = (
+                f"This is its sheet {first.title!r}; --sheet can choose {listing(titles)}."
+            )
+        return first
 
     def _is_rival(self, head: list[set[str]], first: list[set[str]]) -> bool:
         """Say whether a later sheet might be meant as well as the ``first``, as February's is.
@@ -96,71 +105,37 @@ class WorkbookTable(DelimitedTable):
         does not. If no column is wanted by name, any table is a rival too where the first sheet has
         no header, or is smaller and so may itself be the notes.
         """
-        if self._wanted:
-            header = next((row for row in first if self._wanted <= row), set())
+        if wanted := {name_key(name) for name in self._expected.names if not is_number(name)}:
+            header = next((row for row in first if wanted <= row), set())
         else:
-            header = next(row for row in first if 2 * len(row) > max(map(len, first)))
+            header = next((row for row in first if 2 * len(row) > max(map(len, first))), set())
             is_smaller = sum(map(len, first)) < sum(map(len, head))
             if is_smaller or len(header) < 2 or any(map(is_number, header)):
                 return sum(len(row) > 1 for row in head) > 1
-        return any(self._wanted <= row and 2 * len(row & header) > len(header) for row in head)
+        return any(wanted <= row and 2 * len(row & header) > len(header) for row in head)
 
-    def _text_rows(self, sheet: Any) -> Iterator[list[str]]:
-        """Yield each row as text, as far as its last cell that has a value."""
-        sheet.reset_dimensions()  # Many programs state a wrong size, which would cut the sheet off.
-        with _reporting_damage(self.source):
-            for number, values in enumerate(sheet.iter_rows(values_only=True)):
-                if number == _MAX_ROWS:
-                    raise ValueError(f"a sheet has more than {_MAX_ROWS:,} rows")
-                cells = [_as_text(value, self.options.decimal or ".") for value in values]
-                while cells and not cells[-1]:
-                    cells.pop()
-                yield cells
+    def _blocks(self, positions: list[int]) -> Iterator[Rows]:
+        rows = self._data_rows(width := len(self._header.names))
+        while block := list(islice(rows, _BLOCK_CELLS // width)):
+            batch, faults = self._evened(block)
+            for position in positions:
+                for row in pc.indices_nonzero(pc.equal(batch[position], UNSAVED)).to_pylist():
+                    faults[row] = f"column {self.names[position]!r}: {_NO_VALUE}"
+            yield Rows(batch, faults, None)
 
-    def _as_csv(self, sheet: Any) -> Iterator[bytes]:
-        rows = self._text_rows(sheet)
-        head = list(islice(rows, HEAD_LINES))
-        width, n_blank = max(map(len, head), default=0), 0
-        for cells in chain(head, rows):
-            if not cells:  # Formatting alone can leave any number of blank rows below a table.
-                n_blank += 1
-                continue
-            line = io.StringIO()
-            csv.writer(line).writerow(cells + [""] * (width - len(cells)))
-            yield b"\n" * n_blank + line.getvalue().encode()
-            n_blank = 0
+    def _data_rows(self, width: int) -> Iterator[list[str]]:
+        """Yield the rows below the header. With one column, a blank row above a cell is a gap."""
+        with open_bytes(self._location) as file:
+            rows, above = self._rows(self._load(file)[self._title]), self._header.stop
+            for number, cells in enumerate(self._layout.applied(rows), 1):
+                if cells and number > above:
+                    yield from repeat([""], number - above - 1 if width == 1 else 0)
+                    yield cells + [""] * (width - len(cells))
+                    above = number
 
-
-class _Lines(io.RawIOBase):
-    """A file whose bytes come from an iterator."""
-
-    def __init__(self, lines: Iterator[bytes]) -> None:
-        self._lines, self._rest = lines, memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        rest = self._rest or memoryview(next(self._lines, b""))
-        size = min(len(buffer), len(rest))
-        buffer[:size], self._rest = rest[:size], rest[size:]
-        return size
-
-
-def _as_text(value: object, decimal: str) -> str:
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0").replace(".", decimal)
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        return str(value.date())
-    if isinstance(value, datetime.timedelta):
-        minutes, seconds = divmod(round(value.total_seconds()), 60)
-        return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-    return "" if value is None else str(value)
-
-
-@contextmanager
-def _reporting_damage(source: object) -> Iterator[None]:
-    try:
-        yield
-    except _DAMAGE as error:
-        raise ValueError(f"{source} cannot be read as a workbook: {error}.") from error
+    @contextmanager
+    def _reporting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except _DAMAGE as error:
+            raise ValueError(f"{self.source} cannot be read as a workbook: {error}.") from error

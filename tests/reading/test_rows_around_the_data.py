@@ -1,0 +1,69 @@
+"""A second row of names, totals and footnotes are asked about, and ordinary rows are not."""
+
+import pytest
+
+from knn_numba.batch.reading import delimited, head
+
+ROWS = "".join(f"{n}.5,{n % 7},{'ab'[n % 2]}\n" for n in range(80))
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [
+        ("Size,,kind\nheight,girth,Response", ["Size height", "Size girth", "kind"]),
+        ("height,girth,kind\nm,cm,", ["height", "girth", "kind"]),
+        ("Q1,Q2,kind\nHow tall?,How wide?,Which?", ["Q1", "Q2", "kind"]),
+    ],
+)
+def test_a_second_header_row(read, header, names):
+    with pytest.raises(ValueError, match=r"Line 2 .*--header-rows 2 .*--header-rows 1"):
+        read("t.csv", f"{header}\n{ROWS}", wanted=["kind"])
+    cells = read("t.csv", wanted=["kind"], header_rows=2)
+    assert (list(cells), len(cells["kind"])) == (names, 80)
+    assert len(read("t.csv", wanted=["kind"], only=["kind"], header_rows=1)["kind"]) == 81
+
+
+def test_a_survey_of_words_alone(read):
+    text = "Which do you own?,,Group\nCar,Bike,Response\nCar,,a\n,Bike,b\nCar,Bike,a\n"
+    with pytest.raises(ValueError, match="--header-rows 2"):
+        read("t.csv", text, wanted=["Group"])
+    assert read("t.csv", wanted=["Group"], header_rows=2) == {
+        "Which do you own? Car": ["Car", "", "Car"],
+        "Which do you own? Bike": ["", "Bike", "Bike"],
+        "Group": ["a", "b", "a"],
+    }
+
+
+def test_a_header_of_three_rows(read):
+    text = f"Q1,Q2,kind\nHow tall?,How wide?,Which?\nmetres,inches,letter\n{ROWS}"
+    with pytest.raises(ValueError, match="--header-rows 3"):
+        read("t.csv", text, wanted=["kind"])
+    assert len(read("t.csv", wanted=["kind"], header_rows=3)["kind"]) == 80
+
+
+@pytest.mark.parametrize("first", ["NA,?,a", "unknown,3,a", ",,a", "none,,b"])
+def test_a_first_row_with_gaps_is_data(read, first):
+    assert len(read("t.csv", f"x,y,kind\n{first}\n{ROWS}", wanted=["kind"])["kind"]) == 81
+
+
+@pytest.mark.parametrize("block", [30, 1 << 20])
+@pytest.mark.parametrize(
+    ("ending", "kind"),
+    [
+        ("\nSource: own survey\n", "footnote"),
+        (",,* provisional\nAll figures are rounded,,\n", "footnote"),
+        ("Total,9,\n\nNote: rounded\n", "totals row"),
+    ],
+)
+def test_rows_below_the_data(read, monkeypatch, block, ending, kind):
+    monkeypatch.setattr(delimited, "_BLOCK_CHARS", block)
+    monkeypatch.setattr(head, "_LEAST_CHARS", 1)
+    with pytest.raises(ValueError, match=f"data row 81: .* may be a {kind}"):
+        read("t.csv", f"x,y,kind\n{ROWS}{ending}")
+    assert len(read("t.csv", totals="drop")["x"]) == 80
+
+
+@pytest.mark.parametrize("last", [",,a", ",,new kind", "4.5,,"])
+def test_a_last_row_with_gaps_is_data(read, last):
+    assert len(read("t.csv", f"x,y,kind\n{ROWS}{last}\n")["x"]) == 81
+    assert len(read("t.csv", totals="drop")["x"]) == 81
