@@ -4,7 +4,7 @@ import numpy as np
 
 from knn_numba.batch.parsing.training_set import TrainingColumn
 from knn_numba.batch.reading.chunk import Chunk
-from knn_numba.batch.reading.delimited import DelimitedTable
+from knn_numba.batch.reading.grid import GridTable
 from knn_numba.batch.reading.table import Table
 from knn_numba.runtime.arrays import Array
 
@@ -13,7 +13,7 @@ _LEAST_ADDENDS = 4
 
 def totals_rows(tables: list[Table], whole: Chunk, columns: list[TrainingColumn]) -> list[int]:
     """Find the last rows of text files that, whatever their label, add up the rows above them."""
-    typed_by_hand = {table.source for table in tables if isinstance(table, DelimitedTable)}
+    typed_by_hand = {table.source for table in tables if isinstance(table, GridTable)}
     rows, stop = [], 0
     for source, _, n_rows, _ in [] if tables[0].options.totals == "keep" else whole.places:
         stop += n_rows
