@@ -39,6 +39,7 @@ def test_numbers_sort_as_numbers_at_any_depth(cli, given):
         ("more.txt", b"girth,height,kind\n2.5,16,oak\n"),
         ("more.dat", b"2.5 16 oak\n6.5 17 pine\n"),
         ("_more.csv", b"girth,height,kind\n2.5,16,oak\n"),
+        ("wide.txt", "girth\theight\r\n2.5\t16\r\n".encode("utf-16")),
         ("more.feather", b"ARROW1\0\0"),
     ],
 )

@@ -16,22 +16,30 @@ ROWS = "".join(f"{n}.5,{n % 7},{'ab'[n % 2]}\n" for n in range(80))
     ],
 )
 def test_a_second_header_row(read, header, names):
-    with pytest.raises(ValueError, match=r"Line 2 .*--header-rows 2 .*--header-rows 1"):
+    with pytest.raises(ValueError, match=r"Line 2 .*--header-rows 2.*--header-rows 1"):
         read("t.csv", f"{header}\n{ROWS}", wanted=["kind"])
     cells = read("t.csv", wanted=["kind"], header_rows=2)
     assert (list(cells), len(cells["kind"])) == (names, 80)
     assert len(read("t.csv", wanted=["kind"], only=["kind"], header_rows=1)["kind"]) == 81
 
 
-def test_a_survey_of_words_alone(read):
+@pytest.mark.parametrize("wanted", [["Group"], []])
+def test_a_survey_of_words_alone(read, wanted):
     text = "Which do you own?,,Group\nCar,Bike,Response\nCar,,a\n,Bike,b\nCar,Bike,a\n"
     with pytest.raises(ValueError, match="--header-rows 2"):
-        read("t.csv", text, wanted=["Group"])
-    assert read("t.csv", wanted=["Group"], header_rows=2) == {
+        read("t.csv", text, wanted=wanted)
+    assert read("t.csv", wanted=wanted, header_rows=2) == {
         "Which do you own? Car": ["Car", "", "Car"],
         "Which do you own? Bike": ["", "Bike", "Bike"],
         "Group": ["a", "b", "a"],
     }
+
+
+@pytest.mark.parametrize("heading", ["Size,,", "Size,,Class"])
+def test_headings_above_whole_names_are_a_title_unless_they_are_counted(read, heading):
+    assert list(read("t.csv", f"{heading}\nx,y,kind\n{ROWS}", wanted=["x"])) == ["x", "y", "kind"]
+    cells = read("t.csv", wanted=["x"], header_rows=2)
+    assert len(cells["Size x"]) == 80
 
 
 def test_a_header_of_three_rows(read):

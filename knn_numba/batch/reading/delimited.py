@@ -15,10 +15,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from knn_numba.batch.errors import InputChanged
-from knn_numba.batch.reading.chunk import Faults
 from knn_numba.batch.reading.grid import GridTable
 from knn_numba.batch.reading.head import SEPARATORS, Head, delimiter, single_spaced
-from knn_numba.batch.reading.header import Header, HeaderFinder
+from knn_numba.batch.reading.header import Header
 from knn_numba.batch.reading.likeness import n_filled
 from knn_numba.batch.reading.options import WHITESPACE
 from knn_numba.batch.reading.streams import MAX_LINE_CHARS, Text
@@ -31,7 +30,7 @@ _JSON = re.compile(r'\s*+(\[\s*)?\{\s*"[^"]*"\s*:')
 class DelimitedTable(GridTable):
     """A text file or a named pipe, or standard input."""
 
-    def _find_header(self, finder: HeaderFinder) -> Header:
+    def _find_header(self, header: Header) -> None:
         with ExitStack() as stack:
             text, head = self._start(stack)
             # A pipe cannot be opened again, so it stays open until its rows are read.
@@ -42,12 +41,11 @@ class DelimitedTable(GridTable):
             raise ValueError(f"{self.source} is JSON. Save it as .jsonl, one object to a line.")
         usual = dict.fromkeys([*SEPARATORS, self._expected.separator or ","])
         separators = [self.options.separator] if self.options.separator else list(usual)
-        separator, rows = head.best_rows(separators, finder.sought)
+        separator = head.best_separator(separators, header.sought)
         self.options = replace(self.options, separator=separator)
         self._delimiter = delimiter(separator)
-        header = finder.find(rows, head.spacing_advice(separator, rows))
+        header.find(rows := head.rows(separator), head.spacing_advice(separator, rows))
         self._above = head.text[: header.stop]
-        return header
 
     def _start(self, stack: ExitStack) -> tuple[Text, Head]:
         return (text := stack.enter_context(self._open_text())), Head.read(text)
@@ -58,9 +56,8 @@ class DelimitedTable(GridTable):
             text, head = self._pipe[1:] if self._pipe else self._start(stack)
             if not head.text.startswith(self._above):  # A copy can have the old size and time.
                 raise InputChanged.of(self.source)
-            start = (
-                head.text[len(self._above) :] if self._above else "\n" * head.n_above + head.text
-            )
+            # In a file of one column and no header, the blank lines at the top are cells.
+            start = ("" if self._above else "\n" * head.n_above) + head.text[len(self._above) :]
             while block := start + text.read(_BLOCK_CHARS):
                 yield block, text.share_read()
                 start = ""
@@ -71,7 +68,7 @@ class DelimitedTable(GridTable):
             batch, ragged, unfinished = self._parse(block := self._tidied(unfinished + block))
             self._check_quotes(block, n_rows := len(batch) + len(ragged), above)
             if n_rows:
-                yield Rows(*self._with_ragged_rows(batch, ragged), share_read)
+                yield self._with_ragged_rows(batch, ragged)._replace(share_read=share_read)
             above += n_rows
             if len(unfinished) > MAX_LINE_CHARS:
                 break
@@ -139,17 +136,15 @@ class DelimitedTable(GridTable):
         problem = 'a quotation mark (") that opens a cell and is never closed'
         return ValueError(f"{self.source} has {problem}, in {place}.")
 
-    def _with_ragged_rows(
-        self, batch: pa.RecordBatch, ragged: dict[int, str]
-    ) -> tuple[pa.RecordBatch, Faults]:
+    def _with_ragged_rows(self, batch: pa.RecordBatch, ragged: dict[int, str]) -> Rows:
         """Put back the rows of another width, which Arrow can only skip."""
         if not ragged:
-            return batch, {}
-        repaired, faults = self._evened(list(map(self._split, ragged.values())))
+            return Rows(batch, {})
+        repaired, faults, _ = self._evened(list(map(self._split, ragged.values())))
         is_ragged = np.isin(np.arange(len(batch) + len(ragged)), places := list(ragged))
         order = np.argsort(np.argsort(is_ragged, kind="stable"))
         whole = pa.concat_batches([batch, repaired]).take(order)
-        return whole, {places[number]: fault for number, fault in faults.items()}
+        return Rows(whole, {places[number]: fault for number, fault in faults.items()})
 
     def _split(self, row: str) -> list[str]:
         try:

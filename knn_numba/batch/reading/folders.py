@@ -2,6 +2,7 @@
 
 import os
 import re
+from codecs import BOM_UTF16_LE
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -75,8 +76,9 @@ def _may_be_data(path: Path) -> bool:
 
 def _has_even_lines(path: Path) -> bool:
     """Say whether a text starts as a table does, with equally many cells on each line."""
+    is_wide = first_bytes(path).startswith(BOM_UTF16_LE)  # Excel saves "Unicode text" so.
     try:
-        with open_text(path, str(path), "latin-1", None) as text:
+        with open_text(path, str(path), "utf-16" if is_wide else "latin-1", None) as text:
             head = Head.read(text, _LINES_SAMPLED)
     except (*DAMAGE, ValueError):
         return False

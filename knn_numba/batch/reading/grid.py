@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from knn_numba.batch.reading.chunk import CHUNK_BYTES, Faults
 from knn_numba.batch.reading.endings import ENDING_ROWS, footnotes, total_label
-from knn_numba.batch.reading.header import Header, HeaderFinder
+from knn_numba.batch.reading.header import Header
 from knn_numba.batch.reading.table import FileTable, Rows, check_width, name_key
 from knn_numba.batch.wording import counted
 
@@ -19,26 +19,26 @@ class GridTable(FileTable):
     """Rows of text that may have a title above their header, and totals or footnotes below."""
 
     @abstractmethod
-    def _find_header(self, finder: HeaderFinder) -> Header:
-        """Show the first rows to ``finder``."""
+    def _find_header(self, header: Header) -> None:
+        """Show the first rows to `Header.find`."""
 
     @abstractmethod
     def _blocks(self, positions: list[int]) -> Iterator[Rows]:
         """Yield every column of the rows below the header, of which ``positions`` are wanted."""
 
     def _read_schema(self) -> pa.Schema:
-        finder = HeaderFinder(self.source, self.options, self._expected)
-        self._header = self._find_header(finder)
-        self.has_header, self.notes = self._header.is_written, self.notes + finder.notes
-        self.advice = f"{finder.advice} {self.advice}".strip()
-        check_width(len(self._header.names), self.source)
-        return pa.schema([(name, pa.string()) for name in self._header.names])
+        header = self._header = Header(self.source, self.options, self._expected)
+        self._find_header(header)
+        self.has_header, self.notes = header.is_written, self.notes + header.notes
+        self.advice = f"{header.advice} {self.advice}".strip()
+        check_width(len(header.names), self.source)
+        return pa.schema([(name, pa.string()) for name in header.names])
 
     def _read(self, positions: list[int], max_rows: int, skip: int) -> Iterator[tuple[int, Rows]]:
         """Make each block wait for the next, since the last rows may not be data."""
         above, held = 0, None
         for rows in self._blocks(positions):
-            rows = rows._replace(faults=rows.faults | self._repeated_headers(rows.batch))
+            rows.faults.update(self._repeated_headers(rows.batch))
             if held and len(rows.batch) < ENDING_ROWS and held.batch.nbytes < 2 * CHUNK_BYTES:
                 later = {len(held.batch) + row: fault for row, fault in rows.faults.items()}
                 joined = pa.concat_batches([held.batch, rows.batch])
@@ -51,17 +51,17 @@ class GridTable(FileTable):
             kept = held.batch[: len(held.batch) - self._count_ending(held.batch, above)]
             yield above, held._replace(batch=kept.select(positions))
 
-    def _evened(self, rows: list[list[str]]) -> tuple[pa.RecordBatch, Faults]:
+    def _evened(self, rows: list[list[str]]) -> Rows:
         """Give rows the header's width. Each is a fault unless only spare separators differ."""
         width, faults = len(names := self._header.names), {}
-        named = max((i + 1 for i, name in enumerate(names) if name.strip()), default=0)
+        named = max((i + 1 for i, name in enumerate(names) if name), default=0)
         for number, cells in enumerate(rows):
             if len(cells) < named or "".join(cells[width:]).strip():
                 found = f"found {len(cells)} in {self._describe(cells)}"
                 faults[number] = f"expected {counted(named, 'cell')} but {found}"
         columns = zip(*(cells + [""] * (width - len(cells)) for cells in rows), strict=False)
         arrays = [pa.array(column, pa.string()) for column in islice(columns, width)]
-        return pa.record_batch(arrays, list(map(str, range(width)))), faults
+        return Rows(pa.record_batch(arrays, list(map(str, range(width)))), faults)
 
     def _describe(self, cells: list[str]) -> str:
         """Quote a row of the wrong width."""
@@ -69,12 +69,12 @@ class GridTable(FileTable):
 
     def _repeated_headers(self, batch: pa.RecordBatch) -> Faults:
         """Find the headers of files that were joined to the first, with columns in any order."""
-        names = [name.strip() for name in self._header.names if name.strip()]
-        if not (self.has_header and len(names) > 1 and re.search(r"[^\W\d]", "".join(names))):
+        names = {place: name for place, name in enumerate(self._header.names) if name}
+        keys = set(map(name_key, names.values()))
+        if not (self.has_header and len(names) > 1 and re.search(r"[^\W\d]", "".join(keys))):
             return {}
-        last = max(place for place, name in enumerate(self._header.names) if name.strip())
-        suspects = pc.is_in(pc.utf8_trim_whitespace(batch.column(last)), pa.array(names))
-        keys = set(map(name_key, names))
+        last = pc.utf8_trim_whitespace(batch[max(names)])
+        suspects = pc.is_in(last, pa.array(list(names.values()), pa.string()))
         return {
             row: "the header is repeated here, as it is where two files were joined"
             for row in pc.indices_nonzero(suspects).to_pylist()

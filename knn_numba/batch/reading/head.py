@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import dropwhile, islice
+from itertools import islice
 from typing import NamedTuple
 
 from knn_numba.batch.errors import as_typed
@@ -57,40 +57,32 @@ class Head(NamedTuple):
                     rows.append(Row(cells, line, text, start, self.lines[split.line_num - 1].stop))
         return rows
 
-    def best_rows(self, separators: list[str], wanted: set[str]) -> tuple[str, list[Row]]:
+    def best_separator(self, separators: list[str], wanted: set[str]) -> str:
         """Choose the separator that finds most wanted names in a row, or else the evenest."""
-        split: dict[str, list[Row]] = {}
-        for separator in separators:
-            rows = split[separator] = self.rows(separator)
-            if wanted and any(header_score(row, wanted) > (len(wanted), 0) for row in rows):
-                return separator, rows
 
-        def merit(separator: str) -> tuple[tuple[int, int], bool]:
+        def merit(separator: str) -> tuple[int, int]:
+            rows = self.rows(separator)
             if wanted:
-                scores = (header_score(row, wanted) for row in split[separator])
-                return max(scores, default=(0, 0)), False
-            rows = dropwhile(lambda row: row.is_comment, split[separator])
-            widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+                return max((header_score(row, wanted) for row in rows), default=(0, 0))
+            widths = Counter(len(row.cells) for row in rows if row.cells[1:] and not row.is_comment)
             # A comma loses a tie, since it may be a decimal mark.
-            return (max(widths.values(), default=0), 0), separator in ";\t|" and bool(widths)
+            return max(widths.values(), default=0), separator in ";\t|" and bool(widths)
 
-        return (best := max(split, key=merit)), split[best]
+        is_settled = wanted and merit(separators[0]) > (len(wanted), 0)
+        return separators[0] if is_settled else max(separators, key=merit)
 
     def spacing_advice(self, separator: str, rows: list[Row]) -> str:
         """Suggest spaces as the separator, if they would divide the rows more evenly."""
         widths = Counter(len(row.cells) for row in rows)
-        is_undivided = 2 * widths[1] >= len(rows)
-        if separator == WHITESPACE or not (
-            is_undivided or (separator in " \t" and len(widths) > 1)
-        ):
+        is_undivided = 2 * widths[1] >= len(rows) and separator != WHITESPACE
+        if not (is_undivided or (separator in " \t" and len(widths) > 1)):
             return ""
-        spaced = Counter(len(row.cells) for row in self.rows(WHITESPACE))
-        least = len(rows) // 2 + 1 if is_undivided else len(rows)
-        if not any(width > 1 and count >= least for width, count in spaced.items()):
+        spaced = Counter(len(row.cells) for row in self.rows(WHITESPACE) if row.cells[1:])
+        if max(spaced.values(), default=0) <= (len(rows) // 2 if is_undivided else len(rows) - 1):
             return ""
-        is_single = all(single_spaced(row.text).rstrip() == row.text.rstrip("\r\n") for row in rows)
-        option = ("--separator", " " if is_single else WHITESPACE)
-        return f"If spaces divide its columns, say {as_typed([option])}."
+        is_aligned = any(re.search(r"^ |  |\t| \r?$", row.text) for row in rows)
+        option = as_typed([("--separator", WHITESPACE if is_aligned else " ")])
+        return f"If spaces divide its columns, say {option}."
 
 
 def _filled_lines(text: str, n_above: int) -> Iterator[Row]:

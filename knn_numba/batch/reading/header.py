@@ -9,12 +9,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from knn_numba.batch.reading.likeness import (
-    is_number,
-    looks_like_data,
-    n_filled,
-    words_above_numbers,
-)
+from knn_numba.batch.reading.likeness import is_like_data, is_number, n_filled, words_above_numbers
 from knn_numba.batch.reading.options import Expected, ReadOptions
 from knn_numba.batch.reading.subheaders import continues_header, joined_names, needs_row_above
 from knn_numba.batch.reading.table import name_key
@@ -46,14 +41,6 @@ class Row(NamedTuple):
         return repr(self.text.strip()[:60])
 
 
-class Header(NamedTuple):
-    """A table's columns. Its data begin at ``stop``, which counts as a `Row`'s does."""
-
-    names: list[str]
-    stop: int
-    is_written: bool = True  # Otherwise the columns are named by their places.
-
-
 def header_score(row: Row, wanted: set[str]) -> tuple[int, int]:
     """Rank a row as the header, by the wanted names in it and then by all its names.
 
@@ -64,63 +51,75 @@ def header_score(row: Row, wanted: set[str]) -> tuple[int, int]:
     return len(wanted.intersection(keys)), n_filled(others)
 
 
-class HeaderFinder:
-    """Works out the columns of the table ``source``.
+class Header:
+    """The columns of the table ``source``, which `find` works out from its first rows.
 
-    ``notes`` come to say what was passed over, and ``advice`` what to try if a column is absent.
+    They have the ``names``, which are their places unless the header ``is_written``. The data begin
+    at ``stop``, which counts as a `Row`'s does. ``notes`` say what was passed over, and ``advice``
+    what to try if a column is absent.
     """
 
     def __init__(self, source: str, options: ReadOptions, expected: Expected) -> None:
         self._source, self._options, self._expected = source, options, expected
         self._wanted = set(map(name_key, expected.names))
         self._gaps = {name_key(word.rpartition("=")[2]) for word in options.missing}
-        self._is_written = expected.header if options.header is None else options.header
+        self.is_written = expected.header if options.header is None else options.header
         self._by_number = not expected.from_model and all(map(is_number, self._wanted))
         # Numbers may be the places of columns, so they are no sign of a header.
-        self.sought = self._wanted if self._is_written and not self._by_number else set()
+        self.sought = self._wanted if self.is_written and not self._by_number else set()
         self.notes: list[str] = []
-        self.advice = ""
 
-    def find(self, rows: list[Row], advice: str = "") -> Header:
+    def find(self, rows: list[Row], advice: str = "") -> None:
         """Look in the first ``rows`` that are not blank. ``advice`` is about their separator."""
         if not rows:
             raise ValueError(f"{self._source} is empty.")
         self.advice = advice
-        return self._written(rows) if self._is_written else self._implied(rows)
+        self.names, self.stop = self._written(rows) if self.is_written else self._implied(rows)
 
-    def _written(self, rows: list[Row]) -> Header:
-        # A model's names were a header in training, whatever they look like.
-        is_known = self._expected.from_model and self._score(rows[0])[0] == len(self._wanted)
-        top = 0 if is_known else rows.index(self._above_the_data(rows))
-        if top and self._options.header_rows != 1:
-            top -= needs_row_above(rows[top - 1].cells, rows[top].cells, self._options.header_rows)
-        self._note_title(rows[:top])
-        stop = top + self._count_header_rows(rows[top:])
-        names, below = joined_names([row.cells for row in rows[top:stop]]), rows[stop:]
+    def _written(self, rows: list[Row]) -> tuple[list[str], int]:
+        rows = self._without_title(rows, self._first_row(rows))
+        count = self._count_rows(rows)
+        names, below = joined_names([row.cells for row in rows[:count]]), rows[count:]
         if names[0] == "#" and below and all(len(row.cells) == len(names) - 1 for row in below):
             del names[0]
         elif name_key(names[0]) not in self._wanted:
             names[0] = _COMMENT_MARK.sub("", names[0])
         if _have_row_names(below, len(names)):
             names.insert(0, "")
-            self.notes.append(
-                f"The first cell in a row of {self._source} is taken as R's row name."
-            )
+            self.notes.append(f"Each row of {self._source} is taken to start with R's row name.")
         if self._by_number and not self._options.header:
             self._check_numbers_are_names(names)
-        if not (self.advice or self._options.header or self._score(rows[top])[0]):
+        if not (self.advice or self._options.header or self._score(rows[0])[0]):
             is_a_cell = any(self._score(row)[0] for row in below)
-            is_words = self._expected.from_model and not self._words(rows[top:])
-            if self._by_number or is_a_cell or is_words:
+            if (
+                self._by_number
+                or is_a_cell
+                or (self._expected.from_model and not self._words(rows))
+            ):
                 self.advice = "If that row is data, add a header or say --no-header."
-        return Header(names, rows[:stop][-1].stop)
+        return names, rows[:count][-1].stop
+
+    def _first_row(self, rows: list[Row]) -> int:
+        """Find where the header starts, which may be above the row that has the wanted names."""
+        # A model's names were a header in training, whatever they look like.
+        is_known = self._expected.from_model and self._score(rows[0])[0] == len(self._wanted)
+        top = 0 if is_known else rows.index(self._above_the_data(rows))
+        above, names, said = rows[top - 1].cells, rows[top].cells, self._options.header_rows
+        if not top or said == 1 or len(above) != len(names):
+            return top
+        if said:  # The header reaches up if no more of it is to be seen below.
+            return top - (not self._continues(rows[top:]))
+        return top - (needs_row_above(above, names) and self._continues(rows[top - 1 :]))
+
+    def _continues(self, rows: list[Row]) -> bool:
+        return continues_header([row.cells for row in rows], self._gaps)
 
     def _score(self, row: Row) -> tuple[int, int]:
         return header_score(row, self._wanted)
 
     def _is_data(self, rows: list[Row]) -> bool:
         """Say whether the first of ``rows`` is like the others."""
-        return looks_like_data(rows[0].cells, [row.cells for row in rows[1:]], self._wanted)
+        return is_like_data(rows[0].cells, [row.cells for row in rows[1:]], self._wanted)
 
     def _words(self, rows: list[Row]) -> set[str]:
         """Return the words in the first of ``rows`` that have numbers below them."""
@@ -135,6 +134,10 @@ class HeaderFinder:
             has_numbers = any(is_number(cell) for row in rows[best + 1 :] for cell in row.cells)
             # In a table of words alone, nothing tells several full rows from data.
             return full[0] if len(full) > 1 and not has_numbers else rows[best]
+        if data and n_filled(rows[data - 1].cells) > 1 and self._continues(rows[data - 1 :]):
+            return rows[
+                data - 1
+            ]  # A survey's second row of names has the answers that recur below.
         if self._options.header:
             return rows[data]
         # A true header may stand above the data, and merely lack the names that were asked for.
@@ -159,16 +162,13 @@ class HeaderFinder:
             f"{self.advice}".rstrip()
         )
 
-    def _count_header_rows(self, rows: list[Row]) -> int:
+    def _count_rows(self, rows: list[Row]) -> int:
         """Ask about rows of names below the first, unless ``--header-rows`` has settled it."""
-        cells, count = [row.cells for row in rows], 1
-        while count < 3 and continues_header(cells[:count], cells[count:], self._gaps):
-            count += 1
+        count = next((n for n in (1, 2) if not self._continues(rows[n - 1 :])), 3)
         if (said := self._options.header_rows) is None and count > 1:
             raise ValueError(
                 f"Line {rows[1].line} of {self._source} seems to be a second row of the header "
-                f"({rows[1].quoted}). Say --header-rows {count} if the header takes {count} rows, "
-                "or --header-rows 1 if that line is data."
+                f"({rows[1].quoted}). Say --header-rows {count}, or --header-rows 1 if it is data."
             )
         for row in rows[count : said or 1]:
             self.notes.append(f"Line {row.line} of {self._source} is taken as names: {row.quoted}.")
@@ -187,49 +187,46 @@ class HeaderFinder:
                     "--no-header to name them by their places."
                 )
 
-    def _note_title(self, rows: list[Row]) -> None:
-        if rows:
-            lines, title = counted(len(rows), "line"), rows[0].text.strip(',;\t|" \r\n')
+    def _without_title(self, rows: list[Row], count: int) -> list[Row]:
+        if count:
+            lines, title = counted(count, "line"), rows[0].text.strip(',;\t|" \r\n')
             self.notes.append(f"Skipped {lines} of {self._source} as a title: {title[:60]!r}.")
+        return rows[count:]
 
-    def _implied(self, rows: list[Row]) -> Header:
+    def _implied(self, rows: list[Row]) -> tuple[list[str], int]:
         """Name the columns by their places, or as they were named in a model's training table."""
         top = next((number for number, row in enumerate(rows) if not row.is_comment), 0)
         wide = [number for number, row in enumerate(rows[top:], top) if len(row.cells) > 1]
         is_wide = 2 * len(wide) > len(rows) - top
         if is_wide and not any(is_number(row.cells[0]) for row in rows[top : wide[0]]):
             top = wide[0]  # A lone cell of words above wider rows is a title.
-        self._note_title(rows[:top])
-        first, *below = rows = rows[top:]
+        first, *below = rows = self._without_title(rows, top)
         if self._options.header is None and _is_numbered_header(rows, self._expected.orders):
             self.notes.append(f"The first row of {self._source} is taken as column numbers.")
-            return Header(first.cells, first.stop)
+            self.is_written = True
+            return first.cells, first.stop
         # A first row of another kind or width would have all the others reported as bad.
         width = len(first.cells)
         is_short = all(n_filled(row.cells[width:]) for row in below)
         is_long = all(n_filled(first.cells[len(row.cells) :]) for row in below) and len(below) > 1
         if len(self._words(rows)) > 1 or (below and is_short) or is_long:
-            if self._expected.from_model and not self._expected.header:
+            remedy = "Correct that line, or leave out --no-header if it names the columns."
+            if not self._expected.header:
                 remedy = "The model was fitted without a header, so remove that line."
-            else:
-                remedy = "Correct that line, or leave out --no-header if it names the columns."
             raise ValueError(
                 f"Line {first.line} of {self._source} is not like the rows below it "
                 f"({first.quoted}). {self.advice or remedy}"
             )
         # With one column a blank line is a cell, so only a title is passed over.
-        return Header(self._names_by_place(rows), first.start if width > 1 or top else 0, False)
+        return self._names_by_place(rows), first.start if width > 1 or top else 0
 
     def _names_by_place(self, rows: list[Row]) -> list[str]:
         """Number the columns, or choose between a model's with and without the target's."""
         width, needed = len(rows[0].cells), self._expected.names
         if not (orders := self._expected.orders):
             return [str(place) for place in range(width)]
-        fitting = [
-            list(names)
-            for names in orders
-            if len(names) <= width and not any(n_filled(row.cells[len(names) :]) for row in rows)
-        ]
+        n_used = max(max(i for i, cell in enumerate(row.cells, 1) if cell.strip()) for row in rows)
+        fitting = [list(names) for names in orders if n_used <= len(names) <= width]
         if not fitting:
             choice = ", with or without the target" if len(orders) > 1 else ""
             raise ValueError(
@@ -249,19 +246,14 @@ class HeaderFinder:
 
 def _have_row_names(rows: list[Row], n_names: int) -> bool:
     """Say whether rows start with a quoted name that has no column, as R writes them."""
-    return (
-        all(len(row.cells) == n_names + 1 and row.text[0] == '"' for row in rows)
-        and any(row.cells[-1].strip() for row in rows)
-        and len({row.cells[0] for row in rows}) == len(rows)
-    )
+    is_shifted = all(len(row.cells) == n_names + 1 and row.text[0] == '"' for row in rows)
+    are_distinct = len({row.cells[0] for row in rows}) == len(rows)
+    return is_shifted and are_distinct and any(row.cells[-1].strip() for row in rows)
 
 
 def _is_numbered_header(rows: list[Row], orders: Sequence[Sequence[str]]) -> bool:
     """Recognise the header that pandas gives to a table which it read without one."""
     names, *below = (row.cells for row in rows)
-    return (
-        len(names) > 1
-        and names in map(list, orders)
-        and any(not cell.strip().isdecimal() for cells in below for cell in cells)
-        and not all(any(r[i : i + 1] == [name] for r in below) for i, name in enumerate(names))
-    )
+    are_whole = all(cell.strip().isdecimal() for cells in below for cell in cells)
+    recurs = all(any(row[i : i + 1] == [name] for row in below) for i, name in enumerate(names))
+    return len(names) > 1 and names in map(list, orders) and not (are_whole or recurs)

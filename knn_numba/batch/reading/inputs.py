@@ -29,17 +29,15 @@ def find_inputs(inputs: Inputs) -> list[Any]:
     """Expand each glob and folder into its files, in order of name. The inputs keep their order."""
     found: list[Any] = []
     left_out: list[Path] = []
-    for given in [inputs] if is_frame(inputs) or not _is_list(inputs) else inputs:
+    is_list = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | dict)
+    for given in inputs if is_list and not is_frame(inputs) else [inputs]:
         if is_frame(given):
             found.append(given)
         elif isinstance(given, str | os.PathLike):
-            files, others = _expand(os.fspath(given))
-            found += files
-            left_out += others
+            found += _expand(os.fspath(given), left_out)
         else:
-            raise TypeError(
-                f"Expected a path or a pandas, Polars or Arrow table, got {type(given).__name__}."
-            )
+            kind = type(given).__name__
+            raise TypeError(f"Expected a path or a pandas, Polars or Arrow table, got {kind}.")
     if not found:
         raise ValueError("There is no input to read.")
     if left_out:
@@ -47,18 +45,13 @@ def find_inputs(inputs: Inputs) -> list[Any]:
     return found
 
 
-def _is_list(inputs: Inputs) -> bool:
-    return isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | dict)
-
-
-def _expand(pattern: str) -> tuple[list[str], list[Path]]:
-    """Return the files that an input stands for, and all else that its folders hold."""
+def _expand(pattern: str, left_out: list[Path]) -> list[str]:
+    """Return the files that an input stands for, and add its folders' others to ``left_out``."""
     if pattern == STREAM or Path(pattern).exists():
         matches = [pattern]
     elif not (matches := glob.glob(pattern, recursive=True)):  # noqa: PTH207
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), pattern)
     files: dict[str, None] = {}
-    left_out: list[Path] = []
     for match in sorted(matches, key=path_key):
         if match != STREAM and Path(match).is_dir():
             tables, others = tables_in(Path(match))
@@ -71,7 +64,7 @@ def _expand(pattern: str) -> tuple[list[str], list[Path]]:
         raise ValueError(f"{pattern} holds no file that is named as a table is{holding}.")
     if list(files) != [pattern]:
         refuse_logged_tables(files)
-    return list(files), left_out
+    return list(files)
 
 
 def _check_left_out(left_out: list[Path], files: list[str]) -> None:
@@ -129,6 +122,4 @@ def read_chunks(
 
 def _are_alike(first: Chunk, second: Chunk) -> bool:
     pairs = zip(first.columns.values(), second.columns.values(), strict=True)
-    return all(
-        (a.cells.type, a.name, a.options) == (b.cells.type, b.name, b.options) for a, b in pairs
-    )
+    return all(a.cells.type == b.cells.type and a[1:] == b[1:] for a, b in pairs)

@@ -10,10 +10,10 @@ from knn_numba.batch.reading.table import name_key
 _DIGITS = re.compile(r"[-+]?[.,]?\d([\d.,]*\d)?(e[-+]?\d+)?")
 _GAP = re.compile(r"[-?.]*|n/?a|#n/a|<na>|nan|null|none")
 _DATE = re.compile(r"\d{4}[-/]\d\d?([-/]\d\d?)?|\d\d?[-/.]\d\d?[-/.]\d{2,4}")
-_YEARS = range(1800, 2201)
+_YEARS = set(map(str, range(1800, 2201)))
 
 
-def looks_like_data(cells: list[str], below: list[list[str]], wanted: Collection[str]) -> bool:
+def is_like_data(cells: list[str], below: list[list[str]], wanted: Collection[str]) -> bool:
     """Compare each cell with its column. ``wanted`` are the keys of names that were asked for.
 
     A word above numbers shows a header. So does a wanted name that is not among its column's
@@ -98,9 +98,7 @@ def _is_in_range(cell: str, column: list[str]) -> bool:
 
 
 def _are_years(numbers: list[str]) -> bool:
-    return bool(numbers) and all(
-        len(n) == 4 and n.isdecimal() and int(n) in _YEARS for n in numbers
-    )
+    return bool(numbers) and _YEARS.issuperset(numbers)
 
 
 def _shape(cell: str) -> str | None:

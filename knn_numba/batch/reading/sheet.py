@@ -13,6 +13,7 @@ UNSAVED = "#UNSAVED FORMULA"  # This stands for the value that a formula was sav
 
 _MAX_ROWS = 1 << 20  # This is Excel's own limit. A damaged sheet may number a row far beyond it.
 _XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
+_ROW, _FORMULA, _VALUE, _MERGE = (_XML + tag for tag in ("row", "f", "v", "mergeCell"))
 _ESCAPE = re.compile("_x(00[01][0-9A-F]|005F)_", re.IGNORECASE)
 _PADDED = re.compile(r'0[-0 \\"]*0')  # Formats such as 00000 and 00000\-0000 show codes.
 
@@ -29,18 +30,17 @@ class Layout:
         self.merged: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self.unsaved: dict[int, range] = {}
         self.n_hidden = 0
-        with (
-            sheet._get_source() as xml
-        ):  # Merges follow the rows, so they take a pass of their own.
+        # Merges are listed below the rows, so they take a pass of their own.
+        with sheet._get_source() as xml:
             for _, node in iterparse(xml):
-                if node.tag == _XML + "row":
+                if node.tag == _ROW:
                     self.n_hidden += node.get("hidden") in ("1", "true") and any(map(len, node))
                     for cell in filter(_is_unsaved, node):
                         column, row, *_ = bounds(cell.attrib["r"])
                         first = self.unsaved.get(column - 1, [row])[0]
                         self.unsaved[column - 1] = range(first, row + 1)
                     node.clear()
-                elif node.tag == _XML + "mergeCell":
+                elif node.tag == _MERGE:
                     column, top, _, bottom = bounds(node.attrib["ref"])
                     self.merged[top].append((column - 1, bottom))
 
@@ -59,9 +59,8 @@ class Layout:
 
 def _is_unsaved(cell: Any) -> bool:
     """Say whether a cell is a formula without a value. One that gave text may have given ""."""
-    if cell.find(_XML + "f") is None or cell.findtext(_XML + "v"):
-        return False
-    return cell.get("t") != "str" or cell.find(_XML + "v") is None
+    gaps = (None,) if cell.get("t") == "str" else (None, "")
+    return cell.find(_FORMULA) is not None and cell.findtext(_VALUE) in gaps
 
 
 def _fill(cells: list[str], column: int, value: str) -> None:

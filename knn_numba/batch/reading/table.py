@@ -32,7 +32,7 @@ class Rows(NamedTuple):
 
     batch: pa.RecordBatch
     faults: Faults
-    share_read: float | None
+    share_read: float | None = None
 
 
 class Table(ABC):

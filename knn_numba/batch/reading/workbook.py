@@ -10,7 +10,7 @@ from zipfile import BadZipFile, ZipFile
 import pyarrow.compute as pc
 
 from knn_numba.batch.reading.grid import GridTable
-from knn_numba.batch.reading.header import HEAD_ROWS, Header, HeaderFinder, Row
+from knn_numba.batch.reading.header import HEAD_ROWS, Header, Row
 from knn_numba.batch.reading.likeness import is_number
 from knn_numba.batch.reading.sheet import UNSAVED, Layout, text_rows
 from knn_numba.batch.reading.streams import open_bytes
@@ -30,7 +30,7 @@ _NO_VALUE = "a formula has no saved value. Open the workbook in a spreadsheet pr
 class WorkbookTable(GridTable):
     """One sheet of an ``.xlsx`` file. A formula gives the value that was saved with it."""
 
-    def _find_header(self, finder: HeaderFinder) -> Header:
+    def _find_header(self, header: Header) -> None:
         self.options = replace(self.options, separator=",")
         with open_bytes(self._location) as file:
             with self._reporting_damage():
@@ -43,7 +43,7 @@ class WorkbookTable(GridTable):
             head = self._head(self._layout.applied(self._rows(sheet)))
         if n_hidden := self._layout.n_hidden:
             self.notes.append(f"{self.source} has {counted(n_hidden, 'hidden row')}, read as well.")
-        return finder.find(head)
+        header.find(head)
 
     def _problem(self, file: Any) -> str:
         """Say why an archive is not to be opened as a workbook, if it is not."""
@@ -92,10 +92,8 @@ class WorkbookTable(GridTable):
                 f"{self.source} has more than one sheet that could be the table: "
                 f"{listing([first.title, *rivals])}. Choose one with --sheet."
             )
-        if titles := [sheet.title for sheet in others]:
-            self.advice = (
-                f"This is its sheet {first.title!r}; --sheet can choose {listing(titles)}."
-            )
+        if titles := listing([sheet.title for sheet in others]):
+            self.advice = f"This is its sheet {first.title!r}; --sheet can choose {titles}."
         return first
 
     def _is_rival(self, head: list[set[str]], first: list[set[str]]) -> bool:
@@ -117,11 +115,11 @@ class WorkbookTable(GridTable):
     def _blocks(self, positions: list[int]) -> Iterator[Rows]:
         rows = self._data_rows(width := len(self._header.names))
         while block := list(islice(rows, _BLOCK_CELLS // width)):
-            batch, faults = self._evened(block)
+            batch, faults, _ = self._evened(block)
             for position in positions:
                 for row in pc.indices_nonzero(pc.equal(batch[position], UNSAVED)).to_pylist():
                     faults[row] = f"column {self.names[position]!r}: {_NO_VALUE}"
-            yield Rows(batch, faults, None)
+            yield Rows(batch, faults)
 
     def _data_rows(self, width: int) -> Iterator[list[str]]:
         """Yield the rows below the header. With one column, a blank row above a cell is a gap."""
