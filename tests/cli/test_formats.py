@@ -239,3 +239,10 @@ def test_spark_s_last_day(cli, predicted):
 def test_a_whole_table_in_one_json_object_is_named(cli, trees):
     trees.to_json("t.json")
     assert "one object for each row" in cli("fit t.json --target kind -o model.knn", status=1)
+
+
+def test_a_column_of_unsaved_formulas_can_be_dropped(cli, trees):
+    save(trees.assign(twice="=A2*2"), "t.xlsx")
+    fit = "fit t.xlsx --target kind -o model.knn"
+    assert "column 'twice': a formula has no saved value" in cli(fit, status=1)
+    assert "from 24 rows" in cli(f"{fit} --drop twice")

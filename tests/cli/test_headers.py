@@ -204,3 +204,14 @@ def test_a_spare_separator_does_not_shift_columns(cli, trees, predicted):
 def test_the_suggested_target_counts_columns_divided_by_spaces(cli, trees):
     trees.to_csv("t.txt", sep=" ", index=False, header=False)
     assert "as in --target 2." in cli("fit t.txt --target 2 -o model.knn", status=1)
+
+
+def test_a_row_of_units_is_settled_for_every_command(cli, predicted, trees):
+    names, rows = trees.to_csv(index=False).split("\n", 1)
+    Path("t.csv").write_text(f"{names}\nm,m,\n{rows}", newline="")
+    assert "Say --header-rows 2" in cli(f"{FIT} --target kind", status=1)
+    assert "from 24 rows" in cli(f"{FIT} --target kind --header-rows 2")
+    assert "Say --header-rows 2" in cli("predict model.knn t.csv -o o.csv", status=1)
+    assert predicted("t.csv --header-rows 2") == list(trees["kind"])
+    trees.to_csv("plain.csv", index=False)
+    assert "for 24 queries" in cli("search t.csv plain.csv -k 1 --header-rows 2 -o o.csv")

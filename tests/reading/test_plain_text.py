@@ -38,6 +38,11 @@ def test_quoted_cells_may_span_lines_and_blocks(read, monkeypatch, line_end, blo
     assert list(map(list, zip(*cells.values(), strict=True))) == rows
 
 
+@pytest.mark.parametrize("text", ['x,y\r1,"a\nb"\r \r2,c,\r,', 'x,y\n1,"a\nb"\r\r\n2,c,\r\r\n'])
+def test_blank_rows_among_mixed_line_ends(read, text):
+    assert read("t.csv", text, wanted=["x"]) == {"x": ["1", "2"], "y": ["a\nb", "c"]}
+
+
 @pytest.mark.parametrize("last", ['"x,3\ny,4\n', 'x,"3\ny,4', 'x,"3\ny,"4"\n'])
 def test_a_quotation_that_is_never_closed(read, last):
     with pytest.raises(ValueError, match="opens a cell and is never closed"):

@@ -12,6 +12,8 @@ ROWS = "".join(f"{n}.5,{n % 7},{'ab'[n % 2]}\n" for n in range(80))
     [
         ("Size,,kind\nheight,girth,Response", ["Size height", "Size girth", "kind"]),
         ("height,girth,kind\nm,cm,", ["height", "girth", "kind"]),
+        ("height,girth,kind\n(m),%,", ["height", "girth", "kind"]),
+        ("height,girth,kind\ncm,cm,text", ["height", "girth", "kind"]),
         ("Q1,Q2,kind\nHow tall?,How wide?,Which?", ["Q1", "Q2", "kind"]),
     ],
 )
@@ -54,12 +56,18 @@ def test_a_first_row_with_gaps_is_data(read, first):
     assert len(read("t.csv", f"x,y,kind\n{first}\n{ROWS}", wanted=["kind"])["kind"]) == 81
 
 
+def test_words_that_recur_below_are_data(read):
+    gaps = "unknown,absent,a\n"
+    assert len(read("t.csv", f"x,y,kind\n{gaps}{gaps}{ROWS}", wanted=["kind"])["kind"]) == 82
+
+
 @pytest.mark.parametrize("block", [30, 1 << 20])
 @pytest.mark.parametrize(
     ("ending", "kind"),
     [
         ("\nSource: own survey\n", "footnote"),
         (",,* provisional\nAll figures are rounded,,\n", "footnote"),
+        ("```\n", "footnote"),
         ("Total,9,\n\nNote: rounded\n", "totals row"),
     ],
 )
@@ -75,3 +83,8 @@ def test_rows_below_the_data(read, monkeypatch, block, ending, kind):
 def test_a_last_row_with_gaps_is_data(read, last):
     assert len(read("t.csv", f"x,y,kind\n{ROWS}{last}\n")["x"]) == 81
     assert len(read("t.csv", totals="drop")["x"]) == 81
+
+
+def test_a_footnote_below_rows_with_gaps(read):
+    text = "size,kind\n1.5,a\n2.5,\n3.5,b\n4.5,\n,Source: own survey\n"
+    assert read("t.csv", text, totals="drop")["size"] == ["1.5", "2.5", "3.5", "4.5"]

@@ -79,6 +79,12 @@ def test_a_formula_needs_a_saved_value_only_if_it_is_read(read):
     assert read(saved(sheet, *values))["twice"] == ["2", ""]
 
 
+def test_formulas_that_are_all_saved_as_zero_get_a_note():
+    name = saved(sheet_of(["x", "y"], [1, "=A2"]), ("</f><v", "</f><v>0</v><w"))
+    (note,) = open_table(name, batch.ReadOptions(), Expected()).notes
+    assert "Every formula in t.xlsx is 0" in note
+
+
 def test_rows_of_nothing_but_formulas_are_not_blank(read):
     with pytest.raises(ValueError, match=r"row 2, column '[xy]': a formula has no saved value"):
         read(saved(sheet_of(["x", "y"], [1, 2], ["=A2", "=B2"])))

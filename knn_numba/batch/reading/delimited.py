@@ -46,6 +46,7 @@ class DelimitedTable(GridTable):
         self._delimiter = delimiter(separator)
         header.find(rows := head.rows(separator), head.spacing_advice(separator, rows))
         self._above = head.text[: header.stop]
+        self._line_end = max("\n\r", key=head.text.count)
 
     def _start(self, stack: ExitStack) -> tuple[Text, Head]:
         return (text := stack.enter_context(self._open_text())), Head.read(text)
@@ -80,8 +81,8 @@ class DelimitedTable(GridTable):
 
         With one column a blank line is an empty cell, and to drop it would shift the later rows.
         """
-        block += "" if block[-1] in "\r\n" else "\n"
-        fill, end = re.escape(f"{self._delimiter} \t\f\xa0\u3000"), "\n" if "\n" in block else "\r"
+        fill, end = re.escape(f"{self._delimiter} \t\f\xa0\u3000"), self._line_end
+        block += "" if block[-1] in "\r\n" else end
         if len(self._header.names) > 1 and re.search(rf'{end}[{fill}"]*+[\r\n]', end + block):
             blank = rf'(?:[{fill}\r\n]*[\r\n]|(?:[{fill}]|" *"(?!"))++[\r\n])++'
             block = re.sub(rf"(?<![^\r\n]){blank}|({self._patterns()[0]})", r"\1", block)
@@ -110,7 +111,7 @@ class DelimitedTable(GridTable):
             pa.csv.ParseOptions(
                 delimiter=self._delimiter,
                 newlines_in_values=True,
-                ignore_empty_lines=False,
+                ignore_empty_lines=len(names) > 1,
                 invalid_row_handler=set_aside,
             ),
             pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),

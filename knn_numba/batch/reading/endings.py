@@ -10,28 +10,25 @@ from knn_numba.batch.reading.likeness import n_filled
 ENDING_ROWS = 100  # Footnotes are told from data by this many of a table's last rows.
 
 _TOTAL = re.compile(r"(grand |sub)?totals?\b.{0,12}|sum:?", re.IGNORECASE)
-_NOTE = re.compile(r"[*†©]|\(\d+ rows|(source|note)s?\b|\w+: ", re.IGNORECASE)
+_NOTE = re.compile(r"[*†©`]|\(\d+ rows|(source|note)s?\b|\w+: ", re.IGNORECASE)
 
 
 def footnotes(batch: pa.RecordBatch) -> list[str]:
-    """Return the last rows that have a lone cell of prose, where the rows above are all fuller."""
+    """Return the last rows that have a lone cell of prose, which is no value of its column."""
     if n_filled([cells[-1].as_py() for cells in batch.columns]) != 1:
         return []
     rows = [list(row.values()) for row in batch[-ENDING_ROWS:].to_pylist()]
-    n_above = next(number for number, cells in enumerate(rows) if n_filled(cells) < 2)
-    if n_above < 2 or max(map(n_filled, rows[n_above:])) > 1:
-        return []
-    for number in range(n_above, len(rows)):
+    full = [number for number, cells in enumerate(rows) if n_filled(cells) > 1]
+    above = rows[: full[-1] + 1] if len(full) > 1 else rows
+    for number in range(len(above), len(rows)):
         place, cell = max(enumerate(map(str.strip, rows[number])), key=lambda pair: pair[1])
-        if _is_prose(cell, [cells[place].strip() for cells in rows[:n_above]]):
+        column = [cells[place].strip() for cells in above]
+        is_marked = _NOTE.match(cell) and not any(map(_NOTE.match, column))
+        # Length is no sign in a table whose rows often have one cell.
+        is_long = _n_words(cell) > 1 + max(map(_n_words, column)) and len(full) > 0.9 * len(above)
+        if is_marked or is_long:
             return ["".join(cells) for cells in rows[number:]]
     return []
-
-
-def _is_prose(cell: str, column: list[str]) -> bool:
-    """Tell a note from a value of its column, in a row whose other cells are missing."""
-    is_marked = _NOTE.match(cell) and not any(map(_NOTE.match, column))
-    return bool(is_marked) or _n_words(cell) > 1 + max(map(_n_words, column))
 
 
 def _n_words(cell: str) -> int:

@@ -91,11 +91,8 @@ class Header:
             self._check_numbers_are_names(names)
         if not (self.advice or self._options.header or self._score(rows[0])[0]):
             is_a_cell = any(self._score(row)[0] for row in below)
-            if (
-                self._by_number
-                or is_a_cell
-                or (self._expected.from_model and not self._words(rows))
-            ):
+            has_no_words = self._expected.from_model and not self._words(rows)
+            if self._by_number or is_a_cell or has_no_words:
                 self.advice = "If that row is data, add a header or say --no-header."
         return names, rows[:count][-1].stop
 
@@ -134,10 +131,9 @@ class Header:
             has_numbers = any(is_number(cell) for row in rows[best + 1 :] for cell in row.cells)
             # In a table of words alone, nothing tells several full rows from data.
             return full[0] if len(full) > 1 and not has_numbers else rows[best]
+        # A survey's second row of names looks like data, since its answers recur below.
         if data and n_filled(rows[data - 1].cells) > 1 and self._continues(rows[data - 1 :]):
-            return rows[
-                data - 1
-            ]  # A survey's second row of names has the answers that recur below.
+            return rows[data - 1]
         if self._options.header:
             return rows[data]
         # A true header may stand above the data, and merely lack the names that were asked for.
@@ -170,6 +166,10 @@ class Header:
                 f"Line {rows[1].line} of {self._source} seems to be a second row of the header "
                 f"({rows[1].quoted}). Say --header-rows {count}, or --header-rows 1 if it is data."
             )
+        # The option also reaches a search's queries, which may have a plain header.
+        may_be_plain = said and count == 1 and self._expected.from_model
+        if may_be_plain and rows[1:] and self._is_data(rows[1:]):
+            return 1
         for row in rows[count : said or 1]:
             self.notes.append(f"Line {row.line} of {self._source} is taken as names: {row.quoted}.")
         return said or 1

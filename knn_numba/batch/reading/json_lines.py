@@ -33,7 +33,10 @@ class JsonLinesTable(FileTable):
         lines = (line for block, _ in self._blocks(_LEAST_LINES) for line in block)
         for number, row in enumerate(map(self._cells_of, lines), 1):
             if row is None and number == 1:
-                raise ValueError(f"{self.source} is not JSON Lines. Save one object to a line.")
+                raise ValueError(
+                    f"{self.source} is not JSON Lines: its first line is not a whole object. "
+                    "Save it with one object to a line."
+                )
             names.update(row or {})
             check_width(len(names), self.source)
             enough = self._expected.from_model and number % _LEAST_LINES == 0

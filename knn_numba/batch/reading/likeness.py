@@ -10,6 +10,7 @@ from knn_numba.batch.reading.table import name_key
 _DIGITS = re.compile(r"[-+]?[.,]?\d([\d.,]*\d)?(e[-+]?\d+)?")
 _GAP = re.compile(r"[-?.]*|n/?a|#n/a|<na>|nan|null|none")
 _DATE = re.compile(r"\d{4}[-/]\d\d?([-/]\d\d?)?|\d\d?[-/.]\d\d?[-/.]\d{2,4}")
+_WORD = re.compile(r"[(\[°]?[^\W\d]|%$")  # A unit such as (kg), °C or % counts as a word.
 _YEARS = set(map(str, range(1800, 2201)))
 
 
@@ -58,7 +59,7 @@ def words_above_numbers(cells: list[str], below: list[list[str]]) -> set[str]:
     return {
         name_key(cell)
         for cell, column in zip(cells, columns, strict=False)
-        if re.match(r"[^\W\d]", _shape(cell) or "")
+        if _WORD.match(_shape(cell) or "")
         and _are_mostly_numbers(Counter(filter(None, map(_shape, column))))
     }
 

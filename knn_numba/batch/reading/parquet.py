@@ -24,11 +24,12 @@ class ParquetTable(FileTable):
     """A Parquet file. Each page that is read is held to its checksum, if it has one."""
 
     def _read_schema(self) -> pa.Schema:
-        stored = pa.parquet.ParquetFile(self._location, **_SETTINGS)
-        self.n_rows = stored.metadata.num_rows
+        with pa.parquet.ParquetFile(self._location, **_SETTINGS) as file:
+            metadata, schema = file.metadata, file.schema_arrow
+        self.n_rows = metadata.num_rows
         # pandas stores an index that has no name as such a column.
-        self._fields = [f for f in stored.schema_arrow if not f.name.startswith("__index_level_")]
-        coded = _dictionary_columns(stored.metadata)
+        self._fields = [field for field in schema if not field.name.startswith("__index_level_")]
+        coded = _dictionary_columns(metadata)
         return pa.schema(
             field.with_type(pa.dictionary(pa.int32(), field.type))
             if field.name in coded and not pa.types.is_dictionary(field.type)

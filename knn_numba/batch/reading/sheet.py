@@ -23,26 +23,34 @@ class Layout:
 
     ``merged`` has, under each row, the column and the last row of every merge that starts there.
     ``unsaved`` has, under each column, the rows from its first unsaved formula to its last.
+    ``are_zero`` has whether each formula is saved as 0, which XlsxWriter puts in place of a value.
     """
 
     def __init__(self, sheet: Any) -> None:
         bounds = require("openpyxl", "cli").utils.range_boundaries
         self.merged: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self.unsaved: dict[int, range] = {}
-        self.n_hidden = 0
+        self.are_zero: set[bool] = set()
+        self.n_hidden = row = 0
         # Merges are listed below the rows, so they take a pass of their own.
         with sheet._get_source() as xml:
             for _, node in iterparse(xml):
                 if node.tag == _ROW:
+                    row = int(float(node.get("r", row + 1)))
                     self.n_hidden += node.get("hidden") in ("1", "true") and any(map(len, node))
-                    for cell in filter(_is_unsaved, node):
-                        column, row, *_ = bounds(cell.attrib["r"])
-                        first = self.unsaved.get(column - 1, [row])[0]
-                        self.unsaved[column - 1] = range(first, row + 1)
+                    for place, cell in enumerate(node, 1):
+                        if cell.find(_FORMULA) is not None:
+                            column = bounds(name)[0] if (name := cell.get("r")) else place
+                            self._add_formula(cell, row, column - 1)
                     node.clear()
                 elif node.tag == _MERGE:
                     column, top, _, bottom = bounds(node.attrib["ref"])
                     self.merged[top].append((column - 1, bottom))
+
+    def _add_formula(self, cell: Any, row: int, column: int) -> None:
+        self.are_zero.add((value := cell.findtext(_VALUE)) == "0")
+        if value is None or not (value or cell.get("t") == "str"):  # Saved text may be empty.
+            self.unsaved[column] = range(self.unsaved.get(column, [row])[0], row + 1)
 
     def applied(self, rows: Iterator[list[str]]) -> Iterator[list[str]]:
         """Mark unsaved formulas, and repeat a merged cell in the rows that have other cells."""
@@ -55,12 +63,6 @@ class Layout:
             for column, (value, span) in fills.items():
                 _fill(cells, column, value if cells and number in span else "")
             yield cells
-
-
-def _is_unsaved(cell: Any) -> bool:
-    """Say whether a cell is a formula without a value. One that gave text may have given ""."""
-    gaps = (None,) if cell.get("t") == "str" else (None, "")
-    return cell.find(_FORMULA) is not None and cell.findtext(_VALUE) in gaps
 
 
 def _fill(cells: list[str], column: int, value: str) -> None:

@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import accumulate, zip_longest
 
 from knn_numba.batch.reading.likeness import is_number, n_filled, words_above_numbers
+from knn_numba.batch.reading.table import name_key
 
 
 def continues_header(rows: list[list[str]], gaps: set[str]) -> bool:
@@ -18,10 +19,10 @@ def continues_header(rows: list[list[str]], gaps: set[str]) -> bool:
     is_spanned = _has_unnamed(names[1:], cells[1:])
     if any(map(is_number, cells)):  # Years may stand under a heading, beside an empty corner.
         return is_spanned and not cells[0].strip() and all(row[0].strip() for row in below)
-    if is_spanned and set(cells).difference([""], *below):
-        return True
-    words = words_above_numbers(cells, below) - gaps
-    return len(below) > 1 and len(words) >= min(2, n_filled(cells))
+    unique = set(map(name_key, set(cells).difference(*below))) - {""} - gaps
+    words = words_above_numbers(cells, below) & unique if below[1:] else set()
+    n_words = sum(name_key(cell) in words for cell in cells)
+    return (is_spanned and bool(unique)) or n_words >= min(2, n_filled(cells))
 
 
 def needs_row_above(above: list[str], names: list[str]) -> bool:

@@ -24,7 +24,7 @@ MAX_UNPACKED_BYTES = 512 << 20
 _BLOCK_CELLS = 1 << 17
 # These are what zipfile, the XML parser and openpyxl raise on a workbook that is not sound.
 _DAMAGE = (BadZipFile, LookupError, RuntimeError, SyntaxError, TypeError, ValueError)
-_NO_VALUE = "a formula has no saved value. Open the workbook in a spreadsheet program and save it"
+_REMEDY = "Recalculate it in a spreadsheet program, and save it"
 
 
 class WorkbookTable(GridTable):
@@ -43,6 +43,8 @@ class WorkbookTable(GridTable):
             head = self._head(self._layout.applied(self._rows(sheet)))
         if n_hidden := self._layout.n_hidden:
             self.notes.append(f"{self.source} has {counted(n_hidden, 'hidden row')}, read as well.")
+        if self._layout.are_zero == {True}:
+            self.notes.append(f"Every formula in {self.source} is 0, as if unsaved. {_REMEDY}.")
         header.find(head)
 
     def _problem(self, file: Any) -> str:
@@ -85,8 +87,10 @@ class WorkbookTable(GridTable):
             has = listing([sheet.title for sheet in sheets])
             raise ValueError(f"{self.source} has no sheet {self.options.sheet!r}. It has {has}.")
         heads = {s: self._head(self._rows(s)) for s in sheets if s.sheet_state == "visible"}
-        keys = {s: [{*map(name_key, row.cells)} - {""} for row in heads[s]] for s in heads}
-        first, *others = [sheet for sheet in heads if heads[sheet]] or sheets[:1]
+        keys = {s: [{*map(name_key, r.cells)} - {""} for r in heads[s]] for s in heads if heads[s]}
+        if not keys:
+            raise ValueError(f"{self.source} is empty.")
+        first, *others = keys
         if rivals := [sheet.title for sheet in others if self._is_rival(keys[sheet], keys[first])]:
             raise ValueError(
                 f"{self.source} has more than one sheet that could be the table: "
@@ -117,8 +121,9 @@ class WorkbookTable(GridTable):
         while block := list(islice(rows, _BLOCK_CELLS // width)):
             batch, faults, _ = self._evened(block)
             for position in positions:
+                fault = f"column {self.names[position]!r}: a formula has no saved value. {_REMEDY}"
                 for row in pc.indices_nonzero(pc.equal(batch[position], UNSAVED)).to_pylist():
-                    faults[row] = f"column {self.names[position]!r}: {_NO_VALUE}"
+                    faults[row] = fault
             yield Rows(batch, faults)
 
     def _data_rows(self, width: int) -> Iterator[list[str]]:
