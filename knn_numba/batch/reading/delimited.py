@@ -41,10 +41,10 @@ class DelimitedTable(GridTable):
             raise ValueError(f"{self.source} is JSON. Save it as .jsonl, one object to a line.")
         usual = dict.fromkeys([*SEPARATORS, self._expected.separator or ","])
         separators = [self.options.separator] if self.options.separator else list(usual)
-        separator = head.best_separator(separators, header.sought)
+        separator, rows = head.split(separators, header.sought)
         self.options = replace(self.options, separator=separator)
         self._delimiter = delimiter(separator)
-        header.find(rows := head.rows(separator), head.spacing_advice(separator, rows))
+        header.find(rows, head.spacing_advice(separator, rows))
         self._above = head.text[: header.stop]
         self._line_end = max("\n\r", key=head.text.count)
 

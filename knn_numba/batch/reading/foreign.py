@@ -31,13 +31,14 @@ _REMEDIES = FOREIGN_TABLES | {
     "libsvm format. Load it with sklearn.datasets.load_svmlight_file, and export it as CSV",
 }
 
+_MARKS = {re.compile(magic): remedy for magic, remedy in _REMEDIES.items()}
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 
 
 def refuse_foreign(start: bytes, source: str) -> None:
     """Refuse a file whose first bytes are those of a format that has no reader."""
-    for magic, remedy in _REMEDIES.items():
-        if re.match(magic, start):
+    for mark, remedy in _MARKS.items():
+        if mark.match(start):
             raise ValueError(f"{source} is {remedy}.")
 
 

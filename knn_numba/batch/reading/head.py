@@ -57,19 +57,24 @@ class Head(NamedTuple):
                     rows.append(Row(cells, line, text, start, self.lines[split.line_num - 1].stop))
         return rows
 
-    def best_separator(self, separators: list[str], wanted: set[str]) -> str:
-        """Choose the separator that finds most wanted names in a row, or else the evenest."""
+    def split(self, separators: list[str], wanted: set[str]) -> tuple[str, list[Row]]:
+        """Choose the separator that finds most wanted names in a row, or else the evenest.
 
-        def merit(separator: str) -> tuple[int, int]:
-            rows = self.rows(separator)
+        Returns the rows that it gives too.
+        """
+
+        def merit(separator: str, rows: list[Row]) -> tuple[int, int]:
             if wanted:
                 return max((header_score(row, wanted) for row in rows), default=(0, 0))
             widths = Counter(len(row.cells) for row in rows if row.cells[1:] and not row.is_comment)
             # A comma loses a tie, since it may be a decimal mark.
             return max(widths.values(), default=0), separator in ";\t|" and bool(widths)
 
-        is_settled = wanted and merit(separators[0]) > (len(wanted), 0)
-        return separators[0] if is_settled else max(separators, key=merit)
+        usual = separators[0], self.rows(separators[0])
+        if wanted and any(header_score(row, wanted) > (len(wanted), 0) for row in usual[1]):
+            return usual
+        others = [(separator, self.rows(separator)) for separator in separators[1:]]
+        return max([usual, *others], key=lambda each: merit(*each))
 
     def spacing_advice(self, separator: str, rows: list[Row]) -> str:
         """Suggest spaces as the separator, if they would divide the rows more evenly."""
