@@ -9,7 +9,7 @@ from typing import NamedTuple, Self, TypeAlias
 # A flag and its value, such as ("--dates", "mdy").
 Option: TypeAlias = tuple[str, str]
 
-_TAKE_COLUMNS = ("--drop", "--categorical", "--numeric", "--features")
+_TAKE_COLUMNS = ("--drop", "--categorical", "--numeric", "--text", "--features")
 _PROBLEMS_SHOWN = 50
 
 
@@ -37,9 +37,12 @@ class BadCell(ValueError):
 
 
 class BadColumn(ValueError):
-    """A doubt about a whole column, which the cell at ``position`` shows. No row can be skipped."""
+    """A doubt about a whole column, which the cell at ``position`` shows. No row can be skipped.
 
-    def __init__(self, problem: str, position: int, option: Option) -> None:
+    ``option`` is the likeliest reading option to settle it, if one would.
+    """
+
+    def __init__(self, problem: str, position: int, option: Option | None = None) -> None:
         super().__init__(problem)
         self.position, self.option = position, option
 
@@ -71,17 +74,19 @@ class NeedsDecisions(ValueError):
 
 def as_typed(options: Sequence[Option]) -> str:
     """Write options as they are typed in a shell, each once, with columns gathered in lists."""
-    columns: dict[str, list[str]] = {}
+    columns: dict[str, list[str]] = {flag: [] for flag in _TAKE_COLUMNS}
     others = []
     for flag, value in dict.fromkeys(options):
         if flag in _TAKE_COLUMNS:
-            columns.setdefault(flag, []).append(value.replace(",", "\\,"))
+            columns[flag].append(value.replace(",", "\\,"))
         else:
             others.append((flag, value))
-    pairs = [*others, *((flag, ",".join(names)) for flag, names in columns.items())]
-    # After a space, a value that starts with a dash would be taken for another flag.
+    pairs = [*others, *((flag, ",".join(names)) for flag, names in columns.items() if names)]
+    # After a space, a value that starts with a dash would be taken for another flag, and some
+    # shells would drop an empty one.
     return " ".join(
-        f"{flag}{'=' if value.startswith('-') else ' '}{_quoted(value)}" for flag, value in pairs
+        f"{flag}{'=' if value[:1] in '-' else ' '}{value and _quoted(value)}"
+        for flag, value in pairs
     )
 
 

@@ -20,7 +20,10 @@ _PLAIN_CELLS: Json = {
     "separator": None,
     "thousands": None,
     "missing": [],
+    "first_year": None,
+    "times": None,
 }
+_ONLY_READING = {"date": {"unit": "UTC"}, "time": {"times": "hm"}, "vector": {"decimal": "."}}
 
 
 def migrated(kind: str, header: Json, arrays: dict[str, Array]) -> tuple[Json, dict[str, Array]]:
@@ -59,6 +62,7 @@ def _table_model(header: Json) -> Json:
     return header | {
         "estimator": estimator if header["task"] == "search" else _with_first_ties(estimator),
         "features": list(map(_feature, header["features"])),
+        "kept": [column | {"first_year": 1969, "times": "hm"} for column in header["kept"]],
         "target_format": _PLAIN_CELLS | header["target_format"],
         "missing": [*words, ""],  # The empty word says that N/A in a key is a word.
         "case": "ignore",
@@ -74,8 +78,8 @@ def _table_model(header: Json) -> Json:
 
 def _feature(feature: Json) -> Json:
     if feature["kind"] == "category":
-        return feature | {"keeps_case": False, "merged": []}
+        return feature | {"keeps_case": False, "merged": [], "keeps_errors": True}
     if feature["kind"] == "text":
-        return feature | {"parts_numbers": False}
-    unit = {"unit": "UTC"} if feature["kind"] == "date" else {}
-    return {"range": None} | feature | {"format": _PLAIN_CELLS | feature.get("format", {}) | unit}
+        return feature | {"parts_numbers": False, "drops_vowels": False}
+    written = _PLAIN_CELLS | feature.get("format", {}) | _ONLY_READING.get(feature["kind"], {})
+    return {"range": None} | feature | {"format": written}

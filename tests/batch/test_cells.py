@@ -99,6 +99,10 @@ def test_what_is_mixed_or_ambiguous_stops_the_run(cells, cause):
         ["2010-11", "2011-12", "2012-13"],
         ["08:00-09:00", "09:00-10:00"],
         ["May", "June"],
+        ["1. Single", "2. Married", "3. Widowed"],
+        ["1. S", "2. M", "3. L"],
+        ["1 Low", "2 High"],
+        ["1 - Poor", "2 - Good"],
     ],
 )
 def test_codes_stay_categories(cells):
@@ -212,3 +216,110 @@ def test_a_column_that_is_constant_but_for_rounding(pair, is_constant, scale):
     assert (model._preparation.features[1].spread == 1 and np.ptp(pair) < 1) == is_constant
     if is_constant:
         assert model.predict(frame.assign(rate=0.31)).tolist() == [*"abab"]
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"])
+def test_a_spreadsheet_s_errors_are_gaps(error):
+    np.testing.assert_array_equal(column([error, "1.5", "2"]).values, [np.nan, 1.5, 2])
+    assert column([error, "oak", "elm"]).missing().tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_comma_that_cannot_group_thousands_is_a_decimal_mark(separator):
+    model = saved_model(["50,937417", "6,5", "-7,250", "1200"], separator)
+    assert nearest(model, ["51", "6,4", "-7,125", "1100,5"], separator) == [0, 1, 2, 3]
+
+
+def test_single_digits_between_commas_may_be_a_list():
+    with pytest.raises(ValueError, match="'1,3' has a comma"):
+        saved_model(["1,3", "2", "2,4"])
+    assert nearest(saved_model(["1,3", "2", "2,4"], ";"), ["2,3"], ";") == [2]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_three_digits_after_every_point_may_be_thousands(separator):
+    cells = ["950", "1.050", "3.900", "NA", *["400"] * 70]
+    with pytest.raises(ValueError, match=r"(?s)'1\.050' could have decimals.*add: --decimal ,"):
+        saved_model(cells, separator)
+    assert nearest(saved_model(cells, separator, decimal=","), ["1100"], separator) == [1]
+    assert nearest(saved_model(cells, separator, decimal="."), ["1"], separator) == [1]
+
+
+@pytest.mark.parametrize(
+    "cells", [["1.050", "3.900"], ["950", "1.050", "0.125"], ["1200", "1.050"], ["9", "1.05"]]
+)
+def test_other_points_are_decimal_points(cells):
+    assert nearest(saved_model(cells), ["1"]) == [list(map(float, cells)).index(1.05)]
+
+
+def test_stored_numbers_are_never_thousands():
+    table = pd.DataFrame({"x": [950, 1.125, 3.875], "y": [*"abc"]})
+    table.to_excel("t.xlsx", index=False)
+    table.to_json("t.jsonl", orient="records", lines=True)
+    for name in ("t.xlsx", "t.jsonl"):
+        assert batch.fit(name, "y", n_neighbors=1).predict(table).tolist() == [*"abc"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "seconds"),
+    [
+        (["18.00.00", "19.00.00", "01.02.03"], [64_800, 68_400, 3_723]),
+        (["8:30", "8:30:15", "23:00"], [30_600, 30_615, 82_800]),
+        (["58:30.5", "45:10", "1:02:10"], [3_510.5, 2_710, 3_730]),
+        (["-0:30:00", "1:00:00"], [-1_800, 3_600]),
+    ],
+)
+def test_times_that_can_be_read_only_one_way(cells, seconds):
+    assert column(cells).values.tolist() == seconds
+
+
+def test_dotted_dates_are_not_times():
+    assert column(["18.01.20", "19.02.21"], dates="dmy").kind == "date"
+
+
+@pytest.mark.parametrize("short", ["58:30", "12:30"])
+def test_minutes_beside_hours_are_asked_about(short):
+    with pytest.raises(ValueError, match=rf"(?s)'{short}' could be hours.*add: --times ms"):
+        column([short, "1:02:10"])
+    assert nearest(saved_model([short, "1:02:10"], times="ms"), ["65:00", "0:10:00"]) == [1, 0]
+    assert nearest(saved_model([short, "1:02:10"], times="hm"), ["65:00", "0:10:00"]) == [0, 1]
+
+
+def test_minutes_that_training_never_had_are_asked_about():
+    model = saved_model(["1:02:10", "3:00:00"])
+    with pytest.raises(ValueError, match="--times ms"):
+        nearest(model, ["58:30"])
+    assert nearest(model, ["58:30"], times="ms") == [0]
+
+
+@pytest.mark.parametrize("form", ["25/03/{}", "25-Mar-{}", "Mar-{}", "{}/03/25", "3/25/{} 8:00"])
+def test_short_years_on_both_sides_of_the_pivot_are_asked_about(form):
+    cells = [form.format(year) for year in (55, 90)]
+    with pytest.raises(ValueError, match=r"(?s)1955 or 2055.*add: --first-year 1930"):
+        column(cells)
+    assert nearest(saved_model(cells, first_year=1930), [form.format(40), "2030-01-01"]) == [0, 1]
+    assert nearest(saved_model(cells, first_year=1969), [form.format(70), "2030-01-01"]) == [1, 0]
+    assert np.diff(column([form.format(95), form.format("05")]).values) > 0
+
+
+def test_a_kept_column_keeps_its_first_year():
+    table = pd.DataFrame({"born": ["25/03/55", "14/07/90"], "x": [1.5, 2.5]})
+    with pytest.raises(ValueError, match="--first-year 1930"):
+        batch.search(table, before="born", k=1)
+    batch.fit(table, keep="born", reading=batch.ReadOptions(first_year=1930)).save("m.knn")
+    assert batch.search("m.knn", before="born", k=1).table["neighbor"].to_pylist() == [None, 1]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "are_one"),
+    [
+        ("كِتَاب", "كتاب", True),
+        ("سـلام", "سلام", True),
+        ("סֵפֶר", "ספר", True),
+        ("कुल", "कल", False),
+        ("がき", "かき", False),
+    ],
+)
+def test_only_optional_vowel_marks_are_no_part_of_a_spelling(first, second, are_one):
+    pairs = batch.search(pd.DataFrame({"x": [first, second]}), text="x", radius=1e-6).table
+    assert pairs["neighbor"].to_pylist() == ([2, 1] if are_one else [None, None])

@@ -28,7 +28,7 @@ def test_one_run_lists_every_decision_and_its_options_suffice(cli, monkeypatch, 
         "price": ["$1,500", "$900"] * 120,
         "planted": ["1/2/2019", "3/4/2019"] * 120,
         "note": [f"tree number {i}" for i in range(240)],
-        "weight": [f"{i}kg" for i in range(239)] + ["5lb"],
+        "tag": [f"T{i * 7}" for i in range(240)],
         "depth": [*np.arange(238) / 2, "-", "-"],
     }
     pd.DataFrame(columns).to_csv("t.csv", index=False)
@@ -37,9 +37,10 @@ def test_one_run_lists_every_decision_and_its_options_suffice(cli, monkeypatch, 
     options = last.partition("add: ")[2]
     assert options.replace('"', "'") == (
         "--missing '?' --task classify --missing=- --dates dmy --decimal . "
-        "--drop note,weight --categorical 'rooms\\, all'"
+        "--drop tag --categorical 'rooms\\, all' --text note "
+        "--features 'depth,planted,price,rooms\\, all'"
     )
-    assert "from 180 rows of 4 features" in cli(f"{FIT} {options}")
+    assert "from 180 rows of 5 features" in cli(f"{FIT} {options}")
 
 
 @pytest.mark.parametrize("label", ["?", "-", "\\N", "#VALUE!"])

@@ -146,7 +146,8 @@ def test_an_axis_or_an_array_s_column_may_count(cli):
 
 def test_an_id_beside_only_a_counter_is_asked_about(cli, trees):
     trees[["kind"]].assign(obs=range(24), acct=np.arange(24) * 7 + 50).to_csv("t.csv", index=False)
-    assert advice(cli(FIT, 1)) == "--drop acct\n"
+    assert "--drop acct" in (message := cli(FIT, 1))
+    assert not advice(message)  # Dropping it would leave nothing to learn from.
 
 
 @pytest.mark.parametrize(

@@ -80,3 +80,10 @@ def test_a_model_that_does_not_list_its_columns_takes_a_renamed_id(tmp_path):
 
 def test_unaligned_rows_are_copied():
     assert read_record(HERE / "estimator-v1.knn", map_rows=True).arrays["rows"].flags.owndata
+
+
+def test_what_was_read_one_way_is_not_asked_about(load):
+    # The rows are near, at 08:00, and far, at 18:00. Today 58:30 could be minutes and seconds.
+    model = load("table-v2.knn")
+    queries = pd.DataFrame([["600 €", "58:30", "14/01/24"]], columns=["1", "2", "3"])
+    assert model.predict(queries).tolist() == ["far"]

@@ -4,15 +4,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from knn_numba.batch.encoding.trigrams import Text
-from knn_numba.batch.parsing import cells
+from knn_numba.batch.parsing import cells, scalars, vectors
 from knn_numba.batch.parsing.cell_format import CellFormat
+from knn_numba.batch.parsing.saved import Saved
 from knn_numba.batch.parsing.sentinels import far_limits
 from knn_numba.batch.parsing.training_set import TrainingColumn
 from knn_numba.batch.parsing.vectors import Vectors
@@ -84,7 +85,7 @@ class _Statistics(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Numeric:
+class Numeric(Saved):
     """A number, boolean, date, time or vector, encoded as ``(value - offset) / spread``.
 
     ``fill`` and ``offset`` have an entry for each component. A vector has one ``spread``, so that
@@ -136,7 +137,8 @@ class Numeric:
 
     def parse(self, column: Column) -> cells.Parsed:
         if self.kind == "vector":
-            return cells.vectors(column, self.width)
+            options = replace(column.options, decimal=column.options.decimal or self.format.decimal)
+            return vectors.of_width(column._replace(options=options), self.width)
         return cells.SCALAR_PARSERS[self.kind](self.format.applied_to(column))
 
     def encode(self, values: Array, out: Array) -> Marks:
@@ -178,34 +180,18 @@ class Numeric:
             return str(np.datetime64(int(value), "s").astype("datetime64[D]"))
         return str(timedelta(seconds=round(value))) if self.kind == "time" else f"{value:.5g}"
 
-    def to_json(self) -> dict[str, Any]:
-        lists = {"fill": self.fill.tolist(), "offset": self.offset.tolist()}
-        return vars(self) | lists | {"format": self.format.to_json()}
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        fill, offset = (np.array(saved[key], np.float64) for key in ("fill", "offset"))
-        kind, spread = saved["kind"], float(saved["spread"])
-        shape = (len(fill) if kind == "vector" else 1,)
-        is_known = kind == "vector" or kind in cells.SCALAR_PARSERS
-        usable = np.isfinite(offset).all() and 0 < spread < np.inf
-        if not (is_known and fill.shape == offset.shape == shape and usable):
-            raise ValueError(f"the preparation of {saved['name']!r} makes no sense")
-        ends = saved["range"]
-        return cls(
-            name=str(saved["name"]),
-            kind=kind,
-            n_missing=int(saved["n_missing"]),
-            fill=fill,
-            offset=offset,
-            spread=spread,
-            format=CellFormat.from_json(saved["format"]),
-            range=(float(ends[0]), float(ends[1])) if ends else None,
-        )
+    def __post_init__(self) -> None:
+        is_vector = self.kind == "vector"
+        fits = self.fill.shape == self.offset.shape == (self.width if is_vector else 1,)
+        is_known = (is_vector or self.kind in cells.SCALAR_PARSERS) and len(
+            self.range or (0, 1)
+        ) == 2
+        if not (fits and is_known and np.isfinite(self.offset).all() and 0 < self.spread < np.inf):
+            raise ValueError(f"the preparation of {self.name!r} makes no sense")
 
 
 @dataclass(frozen=True)
-class Category:
+class Category(Saved):
     """A column of zeros and ones for each level, "" being the missing one. A new level has none.
 
     ``merged`` has the first few spellings of each level that training saw written in several ways.
@@ -216,7 +202,8 @@ class Category:
     levels: list[str]
     keeps_case: bool
     merged: list[list[str]]
-    kind = "category"
+    keeps_errors: bool = False  # Excel's errors are levels, and not gaps.
+    kind: str = "category"
 
     @classmethod
     def learn(cls, column: TrainingColumn, keeps_case: bool) -> Self:
@@ -240,7 +227,9 @@ class Category:
 
     def parse(self, column: Column) -> cells.Parsed:
         options = replace(column.options, case="keep" if self.keeps_case else "ignore")
-        return cells.categories(column._replace(options=options))
+        declared = {word.strip().lower() for word in options.missing}
+        never_gaps = scalars.EXCEL_ERRORS - declared if self.keeps_errors else ()
+        return cells.categories(column._replace(options=options), never_gaps)
 
     def encode(self, values: pa.DictionaryArray, out: Array) -> Marks:
         """Fill ``out``, of shape (n_rows, width), which holds zeros."""
@@ -257,20 +246,6 @@ class Category:
         steps += [merges(self.merged)] if self.merged else []
         steps += [f"{self.n_missing:,} missing, as one of them"] if self.n_missing else []
         return "; ".join(steps)
-
-    def to_json(self) -> dict[str, Any]:
-        keys = ("name", "kind", "n_missing", "levels", "keeps_case", "merged")
-        return {key: getattr(self, key) for key in keys}
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        return cls(
-            name=str(saved["name"]),
-            n_missing=int(saved["n_missing"]),
-            levels=list(map(str, saved["levels"])),
-            keeps_case=bool(saved["keeps_case"]),
-            merged=[list(map(str, same)) for same in saved["merged"]],
-        )
 
 
 Feature: TypeAlias = Numeric | Category | Text

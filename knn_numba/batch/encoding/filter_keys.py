@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from knn_numba import filters
-from knn_numba.batch.errors import BadColumn, Decision, NeedsDecisions
-from knn_numba.batch.parsing import cells, scalars
+from knn_numba.batch.errors import BadColumn, NeedsDecisions
+from knn_numba.batch.parsing import advice, cells, scalars
 from knn_numba.batch.parsing.cell_format import CellFormat
 from knn_numba.batch.parsing.kinds import kind_of
 from knn_numba.batch.parsing.placeholders import ask_about_placeholders
@@ -25,9 +25,12 @@ from knn_numba.runtime.arrays import Array, read_only
 _FILTERS = {"same": filters.Same, "different": filters.Different, "before": filters.Before}
 UNSEEN = -1.0  # The key of a value that no training row has.
 _WHOLE_FLOATS = 2**53  # From here on float64 skips whole numbers, as in a count of nanoseconds.
+_WHOLE_INTEGERS = 2.0**63  # From here on int64 cannot hold them either.
 _DIGITS = r"^-?[0-9]+$"
 _ONLY_IN = "only in letter case, spacing or the like"
-_CASE_ADVICE = "Say --case keep if they are different keys, or --case ignore if they are one"
+# What is left of a long whole number that was once a float. Excel shows six digits from 1E+11 on.
+_FLOAT = r"^-?(\d([.,]\d+)?[eE]\+\d\d|\d[.,]\d+[eE]\d\d|\d{16,}[.,]0+)$"
+_EXCEL = r"^\d[.,]\d{4,5}E\+1[1-5]$"
 
 
 class Filters(NamedTuple):
@@ -90,20 +93,21 @@ class _Levels(Key):
             self._loose = _loosely(self._known)
             if twins := self._twins(self._known):
                 problem = f"In {name!r}, {twins[1]!r} and {twins[0]!r} differ {_ONLY_IN}."
-                undecided.append(Decision(f"{problem} {_CASE_ADVICE}.", [("--case", "keep")]))
+                undecided.append(advice.for_case(problem))
         if undecided:
             raise NeedsDecisions(undecided)
         super().__init__(rule, name, self._ranks(levels, places))
 
     def parse(self, column: Column) -> cells.Parsed:
+        _check_digits(column, self.rule)
         levels, places = self._levels(column)
         if self._asks and levels.type == pa.string():
             unseen = levels.filter(pc.invert(pc.is_in(levels, self._known)))
             if len(unseen) and (twins := self._twins(unseen)):
                 row = pc.index(levels.take(places), twins[0]).as_py()
-                problem = f"differs {_ONLY_IN} from the reference's {twins[1]!r}"
-                fault = column.fault(row, f"{problem}. {_CASE_ADVICE}")
-                raise BadColumn(fault, row, ("--case", "keep"))
+                problem = f"differs {_ONLY_IN} from the reference's {twins[1]!r}."
+                fault, (option,) = advice.for_case(column.fault(row, problem))
+                raise BadColumn(fault.removesuffix("."), row, option)
         return cells.Parsed(self._ranks(levels, places), {})
 
     def _twins(self, levels: pa.Array) -> tuple[str, str] | None:
@@ -137,27 +141,28 @@ class _Ordered(Key):
 
     def __init__(self, rule: str, name: str, column: Column, kind: str) -> None:
         self._kind, self._format = kind, CellFormat.learn(column, kind)
-        values, missing, (_, faults, flags) = self._values(column)
+        floats, faults, flags = self._floats(column)
         if faults:
-            row = min(faults)
-            advice = f" For a saved model, give {flags[row]} to fit." if row in flags else ""
-            raise ValueError(f"Row {row + 1} of the reference, {faults[row]}.{advice}")
+            raise _in_reference(min(faults), faults[min(faults)], flags.get(min(faults)))
+        self._are_huge = bool((np.abs(floats) >= _WHOLE_INTEGERS).any())
+        values, missing = _exactly(floats, column, self._are_huge), np.isnan(floats)
         self._known = np.unique(values[~missing])
         super().__init__(rule, name, self._ranks(values, missing))
 
     def parse(self, column: Column) -> cells.Parsed:
-        values, missing, parsed = self._values(column)
-        ranks = self._ranks(values, missing)
+        _check_digits(column, self.rule)
+        parsed = self._floats(column)
+        values = _exactly(parsed.values, column, self._are_huge)
+        ranks = self._ranks(values, np.isnan(parsed.values))
         if self._kind == "boolean" and self.rule != "before":  # NO may have been Norway.
             ranks[list(parsed.faults)] = UNSEEN
             return cells.Parsed(ranks, {})
         return parsed._replace(values=ranks)
 
-    def _values(self, column: Column) -> tuple[Array, Array, cells.Parsed]:
+    def _floats(self, column: Column) -> cells.Parsed:
         if column.cells.type == pa.float32():  # Its 0.7 is then another file's 0.7, and no less.
             column = column._replace(cells=column.cells.cast(pa.string()).cast(pa.float64()))
-        parsed = cells.SCALAR_PARSERS[self._kind](self._format.applied_to(column))
-        return _exactly(parsed.values, column), np.isnan(parsed.values), parsed
+        return cells.SCALAR_PARSERS[self._kind](self._format.applied_to(column))
 
     def _ranks(self, values: Array, missing: Array) -> Array:
         """Rank a value that no training row has halfway between those on either side of it."""
@@ -172,18 +177,61 @@ def _loosely(levels: pa.Array) -> pa.Array:
     return pc.replace_with_mask(pc.ascii_lower(levels), is_odd, odd)
 
 
-def _exactly(values: Array, column: Column) -> Array:
-    """Give long whole numbers what float64 lost as an imaginary part, by which NumPy sorts next."""
-    if not (is_long := (np.abs(values) >= _WHOLE_FLOATS) & (np.abs(values) < 2.0**63)).any():
+def _exactly(values: Array, column: Column, are_huge: bool) -> Array:
+    """Give long whole numbers what float64 lost as an imaginary part, by which NumPy sorts next.
+
+    If some in the reference ``are_huge``, they become Python's integers instead, which is slower.
+    """
+    limit = np.inf if are_huge else _WHOLE_INTEGERS
+    if not (is_long := (np.abs(values) >= _WHOLE_FLOATS) & (np.abs(values) < limit)).any():
         return values
-    text = cells.as_text(column)
-    is_long &= np.asarray(pc.match_substring_regex(text, _DIGITS))
-    exact = np.asarray(pc.if_else(is_long, text, "0").cast(pa.int64()))
+    is_long &= cells.matching(text := cells.as_text(column), r"^[+-]?[0-9]+$")
+    if are_huge:
+        exact = np.nan_to_num(values).astype(object)
+        exact[is_long] = list(map(int, text.filter(is_long).to_pylist()))
+        return exact
+    exact = np.asarray(pc.utf8_ltrim(pc.if_else(is_long, text, "0"), "+").cast(pa.int64()))
     lost: Array = exact - np.where(is_long, values, 0).astype(np.int64)
     return values + 1j * lost
 
 
+def _check_digits(column: Column, rule: str) -> None:
+    """Refuse long keys that were rounded on their way here, since different ones may now be equal.
+
+    ``--before`` also takes measurements, so it lets pass those that are longer than any 64-bit key.
+    """
+    written, least = column.cells, _WHOLE_FLOATS
+    if pa.types.is_floating(written.type):
+        sizes = np.abs(np.asarray(written.cast(pa.float64())))
+        least = 2**24 if written.type == pa.float32() and rule != "before" else least
+    elif written.type == pa.string() and (is_float := cells.matching(written, _FLOAT)).any():
+        text = pc.replace_substring(pc.if_else(is_float, written, "0"), ",", ".")
+        sizes = np.abs(np.asarray(text.cast(pa.float64())))
+        sizes[cells.matching(written, _EXCEL)] = least
+    else:
+        return
+    if (is_lost := (sizes >= least) & (sizes < (1e20 if rule == "before" else np.inf))).any():
+        problem = (
+            f"is a long number that lost its last digits as a float, so --{rule} cannot tell keys "
+            "apart. Export the column again, as text or as integers"
+        )
+        raise BadColumn(column.fault(row := int(is_lost.argmax()), problem), row)
+
+
+def _in_reference(row: int, fault: str, flag: str | None) -> ValueError:
+    remedy = f" For a saved model, give {flag} to fit." if flag and flag != "--timezone" else ""
+    return ValueError(f"Row {row + 1} of the reference, {fault}.{remedy}")
+
+
 def _key(rule: str, name: str, column: Column) -> Key:
+    try:
+        _check_digits(column, rule)
+        return _key_of_kind(rule, name, column)
+    except BadColumn as error:
+        raise _in_reference(error.position, str(error), error.option and error.option[0]) from error
+
+
+def _key_of_kind(rule: str, name: str, column: Column) -> Key:
     kind = kind_of(column, any_unit=rule == "before")
     if kind is None:
         raise ValueError(f"--{rule} cannot use {name!r}: it is missing in every reference row.")
@@ -194,11 +242,9 @@ def _key(rule: str, name: str, column: Column) -> Key:
         return _Levels(rule, name, column, are_words=kind == "category")
     try:
         return _Ordered(rule, name, column, kind)
-    except BadColumn as error:
-        if rule == "before" or error.option[0] == "--timezone":
-            raise ValueError(f"Row {error.position + 1} of the reference, {error}.") from error
-    except ValueError:
-        if rule == "before":
+    except ValueError as error:
+        option = error.option if isinstance(error, BadColumn) else None
+        if rule == "before" or (option and option[0] == "--timezone"):
             raise
     key = _Levels(rule, name, column, are_words=False)  # Codes may look like dates or amounts.
     key.notes.append(

@@ -38,6 +38,7 @@ class Text:
     trigrams: Array
     counts: Array
     parts_numbers: bool = True
+    drops_vowels: bool = True
     kind = "text"
 
     @classmethod
@@ -68,7 +69,7 @@ class Text:
         return np.asarray((1 + np.log(rarity)).astype(np.float32), np.float64)
 
     def parse(self, column: Column) -> cells.Parsed:
-        return texts(column, self.parts_numbers)
+        return texts(column, self.parts_numbers, self.drops_vowels)
 
     def vectors(self, values: pa.Array, length: float = 1.0) -> SparseRows:
         """Return a row of this ``length`` for each text. It depends on that text alone."""
@@ -98,7 +99,7 @@ class Text:
     def to_json(self) -> dict[str, Any]:
         shifts = np.array([2, 1, 0]) * _CHARACTER_BITS
         points = self.trigrams[:, None] >> shifts & (1 << _CHARACTER_BITS) - 1
-        as_they_are = ("name", "kind", "n_missing", "n_rows", "parts_numbers")
+        as_they_are = ("name", "kind", "n_missing", "n_rows", "parts_numbers", "drops_vowels")
         return {key: getattr(self, key) for key in as_they_are} | {
             "trigrams": points.astype("<u4").tobytes().decode("utf-32-le"),
             "counts": self.counts.tolist(),
@@ -111,8 +112,8 @@ class Text:
         fits = counts.shape == trigrams.shape and 0 < counts.min() <= counts.max() <= n_rows
         if not (fits and (np.diff(trigrams) > 0).all()):
             raise ValueError(f"the preparation of {saved['name']!r} makes no sense")
-        name, n_missing = str(saved["name"]), int(saved["n_missing"])
-        return cls(name, n_missing, n_rows, trigrams, counts, bool(saved["parts_numbers"]))
+        settings = bool(saved["parts_numbers"]), bool(saved["drops_vowels"])
+        return cls(str(saved["name"]), int(saved["n_missing"]), n_rows, trigrams, counts, *settings)
 
 
 def _blocks(values: pa.Array) -> list[pa.Array]:

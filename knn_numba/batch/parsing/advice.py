@@ -1,129 +1,212 @@
-"""What in a training table needs the user's decision, each worded with the options to settle it."""
+"""The options that would settle a doubt about a column, from the likeliest down.
+
+Other modules find the doubts, and only this one says what to do about them. The first choice goes
+into the line to paste, unless it could lose a column or a value that is sound.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from knn_numba.batch.errors import BadColumn, Decision, Option, as_typed
-from knn_numba.batch.parsing import cells, scalars
-from knn_numba.batch.parsing.cell_format import (
-    decimal_marks,
-    likely_date_orders,
-    likely_decimal_mark,
-)
+from knn_numba.batch.errors import BadColumn, Decision, NeedsDecisions, Option, as_typed
+from knn_numba.batch.parsing import cell_format, cells, scalars, vectors
 from knn_numba.batch.reading.chunk import Chunk, Column
-from knn_numba.batch.wording import listing
 
-MAX_LEVELS = 200
-MAX_DECLARED_LEVELS = 2_000
+MAX_LEVELS, MAX_DECLARED_LEVELS = 200, 2_000
 FEW_LEVELS = 20  # Up to this many, levels that occur once do not suggest an id.
 
 _MOST_GAP_WORDS = 3  # More kinds of unreadable cell than this are unlikely to be marks for gaps.
+_MOST_NAMED = 50  # A line that names more features than this is too long to check.
+_SAYS_NO_VALUE = (
+    r"(?i)^(\W+|n\W?[adk]\W?|unk(nown)?|missing|undefined|blank|empty|tb[acd]|error|not? .*)$"
+)
+_PURPOSES = {
+    "--missing": "if it marks a gap",
+    "--categorical": "if it holds codes",
+    "--numeric": "if it is an amount",
+    "--text": "to compare its spelling",
+    "--features": "to use it all the same",
+    "--id": "to name the rows by it",
+    "--drop": "to leave it out",
+}
 
 
-def for_reading_options(whole: Chunk, column: Column, parsed: cells.Parsed) -> list[Decision]:
-    """Ask for ``--decimal`` or ``--dates``, if some cell is ambiguous without it."""
-    if not parsed.flags:
-        return []
-    row = min(parsed.flags)
-    if (flag := parsed.flags[row]) == "--decimal":
-        if len(decimal_marks(column)) > 1:  # Then neither choice would read them all.
-            problem = "has a comma, but other cells have a decimal point. Write them all one way."
-            return [Decision(f"{whole.where(row)}, {column.fault(row, problem)}")]
-        value = likely_decimal_mark(column)
-    else:
-        value = likely_date_orders(column)[0]
-    return [Decision(f"{whole.where(row)}, {parsed.faults[row]}.", [(flag, value)])]
+class Choice(NamedTuple):
+    """One way to settle a doubt. One that ``is_safe`` loses nothing that is sound."""
+
+    options: Sequence[Option]
+    is_safe: bool = True
+    purpose: str = ""
+
+    def __str__(self) -> str:
+        return f"{as_typed(self.options)} {self.purpose or _PURPOSES[self.options[0][0]]}"
 
 
-def unreadable_rows(parsed: cells.Parsed) -> list[int]:
-    """Return the rows, in order, whose faults no reading option would settle."""
-    return sorted(parsed.faults.keys() - parsed.flags.keys())
+def _say(flag: str, *values: str, is_safe: bool = True, purpose: str = "") -> Choice:
+    return Choice([(flag, value) for value in values], is_safe, purpose)
 
 
-def as_gaps(column: Column, rows: list[int]) -> list[Option]:
-    """Return the options that would make these cells missing, if they are few enough to be gaps."""
-    if column.cells.type != pa.string():
-        return []
-    words = cells.as_text(column).take(rows).unique().to_pylist()
-    return [("--missing", word) for word in words] if len(words) <= _MOST_GAP_WORDS else []
+def _offer(problem: str, *choices: Choice, lead: str = "Say") -> Decision:
+    """Word a problem with its choices. The safe ones come first, and otherwise keep their order."""
+    if not (ranked := sorted((c for c in choices if c.options), key=lambda c: not c.is_safe)):
+        return Decision(problem)
+    options = ranked[0].options if ranked[0].is_safe else ()
+    return Decision(f"{problem} {lead} {', or '.join(map(str, ranked))}.", options)
 
 
-def for_bad_cells(
-    whole: Chunk, column: Column, parsed: cells.Parsed, *, is_needed: bool
-) -> list[Decision]:
-    """Say what could be done about a feature's cells that are not of its kind.
+def gathered(decisions: Sequence[Decision], features: Sequence[str]) -> NeedsDecisions:
+    """Make one error of a table's decisions, whose options together keep the other ``features``.
 
-    One that ``is_needed``, as a latitude is, can be neither dropped nor made a category.
+    ``--text`` alone would make its columns the only features, so ``--features`` must name the rest.
+    That settles whether they are ids, so the line has neither option while a decision is open.
     """
-    decisions = for_reading_options(whole, column, parsed)
-    if not (rows := unreadable_rows(parsed)):
+    options = [option for decision in decisions for option in decision.options]
+    rest = [name for name in features if ("--drop", name) not in options]
+    others = [("--features", name) for name in rest if ("--text", name) not in options]
+    is_open = len(others) > _MOST_NAMED or not all(decision.options for decision in decisions)
+    harmful = "--drop" if not rest else "--text" if others and is_open else ""
+    safe = []
+    for problem, first in decisions:
+        flag = first[0][0] if first else ""
+        kept = [*first, *others] if flag == "--text" else first
+        safe.append(Decision(problem, () if flag == harmful else kept))
+    return NeedsDecisions(safe)
+
+
+def for_bad_column(whole: Chunk, column: Column, error: BadColumn, role: str = "") -> Decision:
+    """Advise on a doubt about a whole column, whose ``role`` is as for `for_bad_cells`."""
+    problem = f"{whole.where(error.position)}, {error}."
+    if error.option:
+        return Decision(problem, [error.option])
+    return _offer(problem, *_other_uses(column, role), lead="Correct it, or say")
+
+
+def for_bad_cells(whole: Chunk, column: Column, parsed: cells.Parsed, role: str) -> list[Decision]:
+    """Advise on the cells that are not of their column's kind.
+
+    The ``role`` is "feature", "target", or "needed" for a feature that can be nothing but numbers.
+    """
+    decisions = [_for_ambiguous(whole, column, parsed)] if parsed.flags else []
+    if not (rows := sorted(parsed.faults.keys() - parsed.flags.keys())):
         return decisions
-    gaps, as_codes = as_gaps(column, rows), [("--categorical", column.name)]
-    choices = [(gaps, "if it marks a gap")] if gaps else []
-    if column.cells.type == pa.string() and not is_needed:
-        n_levels = len(cells.categories(column).values.dictionary)
-        # A few levels, of which one is like "3+", are more likely to be codes than to have gaps.
-        has_digits = not gaps or any(char.isdigit() for _, word in gaps for char in word)
-        if n_levels <= min(MAX_LEVELS, max(FEW_LEVELS, len(column.cells) // 2)):
-            place = 0 if has_digits and n_levels <= FEW_LEVELS else len(choices)
-            choices.insert(place, (as_codes, "if the column holds codes"))
-    choices += [] if is_needed else [([("--drop", column.name)], "to leave it out")]
     more = f", and {len(rows) - 1:,} more cannot be read" if len(rows) > 1 else ""
     problem = f"{whole.where(rows[0])}, {parsed.faults[rows[0]]}{more}."
-    if not choices:
-        return [*decisions, Decision(problem)]
-    advice = ", or ".join(f"{as_typed(options)} {when}" for options, when in choices)
-    return [*decisions, Decision(f"{problem} Correct it, or say {advice}.", choices[0][0])]
+    problem = f"The target mixes numbers with text: {problem}" if role == "target" else problem
+    is_text = column.cells.type == pa.string()
+    words = cells.as_text(column).take(rows).unique() if is_text else pa.array([], pa.string())
+    if not is_text or _count(words, f"{scalars.OTHER_MINUS}|{vectors.ELIDED}"):
+        return [*decisions, Decision(problem)]  # Only writing the file again can mend such cells.
+    # A cell with a digit in it has a value, and so may any word that does not say otherwise.
+    may_be_gaps = len(words) <= _MOST_GAP_WORDS and not _count(words, r"\d")
+    are_gaps = _count(words, _SAYS_NO_VALUE) == len(words)
+    gaps = _say("--missing", *words.to_pylist() if may_be_gaps else [], is_safe=are_gaps)
+    return [
+        *decisions,
+        _offer(problem, gaps, *_other_uses(column, role), lead="Correct it, or say"),
+    ]
 
 
-def for_bad_column(whole: Chunk, error: BadColumn) -> Decision:
-    problem, (flag, name) = f"{whole.where(error.position)}, {error}.", error.option
-    if flag == "--drop":
-        as_codes = as_typed([("--categorical", name)])
-        problem += f" Leave it out, convert it to one unit, or say {as_codes} if it holds codes."
-    return Decision(problem, [error.option])
-
-
-def for_levels(
-    name: str, values: pa.DictionaryArray, *, declared: bool, whole: bool
-) -> list[Decision]:
-    """Refuse text that names rows rather than groups them. These may be only the first rows."""
-    n_levels, limit = len(values.dictionary), MAX_DECLARED_LEVELS if declared else MAX_LEVELS
-    if n_levels > limit:
-        reason = f"the limit is {limit:,}"
-    elif whole and not declared and n_levels > max(FEW_LEVELS, len(values) // 2):
-        reason = "nearly one for each row"
+def _for_ambiguous(whole: Chunk, column: Column, parsed: cells.Parsed) -> Decision:
+    """Ask for the reading option that the first ambiguous cell needs."""
+    row = min(parsed.flags)
+    flag, problem = parsed.flags[row], parsed.faults[row]
+    if flag == "--dates":
+        value = cells.likely_date_orders(column)[0][0]
+    elif len(marks := cell_format.decimal_marks(column)) > 1:
+        problem = "has a comma, but other cells have a decimal point. Write them all one way."
+        return Decision(f"{whole.where(row)}, {column.fault(row, problem)}")
     else:
+        value = marks.pop() if marks else "," if column.options.separator == ";" else "."
+    return Decision(f"{whole.where(row)}, {problem}.", [(flag, value)])
+
+
+def _other_uses(column: Column, role: str) -> list[Choice]:
+    """Return what else can be made of a column that has sound amounts among its cells."""
+    levels, n_rows = cells.categories(column).values.dictionary, len(column.cells)
+    has_fractions, repeats = _count(levels, r"\d[.,]\d"), 2 * len(levels) <= n_rows
+    are_codes = repeats and len(levels) <= FEW_LEVELS and not has_fractions
+    if role == "target":
+        return [_say("--task", "classify", is_safe=are_codes, purpose="if it holds classes")]
+    could_be = len(levels) <= MAX_LEVELS and (repeats or not has_fractions)
+    as_codes = [_say("--categorical", column.name, is_safe=are_codes)] if could_be else []
+    return [] if role == "needed" else [*as_codes, _say("--drop", column.name, is_safe=False)]
+
+
+def for_unusable(name: str, problem: str) -> Decision:
+    return _offer(problem, _say("--drop", name, is_safe=False), lead="Convert it, or say")
+
+
+def for_levels(name: str, values: pa.Array, *, declared: bool, whole: bool) -> list[Decision]:
+    """Advise on text with too many levels. Unless they are ``whole``, these are the first rows."""
+    levels, limit = values.dictionary, MAX_DECLARED_LEVELS if declared else MAX_LEVELS
+    repeats = 2 * len(levels) <= len(values)
+    if len(levels) <= limit and (repeats or declared or not whole or len(levels) <= FEW_LEVELS):
         return []
-    could_declare = not declared and n_levels <= MAX_DECLARED_LEVELS
+    reason = f"the limit is {limit:,}" if len(levels) > limit else "nearly one for each row"
     problem = (
         f"Column {name!r} has too many levels to be a category: "
-        f"{'' if whole else 'at least '}{n_levels:,}, {reason}. Leave it out with --drop, name "
-        "it with --id if it identifies rows, or compare its spelling with --text"
-        f"{' (--categorical insists)' if could_declare else ''}."
-        f"{' If it holds amounts, say --numeric.' if cells.are_floats(values.dictionary) else ''}"
+        f"{'' if whole else 'at least '}{len(levels):,}, {reason}."
     )
-    return [Decision(problem, [("--drop", name)])]
+    # One word with a digit or an at sign in it, such as N14228, names a thing and says no more.
+    are_ids = 2 * _count(levels, r"^\S*[\d@]\S*$") > len(levels)
+    are_numbers, could_declare = cells.are_floats(levels), len(levels) <= MAX_DECLARED_LEVELS
+    are_sentences = 2 * _count(levels, r"(\S+ ){3}") > len(levels)
+    as_codes = _say("--categorical", name, is_safe=repeats and not are_sentences)
+    choices = [as_codes] if could_declare and not declared else []
+    choices += [_say("--numeric", name, is_safe=False)] if are_numbers else []
+    if not declared:
+        choices.append(_say("--text", name, is_safe=not are_ids))
+    as_id = [_say(flag, name, is_safe=are_ids and not declared) for flag in ("--drop", "--id")]
+    return [_offer(problem, *choices, *as_id)]
 
 
-def for_case(column: Column, values: pa.DictionaryArray, merged: list[list[str]]) -> list[Decision]:
-    """Ask before spellings merge into a category's only level. They must have meant something."""
-    if column.options.case or not merged or pc.not_equal(values.dictionary, "").true_count > 1:
-        return []
-    if len({scalars.level(text, keep_case=True) for text in merged[0]}) == 1:
-        return []
-    problem = (
-        f"In {column.name!r}, {listing(merged[0])} differ only in letter case, so one level would "
-        "be left. Say --case keep to tell them apart, or --case ignore."
-    )
-    return [Decision(problem, [("--case", "keep")])]
+def for_id(name: str, sign: str, likeliest: str) -> Decision:
+    """Advise on whole numbers that may be an id. They are likeliest "codes", "id" or "amount"."""
+    uses = {"--categorical": "codes"} if likeliest == "codes" else {}
+    uses |= {"--drop": "id", "--id": "id", "--numeric": "amount"}
+    choices = [_say(flag, name, is_safe=use == likeliest) for flag, use in uses.items()]
+    problem = f"Column {name!r} {sign}, so it may be an id, unless --features names it."
+    return _offer(problem, *choices)
 
 
-def for_totals(whole: Chunk, rows: list[int]) -> list[Decision]:
-    if not rows:
-        return []
-    problem = (
-        f"{whole.where(rows[0])}: the last row adds up those above it, so it may be a "
-        "totals row. Say --totals drop or --totals keep."
-    )
-    return [Decision(problem, [("--totals", "drop")])]
+def for_far_value(problem: str, marks: Sequence[str], names: Sequence[str]) -> Decision:
+    as_it_is = _say("--numeric", *names, purpose="if it is a real value")
+    return _offer(problem, _say("--missing", *marks), as_it_is)
+
+
+def for_gap_word(problem: str, word: str, *, is_label: bool) -> Decision:
+    as_class = _say("--task", "classify", purpose="to keep it as a class")
+    as_word = _say("--missing", "", purpose="if only an empty cell does")
+    return _offer(problem, _say("--missing", word), as_class if is_label else as_word)
+
+
+def for_no_feature(problem: str, names: Sequence[str], *, is_safe: bool) -> Decision:
+    return _offer(problem, _say("--features", *names, is_safe=is_safe))
+
+
+def for_task(problem: str, n_values: int) -> Decision:
+    as_classes = _say("--task", "classify", is_safe=n_values <= FEW_LEVELS, purpose="for classes")
+    return _offer(problem, as_classes, _say("--task", "regress", purpose="for amounts"))
+
+
+def for_case(problem: str) -> Decision:
+    keep = _say("--case", "keep", purpose="if they are different keys or levels")
+    return _offer(problem, keep, _say("--case", "ignore", purpose="if they are one"))
+
+
+def for_axes(problem: str, degrees: Sequence[Option] = ()) -> Decision:
+    """Advise on features that may be coordinates. ``degrees`` are the options that name them."""
+    as_they_are = _say("--scale", "none", purpose="if they have one unit, such as metres")
+    first = Choice(degrees, purpose="for kilometres") if degrees else as_they_are
+    return _offer(problem, first, _say("--scale", "standard", purpose="to scale each by itself"))
+
+
+def for_totals(whole: Chunk, row: int) -> Decision:
+    problem = f"{whole.where(row)}: the last row adds up those above it."
+    drop = _say("--totals", "drop", purpose="if it is a totals row")
+    return _offer(problem, drop, _say("--totals", "keep", purpose="if it is data"))
+
+
+def _count(texts: pa.Array, pattern: str) -> int:
+    return int(cells.matching(texts, pattern).sum())

@@ -2,22 +2,31 @@
 
 import re
 from collections import Counter
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from knn_numba.batch.errors import BadColumn
 from knn_numba.batch.parsing import cells, scalars, times, units, zones
-from knn_numba.batch.parsing.kinds import distinct_text
+from knn_numba.batch.parsing.saved import Saved
 from knn_numba.batch.reading.chunk import Column
-from knn_numba.batch.reading.options import DATE_ORDERS, ReadOptions
+from knn_numba.batch.reading.options import ReadOptions
+from knn_numba.runtime.arrays import Array
+
+REMEMBERED = ("decimal", "dates", "first_year", "times")
+
+_YEAR_FIRST = r"^(?P<n>\d\d)[-/.]\d\d?[-/.]\d\d?\b"
+_YEAR_LAST = r"^(?:(?:\d\d?|\pL+)[-/. ]+\w+[-/., ]+|\pL+(?:-| ?'))(?P<n>\d\d)(?:$|[T, ])"
+_DOUBTFUL_YEAR = 1930  # Up to 29, two digits are far likelier to be in this century than the last.
+_FEW_HOURS = 4  # Times of day are seldom all earlier than this.
 
 
 @dataclass(frozen=True)
-class CellFormat:
-    """A column's unit, decimal mark and order of dates. An option given later overrides these.
+class CellFormat(Saved):
+    """A column's unit and its reading options. An option that is given later overrides these.
 
     ``separator`` is that of the training file, if the mark is one of plain numbers. Another
     separator shows that another program wrote a file, so the mark is not assumed there.
@@ -32,22 +41,28 @@ class CellFormat:
     separator: str | None = None
     thousands: str | None = None
     missing: tuple[str, ...] = ()
+    first_year: int | None = None
+    times: str | None = None
+
+    def __post_init__(self) -> None:
+        self._over(ReadOptions())  # This refuses any values that the options do not take.
 
     @classmethod
     def learn(cls, column: Column, kind: str) -> Self:
         """Take what the options say, and what the column's own cells settle."""
-        if kind == "date":
-            return cls._of_dates(column)
-        if kind != "number":
-            return cls()
-        return replace(cls._of_numbers(column), missing=scalars.own_missing_numbers(column))
-
-    @classmethod
-    def _of_dates(cls, column: Column) -> Self:
+        if kind == "number":
+            return replace(cls._of_numbers(column), missing=scalars.own_missing_numbers(column))
+        if kind == "time":
+            return cls(times=column.options.times or _two_parts(column))
+        if kind != "date":
+            return cls(decimal=column.options.decimal if kind == "vector" else None)
         given, is_text = column.options.dates, column.cells.type == pa.string()
-        orders = likely_date_orders(column) if is_text and not given else []
+        orders = cells.likely_date_orders(column)[0] if is_text and not given else []
+        order = orders[0] if len(orders) == 1 else given
+        if is_text and column.options.first_year is None:
+            _check_short_years(column, order)
         unit = zones.UTC if zones.are_zoned(column.cells).any() else ""
-        return cls(unit, dates=orders[0] if len(orders) == 1 else given)
+        return cls(unit, dates=order, first_year=column.options.first_year)
 
     @classmethod
     def _of_numbers(cls, column: Column) -> Self:
@@ -57,11 +72,12 @@ class CellFormat:
         amounts = _amounts(column) if is_text else {}
         unit, decimal = _only_unit(column, amounts), options.decimal
         digits = [amount.digits for amount in amounts.values()]
-        if decimal is None and (unit or any(map(scalars.has_both_marks, digits))):
-            decimal = _shown_mark(digits)
+        shown = Counter(filter(None, map(scalars.decimal_mark, digits)))
+        if decimal is None and shown and (unit or _commas_are_marks(column, digits, len(shown))):
+            decimal = shown.most_common(1)[0][0]
         if unit or not decimal:
             return cls(unit, decimal)
-        is_grouped = is_text and decimal == "," and _matching(column, r"\d\.\d{3}").true_count
+        is_grouped = is_text and decimal == "," and _matching(column, r"\d\.\d{3}").any()
         return cls("", decimal, None, options.separator, "." if is_grouped else None)
 
     def applied_to(self, column: Column) -> Column:
@@ -69,15 +85,19 @@ class CellFormat:
         if codes := (*self.missing, *scalars.own_missing_numbers(column)):
             missing = [*column.options.missing, *codes]
             column = column._replace(options=replace(column.options, missing=missing))
-        if not (self.unit or self.decimal or self.dates):
+        if not (self.unit or self.decimal or self.dates or self.first_year or self.times):
             return column
-        given = column.options
-        is_foreign = self.separator and given.separator and self.separator != given.separator
-        decimal = given.decimal or (None if is_foreign else self.decimal)
-        options = replace(given, decimal=decimal, dates=given.dates or self.dates)
-        if decimal == "," and not given.decimal and column.cells.type == pa.string():
+        options, is_text = self._over(column.options), column.cells.type == pa.string()
+        if options.decimal == "," and not column.options.decimal and is_text:
             column = self._with_commas_for_points(column)
         return column._replace(options=options, unit=self.unit)
+
+    def _over(self, given: ReadOptions) -> ReadOptions:
+        """Fill in the options that are not given."""
+        is_foreign = self.separator and given.separator and self.separator != given.separator
+        own = {name: getattr(self, name) for name in REMEMBERED if not getattr(given, name)}
+        own |= {"decimal": given.decimal} if is_foreign else {}
+        return replace(given, **own)
 
     def _with_commas_for_points(self, column: Column) -> Column:
         """Let a column that was fitted with decimal commas be read with decimal points as well.
@@ -86,19 +106,18 @@ class CellFormat:
         cells never change its value, but they stop the run if they suggest the other one.
         """
         text = cells.present_text(column)
-        pointed = pc.and_(_matching(column, r"\."), _matching(column, scalars.NUMBER))
-        if not pointed.true_count:
+        pointed = cells.matching(text, r"\.") & cells.matching(text, scalars.NUMBER)
+        if not pointed.any():
             return column
-        doubtful = pc.and_(pointed, _matching(column, scalars.ONE_GROUP))
-        shows_points = pointed.true_count > doubtful.true_count
+        doubtful = pointed & cells.matching(text, scalars.ONE_GROUP)
+        shows_points = pointed.sum() > doubtful.sum()
         if self.thousands:
-            is_unclear, pointed = shows_points, pc.and_not(pointed, doubtful)
+            is_unclear, pointed = shows_points, pointed & ~doubtful
         else:
-            is_spreadsheet = column.options.separator == ";" and pointed.false_count
-            is_unclear = _matching(column, r"\d,\d").true_count or (
-                is_spreadsheet and not shows_points
-            )
-        if is_unclear and doubtful.true_count:
+            has_others = pointed.sum() < len(text) - text.null_count
+            is_spreadsheet = column.options.separator == ";" and has_others and not shows_points
+            is_unclear = is_spreadsheet or cells.matching(text, r"\d,\d").any()
+        if is_unclear and doubtful.any():
             raise cells.ambiguous_mark(column, doubtful)
         with_commas = pc.if_else(pointed, pc.replace_substring(text, ".", ","), text)
         return column._replace(cells=with_commas)
@@ -106,58 +125,69 @@ class CellFormat:
     def describe(self) -> list[str]:
         steps = [f"in {self.unit!r}"] if self.unit else []
         steps += ["decimal comma"] if self.decimal == "," else []
-        return steps + ([f"order {self.dates}"] if self.dates else [])
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        texts = {name: saved[name] for name in ("decimal", "dates", "separator", "thousands")}
-        found = cls(str(saved["unit"]), **texts, missing=tuple(map(str, saved["missing"])))
-        ReadOptions(decimal=found.decimal, dates=found.dates)  # This refuses any other values.
-        return found
+        steps += [f"order {self.dates}"] if self.dates else []
+        steps += [f"short years from {self.first_year}"] if self.first_year else []
+        return steps + (["minutes and seconds"] if self.times == "ms" else [])
 
 
-def _matching(column: Column, pattern: str) -> pa.Array:
-    """Say which cells match, with a null for each that is missing."""
-    return pc.match_substring_regex(cells.present_text(column), pattern)
+def _matching(column: Column, pattern: str) -> Array:
+    return cells.matching(cells.present_text(column), pattern)
+
+
+def _extracted(column: Column, pattern: str) -> Array:
+    """Return the whole number that the pattern finds in each cell, or -1."""
+    found = pc.struct_field(pc.extract_regex(cells.present_text(column), pattern), "n")
+    return np.asarray(found.cast(pa.int64()).fill_null(-1))
+
+
+def _check_short_years(column: Column, order: str | None) -> None:
+    """Ask about 55 beside 90, which would by default be 2055 beside 1990."""
+    years = _extracted(column, _YEAR_FIRST if order == "ymd" else _YEAR_LAST)
+    pivot = times.FIRST_YEAR % 100
+    if (late := (years >= _DOUBTFUL_YEAR % 100) & (years < pivot)).any() and years.max() >= pivot:
+        row = int(late.argmax())
+        problem = (
+            f"could be in 19{years[row]} or 20{years[row]} (say --first-year {_DOUBTFUL_YEAR} or "
+            f"--first-year {times.FIRST_YEAR}, the first year that two digits may stand for)"
+        )
+        raise BadColumn(column.fault(row, problem), row, ("--first-year", str(_DOUBTFUL_YEAR)))
+
+
+def _two_parts(column: Column) -> str | None:
+    """Return what any times such as 8:30 are. Ask if as hours they dwarf those like 1:02:10."""
+    if _matching(column, r"^-?\d+:\d\d[.,]").any():  # Only seconds have a fraction.
+        return "ms"
+    first_parts = _extracted(column, r"^-?(?P<n>\d{1,3}):\d\d$")
+    most, hours = first_parts.max(), _extracted(column, r"^-?(?P<n>\d{1,3}):\d\d:\d\d").max()
+    if 0 <= 3 * hours < most and (most > times.LAST_HOUR or hours < _FEW_HOURS):
+        row = int(first_parts.argmax())
+        raise BadColumn(column.fault(row, times.TWO_PARTS), row, ("--times", "ms"))
+    return "hm" if most >= 0 else None
+
+
+def _commas_are_marks(column: Column, digits: list[str], n_marks: int) -> bool:
+    """Say whether plain numbers settle their decimal mark. They show ``n_marks`` different ones.
+
+    Between commas, cells such as 1,3 may as well list the boxes that someone ticked.
+    """
+    with_commas = [each for each in digits if "," in each]
+    may_be_lists = column.options.separator == "," and all(len(each) == 3 for each in with_commas)
+    is_plain = n_marks == 1 and bool(with_commas) and not may_be_lists
+    return is_plain or any("." in each for each in with_commas)
 
 
 def decimal_marks(column: Column) -> set[str]:
     """Return the decimal marks that cells of text show. 1.5 shows one, but 1.500 does not."""
-    texts = distinct_text(column)[0].to_pylist() if column.cells.type == pa.string() else []
+    texts = cells.distinct_text(column)[0].to_pylist() if column.cells.type == pa.string() else []
     amounts = filter(None, map(units.split, texts))
     return {mark for amount in amounts if (mark := scalars.decimal_mark(amount.digits))}
 
 
-def likely_decimal_mark(column: Column) -> str:
-    """Return the mark to suggest: the one that some cell shows, or else the separator's usual."""
-    shown = _shown_mark([amount.digits for amount in _amounts(column).values()])
-    return shown or ("," if column.options.separator == ";" else ".")
-
-
-def likely_date_orders(column: Column) -> list[str]:
-    """Return the orders under which most of the column's cells are dates. 1/13/2019 leaves one."""
-    found = pc.extract_regex(cells.present_text(column), times.NUMERIC_DATE).drop_null()
-    days = found.field("date").unique()
-    n_faults = {
-        order: len(cells.dates(Column(days, column.name, ReadOptions(dates=order))).faults)
-        for order in DATE_ORDERS
-    }
-    return [order for order, count in n_faults.items() if count == min(n_faults.values())]
-
-
 def _amounts(column: Column) -> dict[str, units.Amount]:
     """Take apart each different cell that is an amount, unless they are all plain numbers."""
-    if cells.are_floats(column.cells) or cells.are_floats(texts := distinct_text(column)[0]):
+    if cells.are_floats(column.cells) or cells.are_floats(texts := cells.distinct_text(column)[0]):
         return {}
     return {text: amount for text in texts.to_pylist() if (amount := units.split(text))}
-
-
-def _shown_mark(digits: list[str]) -> str | None:
-    shown = Counter(filter(None, map(scalars.decimal_mark, digits))).most_common(1)
-    return shown[0][0] if shown else None
 
 
 def _only_unit(column: Column, amounts: dict[str, units.Amount]) -> str:
@@ -171,5 +201,5 @@ def _only_unit(column: Column, amounts: dict[str, units.Amount]) -> str:
         if other != unit and not is_neutral:
             row = pc.index(cells.as_text(column), text).as_py()
             problem = f"is not in {unit!r} as most cells are, so the column mixes units"
-            raise BadColumn(column.fault(row, problem), row, ("--drop", column.name))
+            raise BadColumn(column.fault(row, problem), row)
     return unit

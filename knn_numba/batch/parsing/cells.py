@@ -1,4 +1,4 @@
-"""Parsing cells as numbers, booleans, dates, times, vectors or categories.
+"""Parsing cells as numbers, booleans, dates, times or categories.
 
 A cell's value depends on that cell and the reading options alone, never on its neighbours, so
 chunking cannot change it. Where Arrow can convert a whole column it does; otherwise a plain
@@ -8,7 +8,7 @@ function from ``scalars`` or ``times`` reads each distinct text once.
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -20,11 +20,12 @@ import pyarrow.compute as pc
 from knn_numba.batch.errors import BadCell, BadColumn
 from knn_numba.batch.parsing import scalars, times, units, zones
 from knn_numba.batch.reading.chunk import Column, Faults, as_strings
-from knn_numba.batch.reading.options import ReadOptions
+from knn_numba.batch.reading.options import DATE_ORDERS, ReadOptions
 from knn_numba.runtime.arrays import Array
 
 _NUMERIC = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
 _TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}  # In a second, by the unit of a duration.
+_FIRST_CELLS = 64
 LAST_DAY = "9999-12-31"  # Databases write it for "no date" or "no end".
 _LAST_MIDNIGHT, _DAY = 253_402_214_400, 86_400
 _LISTS = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
@@ -73,6 +74,17 @@ def present_text(column: Column) -> pa.Array:
     return pc.if_else(pc.is_in(pc.utf8_lower(text), missing), None, text)
 
 
+def distinct_text(column: Column) -> tuple[pa.Array, Array]:
+    """Return the different cells that are present, and how often each occurs."""
+    tally = present_text(column).drop_null().value_counts()
+    return tally.field("values"), np.asarray(tally.field("counts"))
+
+
+def matching(text: pa.Array, pattern: str) -> Array:
+    """Say which cells have the pattern in them. A null has none."""
+    return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
+
+
 def words(column: Column) -> pa.Array:
     """As `present_text`. Among words "NA" or "None" may well be one, so it must be declared."""
     text = as_text(column)
@@ -82,38 +94,48 @@ def words(column: Column) -> pa.Array:
 
 def numbers(column: Column) -> Parsed:
     """Read finite numbers."""
-    values, faults, flags = _numbers(column)
+    values, faults, flags = floats(column)
     if codes := scalars.missing_numbers(column.options):
         values = np.where(np.isin(values, codes), np.nan, values)
-    if column.options.separator == ";" and column.options.decimal is None:
-        _check_points(column)
+    if column.options.separator == ";" and (doubt := doubtful_points(column)):
+        raise doubt
     if (infinite := np.isinf(values)).any():
         positions = np.flatnonzero(infinite).tolist()
         faults |= {position: column.fault(position, "is not finite") for position in positions}
     return Parsed(values, faults, flags)
 
 
-def _check_points(column: Column) -> None:
-    """Refuse 1.500 beside 12, unless some other cell shows that the point marks decimals.
+def doubtful_points(column: Column) -> BadColumn | None:
+    """Find 1.500 beside 12, unless some other cell shows that the point marks decimals.
 
-    Spreadsheets that put semicolons between cells write fifteen hundred that way.
+    Many countries write fifteen hundred that way. Outside their spreadsheets, which put semicolons
+    between cells, the doubt arises only if all the other cells are whole and below a thousand.
     """
-    text = present_text(column)
-    pointed = pc.match_substring(text, ".")
-    if not (pointed.true_count and pointed.false_count):
-        return
-    grouped = pc.and_(pointed, pc.match_substring_regex(text, scalars.ONE_GROUP))
-    if grouped.true_count == pointed.true_count:
-        raise ambiguous_mark(column, grouped)
+    if column.options.decimal or column.cells.type != pa.string():
+        return None
+    is_spreadsheet = column.options.separator == ";"
+    for cells in (column.cells[:_FIRST_CELLS], column.cells):  # The first few usually settle it.
+        if not (pointed := pc.match_substring(cells, ".")).true_count:
+            continue
+        text = present_text(column._replace(cells=cells))
+        grouped = matching(text, scalars.ONE_GROUP) & np.asarray(pointed.fill_null(False))
+        others = text.filter(~grouped).drop_null()
+        if matching(others, r"\." if is_spreadsheet else r"[^-+\d]|\d{4}").any():
+            return None
+    if not (pointed.true_count and grouped.any() and len(others)):
+        return None
+    # Few programs write three decimals with a zero at the end, and whole numbers with none.
+    return ambiguous_mark(column, grouped, is_spreadsheet or matching(text, r"\..*0$").any())
 
 
-def ambiguous_mark(column: Column, doubtful: pa.Array) -> BadColumn:
+def ambiguous_mark(column: Column, doubtful: Array, likely_groups: object = True) -> BadColumn:
     """Make the error for the first of the ``doubtful`` cells, which are like 1.500."""
-    row = pc.index(doubtful, True).as_py()
-    return BadColumn(column.fault(row, scalars.AMBIGUOUS_MARK), row, ("--decimal", ","))
+    row, mark = int(doubtful.argmax()), "," if likely_groups else "."
+    return BadColumn(column.fault(row, scalars.AMBIGUOUS_MARK), row, ("--decimal", mark))
 
 
-def _numbers(column: Column) -> Parsed:
+def floats(column: Column) -> Parsed:
+    """Read numbers as they are written, though they be infinite or mark gaps."""
     cells = column.cells
     if pa.types.is_duration(cells.type) and column.unit in _TICKS:  # Libraries differ in theirs.
         ticks = _as_float64(cells.cast(pa.int64()))
@@ -171,6 +193,21 @@ def dates_as_written(column: Column) -> tuple[Parsed, Array | bool]:
     return _each_distinct(column, text, times.date), zones.are_zoned(text)
 
 
+def likely_date_orders(column: Column) -> tuple[list[str], float]:
+    """Return the orders under which most cells are dates, and the share that even so are none.
+
+    1/13/2019 leaves one order.
+    """
+    found = pc.extract_regex(present_text(column), times.NUMERIC_DATE).drop_null()
+    days = found.field("date").unique()
+    n_faults = {
+        order: len(dates(Column(days, column.name, ReadOptions(dates=order))).faults)
+        for order in DATE_ORDERS
+    }
+    least = min(n_faults.values())
+    return [order for order in DATE_ORDERS if n_faults[order] == least], least / max(1, len(days))
+
+
 def times_of_day(column: Column) -> Parsed:
     """Read times as seconds since midnight, to the microsecond."""
     if pa.types.is_time(column.cells.type):
@@ -178,38 +215,11 @@ def times_of_day(column: Column) -> Parsed:
     return _each_distinct(column, present_text(column), times.time_of_day)
 
 
-def as_lists(column: Column) -> pa.Array:
-    """Return the cells as lists, of numbers or of their text."""
-    if is_list(column.cells.type):
-        return column.cells
-    bare = pc.utf8_trim(present_text(column), "[] \t\r\n")
-    return pc.split_pattern_regex(bare, r"\s*,\s*|\s+")
-
-
-def vectors(column: Column, width: int) -> Parsed:
-    """Read lists of ``width`` numbers into a matrix. Float32 lists stay float32, uncopied."""
-    lists = as_lists(column)
-    lengths = np.asarray(pc.list_value_length(lists).fill_null(-1))
-    fits = lengths == width
-    items = (lists if fits.all() else lists.filter(fits)).flatten()
-    if items.type == pa.float32():
-        flat = np.asarray(items)
-    else:
-        flat = _numbers(Column(items, column.name, ReadOptions())).values
-    values = found = flat.reshape(-1, width)
-    if not fits.all():
-        values = np.full((len(lists), width), np.nan, found.dtype)
-        values[fits] = found
-    bad = np.flatnonzero((lengths >= 0) & ~np.isfinite(values).all(axis=1)).tolist()
-    problem = f"is not a list of {width:,} finite numbers"
-    return Parsed(values, {position: column.fault(position, problem) for position in bad})
-
-
-def categories(column: Column) -> Parsed:
+def categories(column: Column, never_gaps: Collection[str] = ()) -> Parsed:
     """Read categories, as a dictionary array of their levels."""
     encoded = as_text(column).dictionary_encode()
-    levels = pa.array(_levels(encoded.dictionary.to_pylist(), column.options), pa.string())
-    return Parsed(levels.dictionary_encode().take(encoded.indices), {})
+    levels = _levels(encoded.dictionary.to_pylist(), column.options, never_gaps)
+    return Parsed(pa.array(levels, pa.string()).dictionary_encode().take(encoded.indices), {})
 
 
 def merged_spellings(column: Column) -> list[list[str]]:
@@ -223,14 +233,14 @@ def merged_spellings(column: Column) -> list[list[str]]:
     return [same for same in spellings.values() if len(same) > 1]
 
 
-def _levels(texts: list[str], options: ReadOptions) -> list[str]:
-    missing = scalars.missing_words(options) - scalars.PLAUSIBLE_LEVELS
+def _levels(texts: list[str], options: ReadOptions, never_gaps: Collection[str] = ()) -> list[str]:
+    missing = scalars.missing_words(options).difference(scalars.PLAUSIBLE_LEVELS, never_gaps)
     levels = [scalars.level(text, options.case == "keep") for text in texts]
     return ["" if level.lower() in missing else level for level in levels]
 
 
 def _as_floats(text: pa.Array) -> pa.Array:
-    text[:64].cast(pa.float64())  # Arrow is slow to fail on a whole column.
+    text[:_FIRST_CELLS].cast(pa.float64())  # Arrow is slow to fail on a whole column.
     return text.cast(pa.float64())
 
 

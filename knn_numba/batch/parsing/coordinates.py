@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from knn_numba.batch.errors import Decision, as_typed
+from knn_numba.batch.parsing import advice
 from knn_numba.batch.parsing.training_set import TrainingColumn
 from knn_numba.batch.reading.chunk import Chunk, Faults
 from knn_numba.batch.wording import listing
@@ -45,11 +46,8 @@ def usual_scale(columns: Sequence[TrainingColumn]) -> str | Decision:
         return "standard"
     if set(axes) == {"lat", "lon"}:
         options = [(f"--{axis}", name) for axis, name in zip(axes, names, strict=True)]
-        problem = (
-            f"{listing(names)} may be degrees, which distort distances as plain numbers. Say "
-            f"{as_typed(options)} for kilometres, or --scale standard to scale each by itself."
-        )
-        return Decision(problem, options)
+        problem = f"{listing(names)} may be degrees, which distort distances as plain numbers."
+        return advice.for_axes(problem, options)
     if set(axes) in _GRIDS:
         return "none"
     if set(axes) not in _SPACES:
@@ -58,11 +56,7 @@ def usual_scale(columns: Sequence[TrainingColumn]) -> str | Decision:
         spreads = [spread for column in columns if (spread := np.nanstd(column.values))]
     if max(spreads, default=0) <= _ALIKE_SPREADS * min(spreads, default=0):
         return "none"
-    problem = (
-        f"{listing(names)} may be coordinates, which scaling would distort. Say --scale none if "
-        "they have one unit, such as metres, or --scale standard to scale each by itself."
-    )
-    return Decision(problem, [("--scale", "none")])
+    return advice.for_axes(f"{listing(names)} may be coordinates, which scaling would distort.")
 
 
 def axes_among(names: Sequence[str]) -> set[str]:

@@ -5,14 +5,12 @@ is sorted by its target then scores well on nothing else.
 """
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-import pyarrow.compute as pc
 
-from knn_numba.batch.errors import Decision, as_typed
-from knn_numba.batch.parsing import cells
-from knn_numba.batch.parsing.advice import MAX_LEVELS
+from knn_numba.batch.errors import Decision
+from knn_numba.batch.parsing import advice, cells
 from knn_numba.batch.parsing.training_set import TrainingColumn
 from knn_numba.batch.reading.chunk import Column
 from knn_numba.runtime.arrays import Array
@@ -36,6 +34,7 @@ _CYCLE_UNIT = re.compile(
 # With fewer rows than these, a measurement may by chance count up, rise, or have no repeats.
 _FEWEST_COUNTED, _FEWEST_RISING, _FEWEST_DENSE = 5, 8, 30
 _CYCLES = frozenset([7, 12, 24, 28, 29, 30, 31, 52, 53, 60, 365, 366])  # Of calendars and clocks.
+_YEARS = range(1700, 2101)
 _FIRST_CELLS = 64
 _NEARLY_ALL = 0.9
 
@@ -44,49 +43,43 @@ def are_long_digits(written: Column, values: Array) -> bool:
     """Say whether most cells are whole numbers with more digits than a float keeps."""
     if 2 * np.count_nonzero(np.abs(values) >= 2.0**53) <= np.count_nonzero(~np.isnan(values)):
         return False
-    return not pc.match_substring_regex(cells.present_text(written), r"^-?\d+$").false_count
+    return not cells.matching(cells.present_text(written), r"[^-\d]").any()
 
 
 def find_counters(
-    columns: Sequence[TrainingColumn],
-    by_file: Callable[[Array], list[Array]],
-    n_features: int,
-    too_long: Collection[str],
+    numbers: Sequence[TrainingColumn], by_file: Callable[[Array], list[Array]], n_features: int
 ) -> tuple[list[str], list[Decision]]:
-    """Return the ``columns`` that count the rows, and questions about those that may be ids.
+    """Return the ``numbers`` that count the rows, and questions about those that may be ids.
 
     If all ``n_features`` are counters, or all are doubtful, they must be what the user meant,
-    unless their names say not or they are ``too_long`` to be measured.
+    unless their names say not or they are too long to be measured.
     """
-    counters, doubts = [], {}
-    for name, kind, values, written, _ in columns:
-        is_plain = kind == "number" and not written.unit
-        if not (is_plain and _are_whole(values[:_FIRST_CELLS]) and _are_whole(values)):
+    counters, doubts = [], []
+    for column in numbers:
+        name, values = column.name, column.values
+        if column.format.unit or not (_are_whole(values[:_FIRST_CELLS]) and _are_whole(values)):
             continue
-        runs = [run[~np.isnan(run)] for run in by_file(values)]
-        if not (runs := [run for run in runs if len(run)]):
+        if not (runs := [own for run in by_file(values) if len(own := run[~np.isnan(run)])]):
             continue
-        if name in too_long:
-            sign: str | None = "holds whole numbers too long for a measurement"
+        if column.is_too_long:
+            doubts.append((column, "holds whole numbers too long for a measurement", "id"))
         elif not _is_counter(name, runs):
-            sign = _sign_of_id(name, runs)
+            if sign := _sign_of_id(name, runs):
+                doubts.append((column, sign, _likeliest(name, np.concatenate(runs))))
         elif _CYCLE_UNIT.fullmatch(name):
-            sign = "counts the rows"
+            doubts.append((column, "counts the rows", "id"))
         else:
             counters.append(name)
-            continue
-        if sign:
-            present = np.concatenate(runs)
-            distinct = present if name in too_long else np.unique(present)  # Floats would merge.
-            doubts[name] = sign, len(distinct), len(present)
     questions = [
-        _question(name, *doubt)
-        for name, doubt in doubts.items()
-        if len(doubts) < n_features or _is_named(name) or name in too_long
+        advice.for_id(column.name, sign, likeliest)
+        for column, sign, likeliest in doubts
+        if len(doubts) < n_features or _is_named(column.name) or column.is_too_long
     ]
     if len(counters) < n_features:
         return counters, questions
-    return [], [_nothing_else(name) for name in counters if _is_named(name)]
+    problem = "Column {!r} counts the rows, and there is no other feature."
+    named = filter(_is_named, counters)
+    return [], [advice.for_no_feature(problem.format(n), [n], is_safe=False) for n in named]
 
 
 def _are_whole(values: Array) -> bool:
@@ -147,21 +140,18 @@ def _sign_of_id(name: str, runs: list[Array]) -> str | None:
     return None
 
 
-def _question(name: str, sign: str, n_distinct: int, n_rows: int) -> Decision:
-    are_codes = n_distinct <= min(MAX_LEVELS, n_rows // 2)
-    choices = [("--categorical", "if it holds codes")] if are_codes else []
-    choices += [("--drop", "to leave it out"), ("--id", "to name the rows by it")]
-    advice = ", ".join(f"{as_typed([(flag, name)])} {when}" for flag, when in choices)
-    problem = (
-        f"Column {name!r} {sign}, so it may be an id. Say {advice}, or "
-        f"{as_typed([('--numeric', name)])} if it is an amount, such as a year. "
-        "Naming it in --features says so too."
-    )
-    return Decision(problem, [(choices[0][0], name)])
+def _likeliest(name: str, values: Array) -> str:
+    """Say what doubtful whole numbers most likely are, as `advice.for_id` takes it.
 
-
-def _nothing_else(name: str) -> Decision:
-    return Decision(
-        f"Column {name!r} counts the rows, and there is no other feature. "
-        f"Say {as_typed([('--features', name)])} to use it all the same."
-    )
+    The amounts by which a file is sorted rise too, but in uneven steps and over a wide range.
+    """
+    distinct = np.unique(values)
+    if len(distinct) <= min(advice.MAX_LEVELS, len(values) // 2):
+        return "codes"
+    if _is_named(name) or _LOOSE_ID.fullmatch(name):
+        return "id"
+    if distinct[0] in _YEARS and distinct[-1] in _YEARS:
+        return "amount"
+    steps = np.diff(distinct)
+    is_even = 2 * np.count_nonzero(steps == steps.min()) > len(steps)
+    return "id" if is_even or np.ptp(distinct) < distinct[0] else "unknown"

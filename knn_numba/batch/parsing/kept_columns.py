@@ -7,13 +7,14 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from knn_numba.batch.parsing.cell_format import REMEMBERED
 from knn_numba.batch.reading.chunk import Column
 from knn_numba.batch.reading.options import ReadOptions
 from knn_numba.batch.reading.table import name_key
 from knn_numba.runtime.arrays import Array
 
 # The reading options that still matter once a file is split into cells, besides the schema's.
-_CELL_OPTIONS = ("separator", "decimal", "dates")
+_CELL_OPTIONS = ("separator", *REMEMBERED)
 
 
 @dataclass(frozen=True)

@@ -9,18 +9,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from knn_numba.batch.parsing import cells, scalars, times, units
+from knn_numba.batch.parsing import cells, scalars, times, units, vectors
 from knn_numba.batch.reading.chunk import Column
 from knn_numba.runtime.arrays import Array
 
 _STRAY_SHARE = 0.001  # A third answer beside yes and no is a slip if it is this rare, or alone.
 _MANY_AMOUNTS = 10  # Letters that follow this many different numbers are a unit, and not a code.
+_UNFIT_DATES = 0.2  # Cells like 18.00.00 are times if this share is no date in any order.
 _ORDINALS = ("st", "nd", "rd", "th")
+_FIRST_CELLS = 64
 _PATTERNS = {
     "date": f"{times.LOOSE_DATE}|{times.PERIOD}",
     "time": times.TIME_OF_DAY,
-    "number": f"{scalars.NUMBER}|{scalars.LOOSE_NUMBER}",
-    "vector": scalars.LOOSE_VECTOR,
+    "number": f"{scalars.NUMBER}|{scalars.LOOSE_NUMBER}|{scalars.SEVERAL}",
     "boolean": "(?i)^(true|false)$",
 }
 
@@ -39,9 +40,12 @@ def kind_of(column: Column, *, any_unit: bool = True) -> str | None:
         return "number"
     if cells.is_date(kind):
         return "date"
-    if cells.is_list(kind):
+    if vectors.is_stored(kind):
         return "vector"
-    texts, counts = distinct_text(column)
+    has_values = len(cells.distinct_text(column._replace(cells=column.cells[:_FIRST_CELLS]))[0])
+    if has_values and kind == pa.string() and cells.are_floats(column.cells):
+        return "number"  # This spares a clean column the count of its different cells.
+    texts, counts = cells.distinct_text(column)
     if not len(texts):
         return None
     if cells.are_floats(texts):
@@ -52,16 +56,15 @@ def kind_of(column: Column, *, any_unit: bool = True) -> str | None:
         return "boolean"
     if _are_seasons(texts):
         return "category"
+    if _is_most(cells.matching(texts, times.DOTTED_TIME), counts):
+        _, share_unfit = cells.likely_date_orders(column)
+        return "time" if share_unfit >= _UNFIT_DATES else "date"
+    if _is_most(vectors.are_written(texts), counts):
+        return "vector"
     for name, pattern in _PATTERNS.items():
-        if _is_most(np.asarray(pc.match_substring_regex(texts, pattern)), counts):
+        if _is_most(cells.matching(texts, pattern), counts):
             return name
     return "number" if _are_amounts(texts, counts, any_unit) else "category"
-
-
-def distinct_text(column: Column) -> tuple[pa.Array, Array]:
-    """Return the different cells that are present, and how often each occurs."""
-    tally = cells.present_text(column).drop_null().value_counts()
-    return tally.field("values"), np.asarray(tally.field("counts"))
 
 
 def _is_most(matches: Array, counts: Array) -> bool:
@@ -70,14 +73,15 @@ def _is_most(matches: Array, counts: Array) -> bool:
 
 def _are_seasons(texts: pa.Array) -> bool:
     """Say whether the cells are pairs of years such as 2011-12, which would pass for months."""
-    if len(texts) < 2 or pc.match_substring_regex(texts, r"^\d{4}[-/]\d\d$").false_count:
+    if len(texts) < 2 or not cells.matching(texts, r"^\d{4}[-/]\d\d$").all():
         return False
     return all((int(text[:4]) + 1) % 100 == int(text[5:]) for text in texts.to_pylist())
 
 
 def _are_amounts(texts: pa.Array, counts: Array, any_unit: bool) -> bool:
     """Say whether most cells are numbers with a unit, rather than codes such as 12C or 2nd."""
-    if not _is_most(np.asarray(pc.match_substring_regex(texts, r"^\D{0,6}\d")), counts):
+    is_numbered = cells.matching(texts, r"^\d+\.\pZ")  # As in "1. Single".
+    if not _is_most(cells.matching(texts, r"^\D{0,6}\d") & ~is_numbered, counts):
         return False
     found = [amount and amount.unit for amount in map(units.split, texts.to_pylist())]
     sizes = Counter(unit for unit in found if unit is not None)
@@ -88,4 +92,8 @@ def _are_amounts(texts: pa.Array, counts: Array, any_unit: bool) -> bool:
         many = _MANY_AMOUNTS if in_capitals else min(_MANY_AMOUNTS, len(texts))
         accepted |= {u for u, n in sizes.items() if n >= many and 2 * n > len(texts)}
     accepted -= {*_ORDINALS}
-    return _is_most(np.array([unit in accepted for unit in found]), counts)
+    are_amounts = np.array([unit in accepted for unit in found])
+    # A word after a space is a unit too, unless each number has its own, as in "1 Low", "2 High".
+    if accepted or max(sizes.values(), default=0) > 1:
+        are_amounts |= cells.matching(texts, r"^[-+<>~ ]*\pN[\pN.,'\pZ]*\pZ\PN{1,8}$")
+    return _is_most(are_amounts, counts)

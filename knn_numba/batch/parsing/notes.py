@@ -1,6 +1,7 @@
 """What a user should know about a training table, though no other reading of it is likelier."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -25,8 +26,19 @@ def class_notes(training: TrainingSet) -> Iterator[str]:
     """Point out the classes that may be no classes."""
     if training.schema.task != "classify":
         return
-    classes, sizes = np.unique(training.targets, return_counts=True)
-    for label in gap_like(list(map(str, classes))):
+    sizes = Counter(training.targets.tolist())
+    for label in gap_like(sorted(map(str, sizes))):
         yield f"{label!r} is a class. If it marks a gap, say {as_typed([('--missing', label)])}."
-    if (lone := classes[sizes == 1].tolist()) and sizes.mean() >= _USUAL_CLASS_ROWS:
+    lone = sorted(label for label, size in sizes.items() if size == 1)
+    if lone and len(training) >= _USUAL_CLASS_ROWS * len(sizes):
         yield f"{counted(len(lone), 'class has', 'classes have')} only one row: {listing(lone)}."
+
+
+def place_notes(training: TrainingSet) -> Iterator[str]:
+    """Point out the rows at 0, 0, where geocoders put a place that they could not find."""
+    degrees = [column.values for column in training.columns if training.on_earth]
+    if degrees and (count := int(np.count_nonzero((degrees[0] == 0) & (degrees[1] == 0)))):
+        yield (
+            f"{counted(count, 'row is', 'rows are')} at latitude 0 and longitude 0, which often "
+            "stands for an unknown place. If it does, empty those cells."
+        )

@@ -5,12 +5,12 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from knn_numba.batch.errors import Decision, as_typed
-from knn_numba.batch.parsing import cells, scalars
+from knn_numba.batch.errors import Decision
+from knn_numba.batch.parsing import advice, cells, scalars
 from knn_numba.batch.reading.chunk import Column
 from knn_numba.batch.reading.options import ReadOptions
 
-_PLACEHOLDER = re.compile(r"\?+|\.|--+|\\N|#(VALUE|DIV/0|REF|NUM|NULL)!|#NAME\?|\(blank\)")
+_PLACEHOLDER = re.compile(r"\?+|\.|--+|\\N|\(blank\)")
 _LONGEST_GAP_WORD, _MAY_BE_GAP = 8, r"(?i)^(\W|n[au/])"  # They spare `gap_like` most words.
 
 
@@ -32,14 +32,9 @@ def ask_about_placeholders(column: Column) -> list[Decision]:
     questions = []
     for word in gap_like(repeated):
         is_name = word.isalpha() and word.istitle()  # Nan is a city.
-        if is_name or (word == "NA" and _are_two_letter_codes(words)):
-            continue
-        option = [("--missing", word)]
-        problem = (
-            f"Column {column.name!r} holds {word!r}, and rows with that would match each other. "
-            f"Say {as_typed(option)} if it marks a gap, or --missing= if only an empty cell does."
-        )
-        questions.append(Decision(problem, option))
+        if not (is_name or (word == "NA" and _are_two_letter_codes(words))):
+            problem = f"Column {column.name!r} holds {word!r}, and rows with that would match."
+            questions.append(advice.for_gap_word(problem, word, is_label=False))
     return questions
 
 

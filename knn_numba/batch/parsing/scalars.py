@@ -14,27 +14,35 @@ from knn_numba.batch.reading.options import ReadOptions
 from knn_numba.batch.reading.table import name_key
 
 _MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none"])
+EXCEL_ERRORS = frozenset(
+    ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"]
+)
 PLAUSIBLE_LEVELS = frozenset(["nat", "none"])  # As categories, these are not missing.
 BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 AMBIGUOUS_MARK = "could have decimals or thousands (say --decimal , or --decimal .)"
 
-# Both Python and Arrow use these patterns. The loose ones match what was meant as a number or a
-# vector, such as ">1,500", whether or not it can be read.
-NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
-LOOSE_NUMBER = r"^[-+−($€£¥<>~ ]*[.,]?\pN[\pN.,'’\pZ]*([eE][+-]?\d+)?([%$€£)°-]*|\pZ\PN{1,8})$"  # noqa: RUF001
-LOOSE_VECTOR = r"(?s)^\[\s*[-+.\d].*\]$"
+# Both Python and Arrow use these patterns. The loose one matches what was meant as a number, such
+# as ">1,500", whether or not it can be read.
+_DIGITS = r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?"
+NUMBER = rf"^{_DIGITS}$"
+LOOSE_NUMBER = r"^[-+−($€£¥<>~ ]*[.,]?\pN[\pN.,'’\pZ]*([eE][+-]?\d+)?[%$€£)°-]*$"  # noqa: RUF001
+DIVIDER = r"\s*[,;|]\s*|\s+"  # Between the numbers of a vector.
+SEVERAL = rf"^{_DIGITS}(({DIVIDER}){_DIGITS})+$"  # Unless it also matches `MARKED`.
+OTHER_MINUS = r"^\([\d.,]+\)$|^[\d.,]+-$"  # As ledgers write a negative number.
 ONE_GROUP = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # Its mark could be of either kind, as in 1.500.
 
 # By decimal mark, the numbers whose digits are grouped in threes, or in twos as they are in India.
 _GROUPED = {
-    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}({group}\d\d)*([{group} ']\d{{3}})+(\{mark}\d*)?")
+    mark: rf"^[+-]?[1-9]\d{{0,2}}({group}\d\d)*([{group} ']\d{{3}})+(\{mark}\d*)?$"
     for mark, group in ((".", ","), (",", r"\."))
 }
+# One number, with a decimal comma or with its digits in groups.
+MARKED = "|".join([r"^[+-]?\d*,\d+([eE][+-]?\d+)?$", *_GROUPED.values()])
 
 
 def missing_words(options: ReadOptions) -> frozenset[str]:
     """Return the words for a missing cell, in lower case."""
-    return _MISSING.union(word.strip().lower() for word in options.missing)
+    return _MISSING.union(EXCEL_ERRORS, (word.strip().lower() for word in options.missing))
 
 
 def missing_numbers(options: ReadOptions) -> list[float]:
@@ -82,8 +90,14 @@ def with_float32_marks(options: ReadOptions) -> ReadOptions:
 
 def number(text: str, column: Column) -> float:
     """Read a number in the column's unit. Thousands may be grouped once the mark is known."""
+    if re.match(SEVERAL, text) and not re.match(MARKED, text):
+        count = len(re.split(DIVIDER, text))
+        raise BadCell(
+            f"holds {'two' if count == 2 else count} numbers (give each a column of its own, or "
+            "write a vector as [1.5, 2])"
+        )
     if not (amount := units.split(text)):
-        if re.fullmatch(r"\([\d.,]+\)|[\d.,]+-", text):
+        if re.match(OTHER_MINUS, text):
             raise BadCell("is not a number (if it is negative, put a minus sign in front)")
         raise BadCell("is not a number")
     digits, unit = amount
@@ -93,24 +107,24 @@ def number(text: str, column: Column) -> float:
         usual = f"is in {column.unit!r}" if column.unit else "has no unit"
         raise BadCell(f"is in another unit: the column {usual}")
     mark = column.options.decimal
-    if mark is None and (unit or has_both_marks(digits) or re.search("[ ']", digits)):
-        if re.match(ONE_GROUP, digits):
+    if mark is None:
+        if re.match(ONE_GROUP, digits) and (unit or "," in digits):
             raise BadCell(AMBIGUOUS_MARK, "--decimal")
         mark = decimal_mark(digits) or "."
-    if mark is None and "," in digits:
-        raise BadCell(AMBIGUOUS_MARK, "--decimal")
-    mark = mark or "."
-    if _GROUPED[mark].fullmatch(digits):
+        # Cells such as 1.500 would be misread beside it. Between semicolons they are asked about.
+        if (
+            not unit
+            and re.fullmatch(r"[^. ']*,[^. ']*", digits)
+            and column.options.separator != ";"
+        ):
+            raise BadCell(f"has a comma (say --decimal {mark} if it is one number)", "--decimal")
+    if re.match(_GROUPED[mark], digits):
         digits = re.sub(rf"[^-\d{mark}]", "", digits)
     if (other := "," if mark == "." else ".") in digits:
         raise BadCell(f"is not a number with --decimal {mark} (if need be, say --decimal {other})")
     if not re.match(NUMBER, digits := digits.replace(mark, ".")):
         raise BadCell("is not a number")
     return float(digits)
-
-
-def has_both_marks(digits: str) -> bool:
-    return "." in digits and "," in digits
 
 
 def decimal_mark(digits: str) -> str | None:

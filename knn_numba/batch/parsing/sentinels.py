@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from knn_numba.batch.errors import Decision, as_typed
-from knn_numba.batch.parsing import cells, scalars
+from knn_numba.batch.parsing import advice, cells, scalars
 from knn_numba.batch.parsing.training_set import TrainingColumn
 from knn_numba.batch.reading.chunk import Column, Faults
 from knn_numba.batch.wording import listing
@@ -40,13 +40,8 @@ def ask_about_sentinels(columns: Mapping[str, Array], settled: Collection[str]) 
         word = _written(value)
         is_real_elsewhere = any((columns[n] == value).any() for n in columns.keys() - set(names))
         words = [f"{name}={word}" for name in names] if is_real_elsewhere else [word]
-        as_gaps = [("--missing", word) for word in words]
-        problem = (
-            f"In {listing(names)}, {word} lies far from all the other values, so it may mark "
-            f"gaps. Say {as_typed(as_gaps)} if it does, or "
-            f"{as_typed([('--numeric', name) for name in names])} if it is an amount."
-        )
-        questions.append(Decision(problem, as_gaps))
+        problem = f"In {listing(names)}, {word} lies far from all the other values."
+        questions.append(advice.for_far_value(problem, words, names))
     return questions
 
 
@@ -57,13 +52,8 @@ def ask_about_last_days(
     dates = [c for c in columns if c.kind == "date" and c.name not in settled]
     if not (names := [c.name for c in dates if cells.on_last_day(c.values).any()]):
         return []
-    as_gaps = [("--missing", cells.LAST_DAY)]
-    problem = (
-        f"In {listing(names)}, {cells.LAST_DAY} may stand for no date, and would set the scale. "
-        f"Say {as_typed(as_gaps)} if it does, or "
-        f"{as_typed([('--numeric', name) for name in names])} to measure it as a date."
-    )
-    return [Decision(problem, as_gaps)]
+    problem = f"In {listing(names)}, {cells.LAST_DAY} may be no date, and would set the scale."
+    return [advice.for_far_value(problem, [cells.LAST_DAY], names)]
 
 
 def far_limits(low: float, high: float) -> tuple[np.float64, np.float64]:

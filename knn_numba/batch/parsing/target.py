@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from knn_numba.batch.errors import BadColumn, Decision, NeedsDecisions, as_typed
-from knn_numba.batch.options import TASKS
+from knn_numba.batch.errors import BadColumn, Decision, NeedsDecisions
 from knn_numba.batch.parsing import advice, cells, scalars
 from knn_numba.batch.parsing.cell_format import CellFormat
 from knn_numba.batch.parsing.kinds import kind_of
@@ -64,32 +63,17 @@ def _read_amounts(whole: Chunk, column: Column, task: str | None) -> TargetColum
         written = CellFormat.learn(column, "number")
         parsed = cells.numbers(written.applied_to(column))
     except BadColumn as error:
-        if error.option[0] == "--drop":
-            error.option = "--task", "classify"
-        problem = f"{whole.where(error.position)}, {error}."
-        raise NeedsDecisions([Decision(problem, [error.option])]) from error
-    undecided = advice.for_reading_options(whole, column, parsed)
-    if rows := advice.unreadable_rows(parsed):
-        place = whole.where(rows[0]) if len(whole.places) > 1 else f"data row {rows[0] + 1}"
-        gaps = advice.as_gaps(column, rows) if 2 * len(rows) <= whole.n_rows else []
-        remedy = f"{as_typed(gaps)} to leave such rows out, or " if gaps else ""
-        problem = (
-            f"The target {column.name!r} mixes numbers with text ({place}, "
-            f"{parsed.faults[rows[0]]}). Correct it, or say {remedy}--task classify."
-        )
-        undecided.append(Decision(problem, gaps or [("--task", "classify")]))
-        task = task or (None if gaps else "classify")
+        raise NeedsDecisions([advice.for_bad_column(whole, column, error, "target")]) from error
+    undecided = advice.for_bad_cells(whole, column, parsed, "target")
     present = ~np.isnan(parsed.values)
     distinct = np.unique(parsed.values[present])
-    if task is None and not parsed.flags and (distinct == np.round(distinct)).all():
+    # Once its bad cells are gaps, the task may still be in doubt, so both are asked at once.
+    has_gaps = all(options and options[0][0] == "--missing" for _, options in undecided)
+    if task is None and has_gaps and (distinct == np.round(distinct)).all():
         task = "classify"
         if len(distinct) > 2:
-            first, second = TASKS if len(distinct) <= advice.FEW_LEVELS else TASKS[::-1]
-            problem = (
-                f"The target {column.name!r} holds whole numbers, which could be classes or "
-                f"amounts. Say --task {first} or --task {second}."
-            )
-            undecided.append(Decision(problem, [("--task", first)]))
+            problem = f"The target {column.name!r} holds whole numbers, which could be classes or"
+            undecided.append(advice.for_task(f"{problem} amounts.", len(distinct)))
     if undecided:
         raise NeedsDecisions(undecided)
     return TargetColumn(task or "regress", parsed.values[present], present, written)
@@ -109,7 +93,7 @@ def _typed(labels: list[str]) -> Array:
         integers = text.cast(pa.int64())
         if integers.cast(pa.string()).equals(text):
             return np.asarray(integers)
-    return np.array(labels, str)
+    return np.array(labels, object)  # As fixed-width text, each row would take the longest's room.
 
 
 def _two_forms(column: Column, labels: list[str]) -> list[Decision]:
@@ -122,14 +106,10 @@ def _two_forms(column: Column, labels: list[str]) -> list[Decision]:
 
 
 def _doubtful_classes(column: Column, labels: list[str]) -> list[Decision]:
-    undecided = []
-    for label in gap_like(labels):
-        option = [("--missing", label)]
-        problem = (
-            f"The target {column.name!r} holds {label!r}. Say {as_typed(option)} to leave "
-            "those rows out, or --task classify to keep it as a class."
-        )
-        undecided.append(Decision(problem, option))
+    undecided = [
+        advice.for_gap_word(f"The target {column.name!r} holds {label!r}.", label, is_label=True)
+        for label in gap_like(labels)
+    ]
     forms: dict[str, str] = {}
     for label in labels:
         level = scalars.level(label, column.options.case == "keep")

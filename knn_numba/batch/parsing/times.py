@@ -24,24 +24,26 @@ PERIOD = (
     rf"(?i)^(?:({_YEAR})(?:[-/M]({_MONTH})|[-/ ]({_NAME})|[- ]?(Q[1-4]))"
     rf"|(?:({_MONTH})[-/]|({_NAME})[-/., ]*|(Q[1-4])[-/ ]?)({_YEAR})|({_NAME})(?:-| ?')(\d\d))$"
 )
-TIME_OF_DAY = (
-    r"(?i)^(?:\d{1,3}:[0-5]\d(?::[0-5]\d(?:[.,]\d+)?)?|\d\d?(?::[0-5]\d){0,2}\pZ?[AP]\.?M\.?)$"
-)
+DOTTED_TIME = r"^([01]?\d|2[0-4])\.[0-5]\d\.[0-5]\d$"  # Some dates are written so too.
+TIME_OF_DAY = r"(?i)^(-?\d{1,3}(:[0-5]\d){1,2}([.,]\d+)?|\d\d?(:[0-5]\d){0,2}\pZ?[AP]\.?M\.?)$"
+LAST_HOUR = 29  # Timetables go on past midnight, but not beyond this hour.
+TWO_PARTS = "could be hours and minutes, or minutes and seconds (say --times hm or --times ms)"
 
 _DATE = re.compile(r"(\w+?)[-/. ]+(\w+?)[-/., ]+(\d+)(?:[T, ]+(\d\d?)(.*?)\s*([AP]M)?)?", re.I)
 _TIME = re.compile(
-    r"(\d{1,3})(?::([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?)?\s?(?:([AP])\.?M\.?)?", re.I
+    r"(-?)(\d{1,3})(?::([0-5]\d)(?::([0-5]\d))?([.,]\d+)?)?\s?(?:([AP])\.?M\.?)?", re.I
 )
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_FIRST_SHORT_YEAR = 69  # As in POSIX, two digits stand for a year from 1969 to 2068.
+FIRST_YEAR = 1969  # As in POSIX, two digits stand for a year from 1969 to 2068.
 
 
 def date(text: str, column: Column) -> float:
     """Read a date, with or without a time, as seconds since 1970. A month is its first moment."""
+    first_year = column.options.first_year or FIRST_YEAR
     if period := re.match(PERIOD, text):
         first, second = filter(None, period.groups())
         year, month = (first, second) if period[1] else (second, first)
-        return _seconds(year, month, "1", "")
+        return _seconds(year, month, "1", "", first_year)
     if not (parts := _DATE.fullmatch(text)):
         raise BadCell("is not a date")
     first, second, last, hour, rest, half = parts.groups()
@@ -59,7 +61,7 @@ def date(text: str, column: Column) -> float:
     if hour:
         time = f"T{_hours(hour, half):02}{rest.replace('UTC', 'Z').replace(' ', '')}"
     try:
-        return _seconds(year, month, day, time)
+        return _seconds(year, month, day, time, first_year)
     except ValueError:
         in_order = f" with --dates {order}" if order and re.match(NUMERIC_DATE, text) else ""
         raise BadCell(f"is not a date{in_order}") from None
@@ -67,20 +69,26 @@ def date(text: str, column: Column) -> float:
 
 def time_of_day(text: str, column: Column) -> float:
     """Read a time as seconds since midnight. Hours may pass 23, as they do in timetables."""
-    parts = _TIME.fullmatch(text)
-    if not (parts and (parts[2] or parts[4])) or (parts[4] and int(parts[1]) > 12):
+    parts = _TIME.fullmatch(text.replace(".", ":") if re.match(DOTTED_TIME, text) else text)
+    if not (parts and (parts[3] or parts[6])) or (parts[6] and int(parts[2]) > 12):
         raise BadCell("is not a time of day")
-    hour, minute, second, _ = parts.groups("0")
-    return 3600 * _hours(hour, parts[4]) + 60 * int(minute) + float(second.replace(",", "."))
+    sign, hour, minute, second, fraction, half = parts.groups()
+    if not (second or half):
+        if fraction or column.options.times == "ms":
+            hour, minute, second = "0", hour, minute
+        elif column.options.times is None and int(hour) > LAST_HOUR:
+            raise BadCell(TWO_PARTS, "--times")
+    seconds = float(f"{second or 0}{fraction or ''}".replace(",", "."))
+    return (-1 if sign else 1) * (3600 * _hours(hour, half) + 60 * int(minute or 0) + seconds)
 
 
 def _hours(hour: str, half: str | None) -> int:
     return int(hour) % 12 + 12 * (half[0] in "Pp") if half else int(hour)
 
 
-def _seconds(year: str, month: str, day: str, time: str) -> float:
+def _seconds(year: str, month: str, day: str, time: str, first_year: int) -> float:
     if len(year) == 2:
-        year = ("19" if int(year) >= _FIRST_SHORT_YEAR else "20") + year
+        year = str(first_year + (int(year) - first_year) % 100)
     moment = datetime.fromisoformat(f"{year}-{_month_number(month):02}-{int(day):02}{time}")
     since = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH
     return float(since // timedelta(microseconds=1)) / 1e6

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from knn_numba.batch.errors import Decision
 from knn_numba.batch.parsing.cell_format import CellFormat
 from knn_numba.batch.parsing.kept_columns import KeptColumns
+from knn_numba.batch.parsing.saved import Saved
 from knn_numba.batch.parsing.scalars import with_float32_marks
 from knn_numba.batch.reading.options import Expected, ReadOptions
 from knn_numba.runtime.arrays import Array
@@ -27,6 +28,7 @@ class TrainingColumn(NamedTuple):
     values: Any
     format: CellFormat = CellFormat()
     merged: Sequence[list[str]] = ()
+    is_too_long: bool = False  # Its whole numbers have more digits than a float keeps.
 
     def take(self, rows: Array) -> "TrainingColumn":
         return self._replace(values=self.values.take(rows))
@@ -41,7 +43,7 @@ class TrainingColumn(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableSchema:
+class TableSchema(Saved):
     """The role of each column that is not a feature, and how the training table was laid out."""
 
     target: str | None
@@ -59,6 +61,10 @@ class TableSchema:
     case: str | None
     timezone: str | None
 
+    def __post_init__(self) -> None:
+        # ReadOptions refuses any values that the options do not take.
+        ReadOptions(separator=self.separator, case=self.case, timezone=self.timezone)
+
     def reading(self, options: ReadOptions | None) -> ReadOptions:
         """Return ``options``, together with those from training that still hold."""
         options = with_float32_marks(options or ReadOptions())
@@ -75,34 +81,6 @@ class TableSchema:
         if self.target in self.columns:
             orders.append([name for name in self.columns if name != self.target])
         return Expected(names, True, self.has_header, orders, self.separator)
-
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"target_format": self.target_format.to_json()}
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        # ReadOptions refuses any values that the options do not take.
-        options = ReadOptions(**{key: saved[key] for key in ("separator", "case", "timezone")})
-        target, id, sample_weight = (
-            None if saved[key] is None else str(saved[key])
-            for key in ("target", "id", "sample_weight")
-        )
-        return cls(
-            target=target,
-            task=saved["task"],
-            id=id,
-            sample_weight=sample_weight,
-            unused={name: str(reason) for name, reason in saved["unused"].items()},
-            n_unlabelled=int(saved["n_unlabelled"]),
-            n_blank=int(saved["n_blank"]),
-            columns=list(map(str, saved["columns"])),
-            has_header=bool(saved["has_header"]),
-            separator=options.separator,
-            target_format=CellFormat.from_json(saved["target_format"]),
-            missing=list(map(str, saved["missing"])),
-            case=options.case,
-            timezone=options.timezone,
-        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,90 @@
+"""Parsing a training table's features, each as the kind that its whole column shows."""
+
+from collections.abc import Collection
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from knn_numba.batch.errors import BadColumn, Decision, NeedsDecisions
+from knn_numba.batch.parsing import advice, cells, scalars
+from knn_numba.batch.parsing.cell_format import CellFormat
+from knn_numba.batch.parsing.counters import are_long_digits
+from knn_numba.batch.parsing.kinds import kind_of
+from knn_numba.batch.parsing.placeholders import ask_about_placeholders
+from knn_numba.batch.parsing.roles import Roles
+from knn_numba.batch.parsing.text import texts
+from knn_numba.batch.parsing.training_set import TrainingColumn
+from knn_numba.batch.parsing.vectors import parse_vectors
+from knn_numba.batch.reading.chunk import Chunk, Column
+from knn_numba.batch.wording import listing
+
+ALL_MISSING = "every cell is missing"
+
+_PARSERS = cells.SCALAR_PARSERS | {
+    "category": cells.categories,
+    "vector": parse_vectors,
+    "text": texts,
+}
+
+
+def read_features(
+    whole: Chunk, roles: Roles, typed_as_levels: Collection[str]
+) -> tuple[list[TrainingColumn], list[Decision]]:
+    """Return the features that can be parsed, and the decisions that the others need.
+
+    The cells of each leave ``whole``, to save memory. One that has only gaps becomes unused.
+    """
+    columns = []
+    undecided: list[Decision] = []
+    for name in [name for name in roles.features if name in whole.columns]:
+        column = whole.columns[name] if name in roles.others else whole.columns.pop(name)
+        declared = roles.declared.get(name)
+        if declared is None and name in typed_as_levels and kind_of(column) == "number":
+            declared = "category"
+        try:
+            if found := _parse(whole, column, declared):
+                columns.append(found)
+            else:
+                roles.unused[name] = ALL_MISSING
+        except NeedsDecisions as error:
+            undecided += error.decisions
+    return columns, undecided
+
+
+def _parse(whole: Chunk, column: Column, declared: str | None) -> TrainingColumn | None:
+    """Return None for a column that has only gaps. Raises `NeedsDecisions`."""
+    name, role, merged = column.name, "needed" if declared else "feature", []
+    try:
+        shown = None if declared in ("category", "text") else kind_of(column)
+        # --numeric says of dates that the calendar's last day is a real one.
+        if (kind := "date" if shown == "date" else declared or shown) is None:
+            return None
+        written = CellFormat.learn(column, kind)
+        parsed = _PARSERS[kind](written.applied_to(column))
+    except BadColumn as error:
+        raise NeedsDecisions([advice.for_bad_column(whole, column, error, role)]) from error
+    except ValueError as error:  # The column's type has no text, as a struct has none.
+        raise NeedsDecisions([advice.for_unusable(name, str(error))]) from error
+    if kind == "category":
+        undecided = advice.for_levels(name, parsed.values, declared=bool(declared), whole=True)
+        merged = [] if undecided else cells.merged_spellings(column)
+        undecided += _ask_about_case(column, parsed.values.dictionary, merged)
+    elif kind == "text":
+        undecided = ask_about_placeholders(column)
+    else:
+        undecided = advice.for_bad_cells(whole, column, parsed, role)
+    if undecided:
+        raise NeedsDecisions(undecided)
+    is_too_long = kind == "number" and are_long_digits(column, parsed.values)
+    found = TrainingColumn(name, kind, parsed.values, written, merged, is_too_long)
+    return None if declared in ("text", "number") and found.missing().all() else found
+
+
+def _ask_about_case(column: Column, levels: pa.Array, merged: list[list[str]]) -> list[Decision]:
+    """Ask before spellings merge into a category's only level. They must have meant something."""
+    if column.options.case or not merged or pc.not_equal(levels, "").true_count > 1:
+        return []
+    if len({scalars.level(text, keep_case=True) for text in merged[0]}) == 1:
+        return []
+    problem = f"In {column.name!r}, {listing(merged[0])} differ only in letter case"
+    return [advice.for_case(f"{problem}, so one level would be left.")]
