@@ -109,9 +109,9 @@ def test_names_as_their_own_ids_with_queries_after_the_options(cli):
 
 
 def test_a_bad_coordinate_is_not_offered_as_a_category(cli):
-    Path("shops.csv").write_text(SHOPS.replace("59.91", "#DIV/0!"), "utf-8")
+    Path("shops.csv").write_text(SHOPS.replace("59.91", "?"), "utf-8")
     messages = cli(f"search shops.csv {PLACES} -o out.csv", 1)
-    assert "or say --missing '#DIV/0!' if it marks a gap.\n" in messages.replace('"', "'")
+    assert "or say --missing '?' if it marks a gap.\n" in messages.replace('"', "'")
 
 
 def test_text_is_tuned_by_cosine_and_not_compared(cli, capsys):
