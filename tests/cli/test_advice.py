@@ -90,6 +90,27 @@ def test_a_target_s_words_are_not_taken_for_gaps(cli, trees):
     assert line(cli(FIT, 1)) == "--task classify"
 
 
+def test_a_word_with_a_value_is_never_offered_as_a_gap(cli, trees):
+    trees.assign(x=["non-stop", "1 stop", "2 stops"] * 8).to_csv("t.csv", index=False)
+    assert "--missing" not in cli(FIT, 1)
+
+
+def test_days_as_serial_numbers_are_kept(cli, trees):
+    trees.assign(day=np.arange(24) + 45_292).to_csv("t.csv", index=False)
+    assert line(cli(FIT, 1)) == "--numeric day"
+
+
+def test_a_gap_in_one_column_is_a_class_in_another(cli, trees):
+    table = trees.assign(x=["-", *np.arange(23) / 4], kind=["+", "-"] * 12)
+    table.to_csv("t.csv", index=False)
+    assert not line(cli(FIT, 1))
+
+
+def test_the_line_never_gives_one_option_two_values(cli, trees):
+    trees.assign(a=["1.050", "950"] * 12, b=["1,500", "7"] * 12).to_csv("t.csv", index=False)
+    assert not line(cli(FIT, 1))
+
+
 def test_a_kept_column_is_offered_as_the_feature(cli):
     Path("t.csv").write_text("price\n1.5\n2.25\n9\n")
     search = "search t.csv --keep price -k 1 -o out.csv"

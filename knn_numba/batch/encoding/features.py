@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from knn_numba.batch.encoding.trigrams import Text
-from knn_numba.batch.parsing import cells, scalars, vectors
+from knn_numba.batch.parsing import cells, scalars
 from knn_numba.batch.parsing.cell_format import CellFormat
 from knn_numba.batch.parsing.saved import Saved
 from knn_numba.batch.parsing.sentinels import far_limits
 from knn_numba.batch.parsing.training_set import TrainingColumn
-from knn_numba.batch.parsing.vectors import Vectors
+from knn_numba.batch.parsing.vectors import Vectors, vectors_of_width
 from knn_numba.batch.reading.chunk import Column
 from knn_numba.batch.wording import counted, merges
 from knn_numba.runtime.arrays import Array
@@ -24,6 +24,7 @@ from knn_numba.runtime.arrays import Array
 DEGREES = "degrees"  # The scale of ``--lat`` and ``--lon``, which turns them into radians.
 
 _SPELLINGS_KEPT = 4
+_SHOWN_IN = {"date": (86_400, " days"), "time": (3_600, " hours")}
 _ROUNDING = 2.0**-46  # 64 units in the last place, which covers a spreadsheet's 15 digits.
 _ROUNDING_32 = 2.0**-22  # Two units in the last place of a float32.
 
@@ -137,8 +138,7 @@ class Numeric(Saved):
 
     def parse(self, column: Column) -> cells.Parsed:
         if self.kind == "vector":
-            options = replace(column.options, decimal=column.options.decimal or self.format.decimal)
-            return vectors.of_width(column._replace(options=options), self.width)
+            return vectors_of_width(self.format.applied_to(column), self.width)
         return cells.SCALAR_PARSERS[self.kind](self.format.applied_to(column))
 
     def encode(self, values: Array, out: Array) -> Marks:
@@ -163,9 +163,7 @@ class Numeric(Saved):
         shift = "shifted" if self.kind == "vector" else f"minus {self._shown(self.offset[0])}"
         moves = [shift] if self.offset.any() else []
         if self.spread != 1:
-            seconds, unit = {"date": (86_400, " days"), "time": (3_600, " hours")}.get(
-                self.kind, (1, "")
-            )
+            seconds, unit = _SHOWN_IN.get(self.kind, (1, ""))
             moves.append(f"divided by {self.spread / seconds:.4g}{unit}")
         steps += [", ".join(moves)] if moves else []
         if self.n_missing and np.isnan(self.fill[0]):
@@ -207,13 +205,8 @@ class Category(Saved):
 
     @classmethod
     def learn(cls, column: TrainingColumn, keeps_case: bool) -> Self:
-        values = column.values
-        counts = np.bincount(values.indices, minlength=len(values.dictionary)).tolist()
-        seen = {
-            level: count
-            for level, count in zip(values.dictionary.to_pylist(), counts, strict=True)
-            if count
-        }
+        tally = column.values.value_counts().to_pylist()
+        seen = {each["values"]: each["counts"] for each in tally}
         merged = [same[:_SPELLINGS_KEPT] for same in column.merged]
         return cls(column.name, seen.get("", 0), sorted(seen), keeps_case, merged)
 
@@ -227,8 +220,8 @@ class Category(Saved):
 
     def parse(self, column: Column) -> cells.Parsed:
         options = replace(column.options, case="keep" if self.keeps_case else "ignore")
-        declared = {word.strip().lower() for word in options.missing}
-        never_gaps = scalars.EXCEL_ERRORS - declared if self.keeps_errors else ()
+        errors = scalars.EXCEL_ERRORS if self.keeps_errors else set()
+        never_gaps = errors - scalars.declared_words(options)
         return cells.categories(column._replace(options=options), never_gaps)
 
     def encode(self, values: pa.DictionaryArray, out: Array) -> Marks:

@@ -23,6 +23,7 @@ from knn_numba.batch.wording import as_names, counted
 from knn_numba.runtime.arrays import Array, read_only
 
 _FILTERS = {"same": filters.Same, "different": filters.Different, "before": filters.Before}
+_GIVEN_TO_FIT = ("--decimal", "--dates", "--first-year", "--times")
 UNSEEN = -1.0  # The key of a value that no training row has.
 _WHOLE_FLOATS = 2**53  # From here on float64 skips whole numbers, as in a count of nanoseconds.
 _WHOLE_INTEGERS = 2.0**63  # From here on int64 cannot hold them either.
@@ -143,7 +144,8 @@ class _Ordered(Key):
         self._kind, self._format = kind, CellFormat.learn(column, kind)
         floats, faults, flags = self._floats(column)
         if faults:
-            raise _in_reference(min(faults), faults[min(faults)], flags.get(min(faults)))
+            row = min(faults)
+            raise BadColumn(faults[row], row, (flags[row], "") if row in flags else None)
         self._are_huge = bool((np.abs(floats) >= _WHOLE_INTEGERS).any())
         values, missing = _exactly(floats, column, self._are_huge), np.isnan(floats)
         self._known = np.unique(values[~missing])
@@ -211,16 +213,8 @@ def _check_digits(column: Column, rule: str) -> None:
     else:
         return
     if (is_lost := (sizes >= least) & (sizes < (1e20 if rule == "before" else np.inf))).any():
-        problem = (
-            f"is a long number that lost its last digits as a float, so --{rule} cannot tell keys "
-            "apart. Export the column again, as text or as integers"
-        )
+        problem = "lost its last digits as a float. Export the keys again, as text or as integers"
         raise BadColumn(column.fault(row := int(is_lost.argmax()), problem), row)
-
-
-def _in_reference(row: int, fault: str, flag: str | None) -> ValueError:
-    remedy = f" For a saved model, give {flag} to fit." if flag and flag != "--timezone" else ""
-    return ValueError(f"Row {row + 1} of the reference, {fault}.{remedy}")
 
 
 def _key(rule: str, name: str, column: Column) -> Key:
@@ -228,7 +222,9 @@ def _key(rule: str, name: str, column: Column) -> Key:
         _check_digits(column, rule)
         return _key_of_kind(rule, name, column)
     except BadColumn as error:
-        raise _in_reference(error.position, str(error), error.option and error.option[0]) from error
+        flag = error.option[0] if error.option else None
+        remedy = f" For a saved model, give {flag} to fit." if flag in _GIVEN_TO_FIT else ""
+        raise ValueError(f"Row {error.position + 1} of the reference, {error}.{remedy}") from error
 
 
 def _key_of_kind(rule: str, name: str, column: Column) -> Key:
@@ -242,9 +238,8 @@ def _key_of_kind(rule: str, name: str, column: Column) -> Key:
         return _Levels(rule, name, column, are_words=kind == "category")
     try:
         return _Ordered(rule, name, column, kind)
-    except ValueError as error:
-        option = error.option if isinstance(error, BadColumn) else None
-        if rule == "before" or (option and option[0] == "--timezone"):
+    except BadColumn as error:
+        if rule == "before" or (error.option and error.option[0] == "--timezone"):
             raise
     key = _Levels(rule, name, column, are_words=False)  # Codes may look like dates or amounts.
     key.notes.append(
@@ -259,8 +254,8 @@ def _are_codes(column: Column) -> bool:
     if not pa.types.is_string(column.cells.type):
         return bool(pa.types.is_integer(column.cells.type))
     written = cells.present_text(column).drop_null().unique()
-    if not pc.match_substring_regex(written, _DIGITS).false_count:
+    if cells.matching(written, _DIGITS).all():
         return True
-    plain = written.filter(pc.match_substring_regex(written, scalars.NUMBER))
+    plain = written.filter(cells.matching(written, scalars.NUMBER))
     levels = set(map(scalars.level, plain.to_pylist()))
     return len(set(map(float, levels))) < len(levels)

@@ -247,9 +247,8 @@ class Preparation:
         for found in (*(each.faults for each in reversed(parsed)), chunk.faults):
             faults |= found
         rows = self._with_texts(rows, values) if self._texts else np.ascontiguousarray(rows)
-        if faults:
-            rows = rows[np.delete(np.arange(chunk.n_rows), list(faults))]
-        return Prepared(chunk, rows, faults, dict(zip(self.names, marks, strict=True)))
+        by_name = dict(zip(self.names, marks, strict=True))
+        return Prepared(chunk, rows, {}, by_name).with_faults(faults)
 
     def for_vote(self, prepared: Prepared) -> tuple[Prepared, Array]:
         """Refuse the rows that lack a coordinate, and find the rows that have nothing to go by.

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from knn_numba.batch.parsing import cells
+from knn_numba.batch.parsing.saved import Saved
 from knn_numba.batch.parsing.text import texts
 from knn_numba.batch.reading.chunk import Column
 from knn_numba.runtime.arrays import Array
@@ -24,22 +25,32 @@ _CHARACTER_BITS = 21  # So three code points fit in one int64.
 
 
 @dataclass(frozen=True)
-class Text:
+class Text(Saved):
     """A column for each of the sorted ``trigrams``, and a last one for all that are new.
 
-    ``counts`` says how many of the ``n_rows`` training rows have each trigram. A row has unit
-    length, so it weighs as much as a category. New trigrams match no training row but still count
-    in that length: without them, a text would be at distance 0 from any part of itself.
+    The trigrams are one string, three characters to each. ``counts`` says how many of the
+    ``n_rows`` training rows have each. A row has unit length, so it weighs as much as a category.
+    New trigrams match no training row but still count in that length: without them, a text would
+    be at distance 0 from any part of itself.
     """
 
     name: str
     n_missing: int
     n_rows: int
-    trigrams: Array
-    counts: Array
+    trigrams: str
+    counts: list[int]
     parts_numbers: bool = True
     drops_vowels: bool = True
-    kind = "text"
+    kind: str = "text"
+
+    def __post_init__(self) -> None:
+        fits = all(0 < count <= self.n_rows for count in self.counts)
+        if not (fits and len(self._known) == len(self.counts) and (np.diff(self._known) > 0).all()):
+            raise ValueError(f"the preparation of {self.name!r} makes no sense")
+
+    @cached_property
+    def _known(self) -> Array:
+        return np.ascontiguousarray(_runs(self.trigrams)[::3])
 
     @classmethod
     def learn(cls, name: str, values: pa.Array) -> Self:
@@ -51,16 +62,19 @@ class Text:
             known, merged = np.unique(np.r_[known, trigrams], return_inverse=True)
             counts = np.bincount(merged, np.r_[counts, np.bincount(places)])
         n_missing = pc.equal(values, "").true_count
-        return cls(name, n_missing, len(values), known, counts.astype(np.int64))
+        shifts = np.array([2, 1, 0]) * _CHARACTER_BITS
+        points = known[:, None] >> shifts & (1 << _CHARACTER_BITS) - 1
+        spelled = points.astype("<u4").tobytes().decode("utf-32-le")
+        return cls(name, n_missing, len(values), spelled, counts.astype(np.int64).tolist())
 
     @property
     def width(self) -> int:
-        return len(self.trigrams) + 1
+        return len(self.counts) + 1
 
     @cached_property
     def row_size(self) -> int:
         """The number of values that a typical row stores."""
-        return 1 + int(self.counts.sum()) // self.n_rows
+        return 1 + sum(self.counts) // self.n_rows
 
     @cached_property
     def _weights(self) -> Array:
@@ -78,8 +92,8 @@ class Text:
 
     def _vectors(self, values: pa.Array, length: float) -> SparseRows:
         owners, trigrams, places, repeats = _tally(values)
-        found, last = np.searchsorted(self.trigrams, trigrams), self.width - 1
-        columns = np.where(self.trigrams.take(found, mode="clip") == trigrams, found, last)[places]
+        found, last = np.searchsorted(self._known, trigrams), self.width - 1
+        columns = np.where(self._known.take(found, mode="clip") == trigrams, found, last)[places]
         weights, is_new = repeats * self._weights[columns], columns == last
         lengths = np.sqrt(np.bincount(owners, weights**2, len(values))) / length
         if is_new.any():
@@ -94,26 +108,7 @@ class Text:
 
     def describe(self) -> str:
         missing = f"; {self.n_missing:,} missing" if self.n_missing else ""
-        return f"TF-IDF of {len(self.trigrams):,} trigrams{missing}"
-
-    def to_json(self) -> dict[str, Any]:
-        shifts = np.array([2, 1, 0]) * _CHARACTER_BITS
-        points = self.trigrams[:, None] >> shifts & (1 << _CHARACTER_BITS) - 1
-        as_they_are = ("name", "kind", "n_missing", "n_rows", "parts_numbers", "drops_vowels")
-        return {key: getattr(self, key) for key in as_they_are} | {
-            "trigrams": points.astype("<u4").tobytes().decode("utf-32-le"),
-            "counts": self.counts.tolist(),
-        }
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        trigrams, counts = _runs(saved["trigrams"])[::3], np.array(saved["counts"], np.int64)
-        n_rows = int(saved["n_rows"])
-        fits = counts.shape == trigrams.shape and 0 < counts.min() <= counts.max() <= n_rows
-        if not (fits and (np.diff(trigrams) > 0).all()):
-            raise ValueError(f"the preparation of {saved['name']!r} makes no sense")
-        settings = bool(saved["parts_numbers"]), bool(saved["drops_vowels"])
-        return cls(str(saved["name"]), int(saved["n_missing"]), n_rows, trigrams, counts, *settings)
+        return f"TF-IDF of {len(self.counts):,} trigrams{missing}"
 
 
 def _blocks(values: pa.Array) -> list[pa.Array]:

@@ -19,8 +19,10 @@ FEW_LEVELS = 20  # Up to this many, levels that occur once do not suggest an id.
 _MOST_GAP_WORDS = 3  # More kinds of unreadable cell than this are unlikely to be marks for gaps.
 _MOST_NAMED = 50  # A line that names more features than this is too long to check.
 _SAYS_NO_VALUE = (
-    r"(?i)^(\W+|n\W?[adk]\W?|unk(nown)?|missing|undefined|blank|empty|tb[acd]|error|not? .*)$"
+    r"(?i)^([\p{Pd}?.*_/]+|\\N|n\W?[ak]\W?|unk(nown)?|missing|undefined|\(?blank\)?|tb[acd]|error"
+    r"|not? (available|applicable|known|recorded|reported|specified|data|answer))$"
 )
+_ONE_VALUE = ("--decimal", "--dates", "--timezone")
 _PURPOSES = {
     "--missing": "if it marks a gap",
     "--categorical": "if it holds codes",
@@ -33,44 +35,43 @@ _PURPOSES = {
 
 
 class Choice(NamedTuple):
-    """One way to settle a doubt. One that ``is_safe`` loses nothing that is sound."""
+    """One way to settle a doubt, and when it suits. One that ``is_safe`` loses nothing sound."""
 
     options: Sequence[Option]
+    purpose: str
     is_safe: bool = True
-    purpose: str = ""
-
-    def __str__(self) -> str:
-        return f"{as_typed(self.options)} {self.purpose or _PURPOSES[self.options[0][0]]}"
 
 
 def _say(flag: str, *values: str, is_safe: bool = True, purpose: str = "") -> Choice:
-    return Choice([(flag, value) for value in values], is_safe, purpose)
+    return Choice([(flag, value) for value in values], purpose or _PURPOSES[flag], is_safe)
 
 
 def _offer(problem: str, *choices: Choice, lead: str = "Say") -> Decision:
     """Word a problem with its choices. The safe ones come first, and otherwise keep their order."""
     if not (ranked := sorted((c for c in choices if c.options), key=lambda c: not c.is_safe)):
         return Decision(problem)
-    options = ranked[0].options if ranked[0].is_safe else ()
-    return Decision(f"{problem} {lead} {', or '.join(map(str, ranked))}.", options)
+    ways = ", or ".join(f"{as_typed(options)} {purpose}" for options, purpose, _ in ranked)
+    return Decision(f"{problem} {lead} {ways}.", ranked[0].options if ranked[0].is_safe else ())
 
 
-def gathered(decisions: Sequence[Decision], features: Sequence[str]) -> NeedsDecisions:
-    """Make one error of a table's decisions, whose options together keep the other ``features``.
+def gathered(decisions: list[Decision], features: list[str], classes: set[str]) -> NeedsDecisions:
+    """Make one error of a table's decisions, without the options that would do harm elsewhere.
 
-    ``--text`` alone would make its columns the only features, so ``--features`` must name the rest.
-    That settles whether they are ids, so the line has neither option while a decision is open.
+    Options serve the whole table. So they must agree, leave some of the ``features``, and make a
+    gap of none of the ``classes``. ``--text`` alone would make its columns the only features, so
+    ``--features`` must name the rest, which is done only once nothing about them is in doubt.
     """
-    options = [option for decision in decisions for option in decision.options]
+    options = {option for decision in decisions for option in decision.options}
     rest = [name for name in features if ("--drop", name) not in options]
     others = [("--features", name) for name in rest if ("--text", name) not in options]
     is_open = len(others) > _MOST_NAMED or not all(decision.options for decision in decisions)
-    harmful = "--drop" if not rest else "--text" if others and is_open else ""
+    harmful = {flag for flag in _ONE_VALUE if sum(flag == other for other, _ in options) > 1}
+    harmful.add("--drop" if not rest else "--text" if others and is_open else "")
     safe = []
     for problem, first in decisions:
-        flag = first[0][0] if first else ""
-        kept = [*first, *others] if flag == "--text" else first
-        safe.append(Decision(problem, () if flag == harmful else kept))
+        does_harm = any(f in harmful or (f == "--missing" and v in classes) for f, v in first)
+        named = others if any(flag == "--text" for flag, _ in first) else []
+        safe.append(Decision(problem, () if does_harm else [*first, *named]))
     return NeedsDecisions(safe)
 
 
@@ -93,18 +94,15 @@ def for_bad_cells(whole: Chunk, column: Column, parsed: cells.Parsed, role: str)
     more = f", and {len(rows) - 1:,} more cannot be read" if len(rows) > 1 else ""
     problem = f"{whole.where(rows[0])}, {parsed.faults[rows[0]]}{more}."
     problem = f"The target mixes numbers with text: {problem}" if role == "target" else problem
-    is_text = column.cells.type == pa.string()
-    words = cells.as_text(column).take(rows).unique() if is_text else pa.array([], pa.string())
-    if not is_text or _count(words, f"{scalars.OTHER_MINUS}|{vectors.ELIDED}"):
+    words = column.cells.type == pa.string() and cells.as_text(column).take(rows).unique()
+    if not words or _count(words, f"{scalars.OTHER_MINUS}|{vectors.ELIDED}"):
         return [*decisions, Decision(problem)]  # Only writing the file again can mend such cells.
     # A cell with a digit in it has a value, and so may any word that does not say otherwise.
-    may_be_gaps = len(words) <= _MOST_GAP_WORDS and not _count(words, r"\d")
-    are_gaps = _count(words, _SAYS_NO_VALUE) == len(words)
-    gaps = _say("--missing", *words.to_pylist() if may_be_gaps else [], is_safe=are_gaps)
-    return [
-        *decisions,
-        _offer(problem, gaps, *_other_uses(column, role), lead="Correct it, or say"),
-    ]
+    others, are_gaps = _other_uses(column, role), _count(words, _SAYS_NO_VALUE) == len(words)
+    may_be_gaps = are_gaps or not (_count(words, r"\d") or any(c.is_safe for c in others))
+    marks = words.to_pylist() if may_be_gaps and len(words) <= _MOST_GAP_WORDS else []
+    gaps = _say("--missing", *marks, is_safe=are_gaps)
+    return [*decisions, _offer(problem, gaps, *others, lead="Correct it, or say")]
 
 
 def _for_ambiguous(whole: Chunk, column: Column, parsed: cells.Parsed) -> Decision:
@@ -137,28 +135,22 @@ def for_unusable(name: str, problem: str) -> Decision:
     return _offer(problem, _say("--drop", name, is_safe=False), lead="Convert it, or say")
 
 
-def for_levels(name: str, values: pa.Array, *, declared: bool, whole: bool) -> list[Decision]:
-    """Advise on text with too many levels. Unless they are ``whole``, these are the first rows."""
+def for_levels(name: str, values: pa.Array, *, declared: bool) -> list[Decision]:
+    """Advise on text that has too many levels to be a category."""
     levels, limit = values.dictionary, MAX_DECLARED_LEVELS if declared else MAX_LEVELS
     repeats = 2 * len(levels) <= len(values)
-    if len(levels) <= limit and (repeats or declared or not whole or len(levels) <= FEW_LEVELS):
+    if len(levels) <= limit and (repeats or declared or len(levels) <= FEW_LEVELS):
         return []
     reason = f"the limit is {limit:,}" if len(levels) > limit else "nearly one for each row"
-    problem = (
-        f"Column {name!r} has too many levels to be a category: "
-        f"{'' if whole else 'at least '}{len(levels):,}, {reason}."
-    )
+    problem = f"Column {name!r} has too many levels to be a category: {len(levels):,}, {reason}."
     # One word with a digit or an at sign in it, such as N14228, names a thing and says no more.
     are_ids = 2 * _count(levels, r"^\S*[\d@]\S*$") > len(levels)
-    are_numbers, could_declare = cells.are_floats(levels), len(levels) <= MAX_DECLARED_LEVELS
     are_sentences = 2 * _count(levels, r"(\S+ ){3}") > len(levels)
-    as_codes = _say("--categorical", name, is_safe=repeats and not are_sentences)
-    choices = [as_codes] if could_declare and not declared else []
-    choices += [_say("--numeric", name, is_safe=False)] if are_numbers else []
-    if not declared:
-        choices.append(_say("--text", name, is_safe=not are_ids))
-    as_id = [_say(flag, name, is_safe=are_ids and not declared) for flag in ("--drop", "--id")]
-    return [_offer(problem, *choices, *as_id)]
+    are_codes = repeats and not are_sentences
+    uses = {"--categorical": are_codes} if len(levels) <= MAX_DECLARED_LEVELS else {}
+    uses |= {"--numeric": False} if cells.are_floats(levels) else {}
+    uses |= {"--text": not (are_ids or declared), "--drop": are_ids and not declared, "--id": False}
+    return [_offer(problem, *(_say(flag, name, is_safe=safe) for flag, safe in uses.items()))]
 
 
 def for_id(name: str, sign: str, likeliest: str) -> Decision:
@@ -198,7 +190,7 @@ def for_case(problem: str) -> Decision:
 def for_axes(problem: str, degrees: Sequence[Option] = ()) -> Decision:
     """Advise on features that may be coordinates. ``degrees`` are the options that name them."""
     as_they_are = _say("--scale", "none", purpose="if they have one unit, such as metres")
-    first = Choice(degrees, purpose="for kilometres") if degrees else as_they_are
+    first = Choice(degrees, "for kilometres") if degrees else as_they_are
     return _offer(problem, first, _say("--scale", "standard", purpose="to scale each by itself"))
 
 

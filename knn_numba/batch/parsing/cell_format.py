@@ -69,7 +69,9 @@ class CellFormat(Saved):
         options, is_text = column.options, column.cells.type == pa.string()
         if pa.types.is_duration(column.cells.type):
             return cls(column.cells.type.unit)
-        amounts = _amounts(column) if is_text else {}
+        is_plain = not is_text or cells.are_floats(column.cells)
+        is_plain = is_plain or cells.are_floats(texts := cells.distinct_text(column)[0])
+        amounts = {} if is_plain else _amounts(texts)
         unit, decimal = _only_unit(column, amounts), options.decimal
         digits = [amount.digits for amount in amounts.values()]
         shown = Counter(filter(None, map(scalars.decimal_mark, digits)))
@@ -178,15 +180,12 @@ def _commas_are_marks(column: Column, digits: list[str], n_marks: int) -> bool:
 
 def decimal_marks(column: Column) -> set[str]:
     """Return the decimal marks that cells of text show. 1.5 shows one, but 1.500 does not."""
-    texts = cells.distinct_text(column)[0].to_pylist() if column.cells.type == pa.string() else []
-    amounts = filter(None, map(units.split, texts))
-    return {mark for amount in amounts if (mark := scalars.decimal_mark(amount.digits))}
+    amounts = _amounts(cells.distinct_text(column)[0]) if column.cells.type == pa.string() else {}
+    return {mark for amount in amounts.values() if (mark := scalars.decimal_mark(amount.digits))}
 
 
-def _amounts(column: Column) -> dict[str, units.Amount]:
-    """Take apart each different cell that is an amount, unless they are all plain numbers."""
-    if cells.are_floats(column.cells) or cells.are_floats(texts := cells.distinct_text(column)[0]):
-        return {}
+def _amounts(texts: pa.Array) -> dict[str, units.Amount]:
+    """Take apart each of the texts that is an amount."""
     return {text: amount for text in texts.to_pylist() if (amount := units.split(text))}
 
 

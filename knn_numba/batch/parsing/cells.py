@@ -23,12 +23,10 @@ from knn_numba.batch.reading.chunk import Column, Faults, as_strings
 from knn_numba.batch.reading.options import DATE_ORDERS, ReadOptions
 from knn_numba.runtime.arrays import Array
 
-_NUMERIC = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
 _TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}  # In a second, by the unit of a duration.
 _FIRST_CELLS = 64
 LAST_DAY = "9999-12-31"  # Databases write it for "no date" or "no end".
 _LAST_MIDNIGHT, _DAY = 253_402_214_400, 86_400
-_LISTS = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
 
 
 class Parsed(NamedTuple):
@@ -43,11 +41,11 @@ class Parsed(NamedTuple):
 
 
 def is_numeric(kind: pa.DataType) -> bool:
-    return any(test(kind) for test in _NUMERIC)
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind) or kind == pa.bool_())
 
 
 def is_list(kind: pa.DataType) -> bool:
-    return any(test(kind) for test in _LISTS)
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def is_date(kind: pa.DataType) -> bool:
@@ -69,9 +67,11 @@ def as_text(column: Column) -> pa.Array:
 
 def present_text(column: Column) -> pa.Array:
     """Return the cells as text, with a null for each that is missing."""
-    text = as_text(column)
-    missing = pa.array(scalars.missing_words(column.options), pa.string())
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), missing), None, text)
+    return _without(as_text(column), scalars.missing_words(column.options))
+
+
+def _without(text: pa.Array, missing: Collection[str]) -> pa.Array:
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing, pa.string())), None, text)
 
 
 def distinct_text(column: Column) -> tuple[pa.Array, Array]:
@@ -87,9 +87,7 @@ def matching(text: pa.Array, pattern: str) -> Array:
 
 def words(column: Column) -> pa.Array:
     """As `present_text`. Among words "NA" or "None" may well be one, so it must be declared."""
-    text = as_text(column)
-    declared = pa.array(["", *(word.strip().lower() for word in column.options.missing)])
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), declared), None, text)
+    return _without(as_text(column), {"", *scalars.declared_words(column.options)})
 
 
 def numbers(column: Column) -> Parsed:
@@ -99,10 +97,8 @@ def numbers(column: Column) -> Parsed:
         values = np.where(np.isin(values, codes), np.nan, values)
     if column.options.separator == ";" and (doubt := doubtful_points(column)):
         raise doubt
-    if (infinite := np.isinf(values)).any():
-        positions = np.flatnonzero(infinite).tolist()
-        faults |= {position: column.fault(position, "is not finite") for position in positions}
-    return Parsed(values, faults, flags)
+    infinite = np.flatnonzero(np.isinf(values)).tolist()
+    return Parsed(values, faults | {i: column.fault(i, "is not finite") for i in infinite}, flags)
 
 
 def doubtful_points(column: Column) -> BadColumn | None:
@@ -169,10 +165,9 @@ def booleans(column: Column) -> Parsed:
 
 def dates(column: Column) -> Parsed:
     """Read dates and times as seconds since 1970, to the microsecond, as `zones` describes."""
-    parsed, is_zoned = dates_as_written(column)
-    seconds = parsed.values
-    if LAST_DAY in column.options.missing:
-        seconds = np.where(on_last_day(seconds), np.nan, seconds)
+    parsed, is_zoned = _dates_as_written(column)
+    is_gap = LAST_DAY in column.options.missing and on_last_day(parsed.values)
+    seconds = np.where(is_gap, np.nan, parsed.values)
     return parsed._replace(values=zones.in_unit(column, seconds, is_zoned))
 
 
@@ -181,7 +176,7 @@ def on_last_day(seconds: Array) -> Array:
     return seconds > _LAST_MIDNIGHT - _DAY
 
 
-def dates_as_written(column: Column) -> tuple[Parsed, Array | bool]:
+def _dates_as_written(column: Column) -> tuple[Parsed, Array | bool]:
     """Read dates as if those without a zone were in UTC, and say which have one."""
     if is_date(column.cells.type):
         seconds = _as_seconds(column.cells.cast(pa.timestamp("us"), safe=False))

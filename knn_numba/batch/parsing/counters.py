@@ -34,6 +34,7 @@ _CYCLE_UNIT = re.compile(
 # With fewer rows than these, a measurement may by chance count up, rise, or have no repeats.
 _FEWEST_COUNTED, _FEWEST_RISING, _FEWEST_DENSE = 5, 8, 30
 _CYCLES = frozenset([7, 12, 24, 28, 29, 30, 31, 52, 53, 60, 365, 366])  # Of calendars and clocks.
+_MOMENT = re.compile(r"(?i)date|day|time|year|epoch|_at$|(^|_)ts$")
 _YEARS = range(1700, 2101)
 _FIRST_CELLS = 64
 _NEARLY_ALL = 0.9
@@ -150,8 +151,8 @@ def _likeliest(name: str, values: Array) -> str:
         return "codes"
     if _is_named(name) or _LOOSE_ID.fullmatch(name):
         return "id"
-    if distinct[0] in _YEARS and distinct[-1] in _YEARS:
+    if _MOMENT.search(name) or (distinct[0] in _YEARS and distinct[-1] in _YEARS):
         return "amount"
     steps = np.diff(distinct)
     is_even = 2 * np.count_nonzero(steps == steps.min()) > len(steps)
-    return "id" if is_even or np.ptp(distinct) < distinct[0] else "unknown"
+    return "id" if is_even or 10 * np.ptp(distinct) < distinct[0] else "unknown"

@@ -36,7 +36,7 @@ def read_features(
     """
     columns = []
     undecided: list[Decision] = []
-    for name in [name for name in roles.features if name in whole.columns]:
+    for name in roles.features:
         column = whole.columns[name] if name in roles.others else whole.columns.pop(name)
         declared = roles.declared.get(name)
         if declared is None and name in typed_as_levels and kind_of(column) == "number":
@@ -66,7 +66,7 @@ def _parse(whole: Chunk, column: Column, declared: str | None) -> TrainingColumn
     except ValueError as error:  # The column's type has no text, as a struct has none.
         raise NeedsDecisions([advice.for_unusable(name, str(error))]) from error
     if kind == "category":
-        undecided = advice.for_levels(name, parsed.values, declared=bool(declared), whole=True)
+        undecided = advice.for_levels(name, parsed.values, declared=bool(declared))
         merged = [] if undecided else cells.merged_spellings(column)
         undecided += _ask_about_case(column, parsed.values.dictionary, merged)
     elif kind == "text":

@@ -34,22 +34,16 @@ def kind_of(column: Column, *, any_unit: bool = True) -> str | None:
     kind = column.cells.type
     if pc.all(column.cells.is_null(nan_is_null=True), min_count=0).as_py():
         return None
-    if pa.types.is_boolean(kind):
-        return "boolean"
     if cells.is_numeric(kind) or pa.types.is_decimal(kind):
-        return "number"
-    if cells.is_date(kind):
-        return "date"
-    if vectors.is_stored(kind):
-        return "vector"
+        return "boolean" if kind == pa.bool_() else "number"
+    if cells.is_date(kind) or vectors.is_stored(kind):
+        return "date" if cells.is_date(kind) else "vector"
     has_values = len(cells.distinct_text(column._replace(cells=column.cells[:_FIRST_CELLS]))[0])
     if has_values and kind == pa.string() and cells.are_floats(column.cells):
         return "number"  # This spares a clean column the count of its different cells.
     texts, counts = cells.distinct_text(column)
-    if not len(texts):
-        return None
     if cells.are_floats(texts):
-        return "number"
+        return "number" if len(texts) else None
     answers = np.asarray(pc.is_in(pc.utf8_lower(texts), pa.array(list(scalars.BOOLEANS))))
     strays = counts[~answers].sum()
     if strays < counts[answers].sum() / 2 and strays <= max(1, _STRAY_SHARE * counts.sum()):

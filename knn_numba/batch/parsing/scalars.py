@@ -14,9 +14,7 @@ from knn_numba.batch.reading.options import ReadOptions
 from knn_numba.batch.reading.table import name_key
 
 _MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none"])
-EXCEL_ERRORS = frozenset(
-    ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"]
-)
+EXCEL_ERRORS = {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"}
 PLAUSIBLE_LEVELS = frozenset(["nat", "none"])  # As categories, these are not missing.
 BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 AMBIGUOUS_MARK = "could have decimals or thousands (say --decimal , or --decimal .)"
@@ -42,7 +40,12 @@ MARKED = "|".join([r"^[+-]?\d*,\d+([eE][+-]?\d+)?$", *_GROUPED.values()])
 
 def missing_words(options: ReadOptions) -> frozenset[str]:
     """Return the words for a missing cell, in lower case."""
-    return _MISSING.union(EXCEL_ERRORS, (word.strip().lower() for word in options.missing))
+    return _MISSING.union(EXCEL_ERRORS, declared_words(options))
+
+
+def declared_words(options: ReadOptions) -> set[str]:
+    """Return only those that ``--missing`` names."""
+    return {word.strip().lower() for word in options.missing}
 
 
 def missing_numbers(options: ReadOptions) -> list[float]:
@@ -67,9 +70,8 @@ def check_marked_columns(options: ReadOptions, names: Iterable[str]) -> None:
     known = set(map(name_key, names))
     for name, word in column_marks(options):
         if name_key(name) not in known and not name.lower().endswith(".npy"):
-            raise ValueError(
-                f"--missing {name}={word} names {name!r}, but there is no such column."
-            )
+            problem = f"names {name!r}, but there is no such column"
+            raise ValueError(f"--missing {name}={word} {problem}.")
 
 
 def may_be_rounded(value: float) -> bool:
@@ -90,16 +92,12 @@ def with_float32_marks(options: ReadOptions) -> ReadOptions:
 
 def number(text: str, column: Column) -> float:
     """Read a number in the column's unit. Thousands may be grouped once the mark is known."""
-    if re.match(SEVERAL, text) and not re.match(MARKED, text):
-        count = len(re.split(DIVIDER, text))
-        raise BadCell(
-            f"holds {'two' if count == 2 else count} numbers (give each a column of its own, or "
-            "write a vector as [1.5, 2])"
-        )
+    if re.match(SEVERAL, text, re.ASCII) and not re.match(MARKED, text):
+        count = "two" if len(re.split(DIVIDER, text)) == 2 else "several"
+        raise BadCell(f"holds {count} numbers (give each a column, or write a vector as [1.5, 2])")
     if not (amount := units.split(text)):
-        if re.match(OTHER_MINUS, text):
-            raise BadCell("is not a number (if it is negative, put a minus sign in front)")
-        raise BadCell("is not a number")
+        hint = " (if it is negative, put a minus sign in front)"
+        raise BadCell(f"is not a number{hint if re.match(OTHER_MINUS, text) else ''}")
     digits, unit = amount
     if unit != column.unit and (unit or units.is_multiplier(column.unit)):
         if not (column.unit or units.is_known(unit)):

@@ -46,8 +46,7 @@ def read_target(whole: Chunk, column: Column, task: str | None) -> TargetColumn:
         return TargetColumn("classify", np.asarray(column.cells.filter(present)), present)
     encoded = text.drop_null().dictionary_encode()
     labels = _in_one_unicode_form(encoded.dictionary.to_pylist())
-    undecided = _two_forms(column, labels) or ([] if task else _doubtful_classes(column, labels))
-    if undecided:
+    if undecided := _doubtful_classes(column, labels, is_told=bool(task)):
         raise NeedsDecisions(undecided)
     return TargetColumn("classify", _typed(labels)[np.asarray(encoded.indices)], present)
 
@@ -96,31 +95,22 @@ def _typed(labels: list[str]) -> Array:
     return np.array(labels, object)  # As fixed-width text, each row would take the longest's room.
 
 
-def _two_forms(column: Column, labels: list[str]) -> list[Decision]:
-    """Find a number that is written in two ways, such as 1 and 1.0."""
-    forms: dict[Decimal, str] = {}
-    for label in filter(re.compile(scalars.NUMBER).match, labels):
-        if (first := forms.setdefault(Decimal(label), label)) != label:
-            return [Decision(_one_class_or_two(column, first, label))]
-    return []
+def _doubtful_classes(column: Column, labels: list[str], *, is_told: bool) -> list[Decision]:
+    """Find a number that is written in two ways, such as 1 and 1.0.
 
-
-def _doubtful_classes(column: Column, labels: list[str]) -> list[Decision]:
+    Unless the task ``is_told``, also find a word that is, and labels that may mark gaps.
+    """
     undecided = [
         advice.for_gap_word(f"The target {column.name!r} holds {label!r}.", label, is_label=True)
-        for label in gap_like(labels)
+        for label in ([] if is_told else gap_like(labels))
     ]
-    forms: dict[str, str] = {}
+    forms: dict[Decimal | str, str] = {}
     for label in labels:
-        level = scalars.level(label, column.options.case == "keep")
-        if (first := forms.setdefault(level, label)) != label:
-            remedy = "Or say --task classify to keep both."
-            return [*undecided, Decision(f"{_one_class_or_two(column, first, label)} {remedy}")]
+        word = label if is_told else scalars.level(label, column.options.case == "keep")
+        is_number = re.match(scalars.NUMBER, label)
+        if (first := forms.setdefault(Decimal(label) if is_number else word, label)) != label:
+            remedy = "" if is_number else " Or say --task classify to keep both."
+            problem = f"has both {first!r} and {label!r}, which could be one class or two"
+            problem = f"The target {column.name!r} {problem}. Spell each class one way.{remedy}"
+            return [*undecided, Decision(problem)]
     return undecided
-
-
-def _one_class_or_two(column: Column, first: str, second: str) -> str:
-    return (
-        f"The target {column.name!r} has both {first!r} and {second!r}, "
-        "which could be one class or two. Spell each class one way."
-    )

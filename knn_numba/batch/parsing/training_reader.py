@@ -1,5 +1,6 @@
 """Making a `TrainingSet` of files or frames, in steps that each have a module of their own."""
 
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -58,9 +59,7 @@ class _Draft:
         many = f"the table of {counted(len(tables), 'input')}"
         self.source = tables[0].source if len(tables) == 1 else many
         self.roles = roles = assign_roles(tables, options)
-        needed = [*dict.fromkeys([*roles.others, *roles.features])]
-        may_be_levels = [n for n in roles.features if roles.declared.get(n) in (None, "category")]
-        self.whole, too_many_levels = read_whole(tables, needed, may_be_levels, roles.declared)
+        self.whole = read_whole(tables, [*dict.fromkeys([*roles.others, *roles.features])])
         # Quantised values pile up at the ends of their type, where they are no marks for gaps.
         written = self.whole.columns.items() if self.from_array else ()
         self.clipped = {name for name, c in written if c.cells.type in (pa.int8(), pa.uint8())}
@@ -77,7 +76,7 @@ class _Draft:
             except NeedsDecisions as error:
                 self.undecided += error.decisions
         self.columns, undecided = read_features(self.whole, roles, typed_as_levels)
-        self.undecided += [*too_many_levels, *undecided]
+        self.undecided += undecided
         self.totals = totals_rows(tables, self.whole, self.columns)
 
     def _ask_about_points(self, task: str | None) -> list[Decision]:
@@ -104,7 +103,7 @@ class _Draft:
             raise ValueError(
                 f"{path} must hold one target for each of the {n_rows:,} rows of {self.source}."
             )
-        (column,) = read_whole([table], table.stored_names)[0].columns.values()
+        (column,) = read_whole([table], table.stored_names).columns.values()
         return column._replace(name=Path(path).name)
 
     def settle(self) -> None:
@@ -122,12 +121,14 @@ class _Draft:
             amounts[str(self.target_name)] = self.target.values
         said_real = () if self.on_earth else roles.declared
         undecided += sentinels.ask_about_sentinels(amounts, {*said_real, *self.clipped})
-        undecided += sentinels.ask_about_last_days(self.columns, roles.declared)
+        undecided += sentinels.ask_about_last_days(self.columns, said_real)
         if self.tables[0].options.totals is None:
             rows = [row for row in self.totals if self.target.present[row]]
             undecided += [advice.for_totals(self.whole, row) for row in rows[:1]]
         if undecided := [*self.undecided, *undecided]:
-            raise advice.gathered(undecided, [n for n in roles.features if n not in roles.unused])
+            features = [name for name in roles.features if name not in roles.unused]
+            classes = self.target.values.tolist() if self.target.task == "classify" else ()
+            raise advice.gathered(undecided, features, set(map(str, classes)))
         if not len(self.target.values):
             raise ValueError(
                 f"The target {self.target_name!r} is missing in every row of {self.source}."
@@ -139,9 +140,8 @@ class _Draft:
 
     def _by_file(self, values: Array) -> list[Array]:
         """Divide a column's values by file, and leave out the last rows that may be totals."""
-        stops = np.cumsum([place.n_rows for place in self.whole.places]).tolist()
-        starts = [0, *stops[:-1]]
-        return [values[a : b - (b - 1 in self.totals)] for a, b in zip(starts, stops, strict=True)]
+        ends = accumulate((place.n_rows for place in self.whole.places), initial=0)
+        return [values[start : stop - (stop - 1 in self.totals)] for start, stop in pairwise(ends)]
 
     def _no_features(self) -> Decision:
         roles, target = self.roles, self.target_name

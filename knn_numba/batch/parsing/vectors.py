@@ -33,7 +33,7 @@ _LOOKALIKES = (
     r"^\([^,\[]*,[^,]*\]$|^\[[^,]*,[^,(]*\)$|^\(\+?\d+\) |^\+?\d{1,4}( \d{2,7}){2,4}$"
     r"|^[-\d/.]+,?\s+\d+:\d\d\b|^\d+:\d\d\b"
 )
-_SPARSE = r"^\(\d+, ?\[|^Sparse|^\{?\d+: ?[-\d]|'indices'"
+_SPARSE = r"^\(\d+, ?\[|^Sparse|^\{?\d+: ?[-\d]|^\{'type': 0"
 
 
 class Vectors:
@@ -129,7 +129,7 @@ def parse_vectors(column: Column) -> cells.Parsed:
     return cells.Parsed(Vectors(blocks), _faults(column, lists, blocks))
 
 
-def of_width(column: Column, width: int) -> cells.Parsed:
+def vectors_of_width(column: Column, width: int) -> cells.Parsed:
     """Read vectors of ``width`` numbers into a matrix."""
     values = _as_matrix(lists := _as_lists(column), width)
     return cells.Parsed(values, _faults(column, lists, [values]))

@@ -1,13 +1,11 @@
 """Reading every row of a training table's files into memory, as one chunk."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from knn_numba.batch.errors import Decision
-from knn_numba.batch.parsing import advice, cells
-from knn_numba.batch.parsing.kinds import kind_of
+from knn_numba.batch.parsing import cells
 from knn_numba.batch.reading.chunk import Chunk, Column, Place
 from knn_numba.batch.reading.inputs import read_chunks
 from knn_numba.batch.reading.table import Table
@@ -15,28 +13,13 @@ from knn_numba.batch.reading.table import Table
 _CHUNK_ROWS = 1 << 16
 
 
-def read_whole(
-    tables: Sequence[Table],
-    names: list[str],
-    features: Collection[str] = (),
-    declared: Collection[str] = (),
-) -> tuple[Chunk, list[Decision]]:
-    """Return the columns ``names``, with a place for each table that has rows.
-
-    If the first of many rows show that one of the ``features`` has too many levels to be a
-    category, its text is not kept, and there is a decision in its stead.
-    """
+def read_whole(tables: Sequence[Table], names: list[str]) -> Chunk:
+    """Return the columns ``names``, with a place for each table that has rows."""
     pieces: dict[str, list[Column]] = {name: [] for name in names}
     places: list[Place] = []
-    refusals: list[Decision] = []
-    for count, chunk in enumerate(read_chunks(tables, names, _CHUNK_ROWS)):
+    for chunk in read_chunks(tables, names, _CHUNK_ROWS):
         if chunk.faults:
             raise chunk.error(chunk.faults)
-        if count == 1:
-            for name in features:
-                if found := _too_many_levels(pieces[name][0], name in declared):
-                    refusals += found
-                    del pieces[name]
         for name, kept in pieces.items():
             kept.append(chunk.columns[name])
         for place in chunk.places:
@@ -46,15 +29,7 @@ def read_whole(
                 places.append(place)
     if not places:
         raise ValueError(f"{tables[0].source} has a header but no data rows.")
-    columns = {name: _joined(pieces.pop(name)) for name in list(pieces)}
-    return Chunk(columns, {}, places, 1.0), refusals
-
-
-def _too_many_levels(column: Column, declared: bool) -> list[Decision]:
-    if column.cells.type != pa.string() or not (declared or kind_of(column) == "category"):
-        return []
-    levels = cells.categories(column).values
-    return advice.for_levels(column.name, levels, declared=declared, whole=False)
+    return Chunk({name: _joined(pieces.pop(name)) for name in list(pieces)}, {}, places, 1.0)
 
 
 def _joined(pieces: list[Column]) -> Column:
@@ -67,23 +42,19 @@ def _joined(pieces: list[Column]) -> Column:
     if cells.is_list(arrays[0].type):
         return column._replace(cells=pa.chunked_array(arrays))
     if arrays[0].type == pa.string() and sum(array.nbytes for array in arrays) >= 2**31:
-        raise ValueError("A training column may hold 2 GiB of text. Store the table as Parquet.")
+        raise ValueError(f"Column {column.name!r} has over 2 GiB of text, which is the limit.")
     return column._replace(cells=pa.concat_arrays(arrays))
 
 
 def _in_one_type(column: Column, arrays: list[pa.Array]) -> list[pa.Array]:
     """Convert the cells of files that store a column differently, to text if nothing else suits."""
     types = {array.type for array in arrays if array.null_count < len(array)}
-    if len(types) == 1:
-        (common,) = types
-    elif all(map(pa.types.is_integer, types)):
-        common = pa.int64()
+    if len(types) == 1 or all(map(pa.types.is_integer, types)):
+        common = next(iter(types)) if len(types) == 1 else pa.int64()
     elif all(map(cells.is_numeric, types)):
         common = pa.float64()
-    elif all(map(cells.is_list, types)):
-        common = pa.list_(pa.float64())
     else:
-        common = pa.string()
+        common = pa.list_(pa.float64()) if all(map(cells.is_list, types)) else pa.string()
     try:
         return [_converted(array, common, column) for array in arrays]
     except pa.ArrowException as error:
