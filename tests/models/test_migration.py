@@ -82,8 +82,11 @@ def test_unaligned_rows_are_copied():
     assert read_record(HERE / "estimator-v1.knn", map_rows=True).arrays["rows"].flags.owndata
 
 
-def test_what_was_read_one_way_is_not_asked_about(load):
-    # The rows are near, at 08:00, and far, at 18:00. Today 58:30 could be minutes and seconds.
-    model = load("table-v2.knn")
-    queries = pd.DataFrame([["600 €", "58:30", "14/01/24"]], columns=["1", "2", "3"])
-    assert model.predict(queries).tolist() == ["far"]
+def test_cells_are_read_as_they_were(load):
+    # The query is the first row, born on 25/03/55. The other row has 1:02:10, good, [4,5, 6], the
+    # same name without its vowel marks, and 14/07/90.
+    model = load("table-cells-v2.knn")
+    query = {"lap": "58:30", "grade": "#REF!", "shape": "[1,2, 3]", "name": "كِتَاب"}
+    found = batch.search(model, pd.DataFrame([query]), k=2)
+    assert pairs(found) == ([1, 2], [0, pytest.approx(3.4306805374078637)])
+    assert pairs(batch.search(model, before="born", k=1))[0] == [2, None]

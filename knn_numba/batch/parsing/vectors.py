@@ -25,8 +25,9 @@ _WRAPPING = (
     r"\b(dtype|device|shape|requires_grad|grad_fn|numpy)=(\([\d, ]*\)|<\w+>|[\w.:']+)"
     r"""|<tf\.Tensor:|\b[A-Za-z][\w.]*[(\[{]|(?m:^ *\[\d+\] )|[\[\](){}<>'"]"""
 )
-_OPENS = r"^([A-Za-z][\w.]*)?[(\[{<]"
-_ITEM = r"([-+]?\.?\d[\w.:+-]*|(?i:nan?|-?inf|null|none)|\.\.\.|…)"  # It need not be readable.
+_OPENS = r"""^(b?['"])?([A-Za-z][\w.]*|POINT )?[(\[{<]"""
+# An item of a vector, whether or not it can be read as a number.
+_ITEM = r"([-+]?\.?\d[\w.:+-]*|(?i:nan?|-?inf|null|none|true|false)|\.\.\.|…)"
 _AND_ITEM = rf"(({scalars.DIVIDER}){_ITEM})"
 # Intervals such as (0, 10], telephone numbers and several times of day are not vectors.
 _LOOKALIKES = (
@@ -85,10 +86,12 @@ def is_stored(kind: pa.DataType) -> bool:
 def are_written(texts: pa.Array) -> Array:
     """Say which texts were meant as vectors. Without brackets, that takes three numbers."""
     starts = pc.utf8_slice_codeunits(texts, 0, 200)
-    bare, opens = _unwrapped(starts), cells.matching(starts, _OPENS)
-    found = opens & cells.matching(bare, rf"^{_ITEM}(:\s|{_AND_ITEM}([\s,;|]|$))")
+    # Brackets around two fractions hold a vector, though it be in a form that cannot be read.
+    has_items = rf"^{_ITEM}(:\s|{_AND_ITEM}([\s,;|]|$))|(?s)\d\.\d.*[\s,;|].*\d\.\d"
+    found = cells.matching(starts, _OPENS) & cells.matching(_unwrapped(starts), has_items)
     found |= cells.matching(starts, rf"^{_ITEM}{_AND_ITEM}{{2,}}[\s,;|+-]*$")
     found |= cells.matching(starts, r"^\[\s*[-+]?[.\d]+([eE][-+]?\d+)?\s*\]$|^\d+:-?\d\.\d+ \d+:")
+    found |= cells.matching(texts, r"dtype: (float|int)\d+$")  # This ends a pandas Series.
     return found & ~cells.matching(texts, f"{_LOOKALIKES}|{scalars.MARKED}")
 
 
