@@ -80,3 +80,13 @@ def test_a_model_that_does_not_list_its_columns_takes_a_renamed_id(tmp_path):
 
 def test_unaligned_rows_are_copied():
     assert read_record(HERE / "estimator-v1.knn", map_rows=True).arrays["rows"].flags.owndata
+
+
+def test_cells_are_read_as_they_were(load):
+    # The query is the first row, born on 25/03/55. The other row has 1:02:10, good, [4,5, 6], the
+    # same name without its vowel marks, and 14/07/90.
+    model = load("table-cells-v2.knn")
+    query = {"lap": "58:30", "grade": "#REF!", "shape": "[1,2, 3]", "name": "كِتَاب"}
+    found = batch.search(model, pd.DataFrame([query]), k=2)
+    assert pairs(found) == ([1, 2], [0, pytest.approx(3.4306805374078637)])
+    assert pairs(batch.search(model, before="born", k=1))[0] == [2, None]

@@ -4,18 +4,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from knn_numba.batch.encoding.trigrams import Text
-from knn_numba.batch.parsing import cells
+from knn_numba.batch.parsing import cells, scalars
 from knn_numba.batch.parsing.cell_format import CellFormat
+from knn_numba.batch.parsing.saved import Saved
 from knn_numba.batch.parsing.sentinels import far_limits
 from knn_numba.batch.parsing.training_set import TrainingColumn
-from knn_numba.batch.parsing.vectors import Vectors
+from knn_numba.batch.parsing.vectors import Vectors, vectors_of_width
 from knn_numba.batch.reading.chunk import Column
 from knn_numba.batch.wording import counted, merges
 from knn_numba.runtime.arrays import Array
@@ -23,6 +24,7 @@ from knn_numba.runtime.arrays import Array
 DEGREES = "degrees"  # The scale of ``--lat`` and ``--lon``, which turns them into radians.
 
 _SPELLINGS_KEPT = 4
+_SHOWN_IN = {"date": (86_400, " days"), "time": (3_600, " hours")}
 _ROUNDING = 2.0**-46  # 64 units in the last place, which covers a spreadsheet's 15 digits.
 _ROUNDING_32 = 2.0**-22  # Two units in the last place of a float32.
 
@@ -84,7 +86,7 @@ class _Statistics(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Numeric:
+class Numeric(Saved):
     """A number, boolean, date, time or vector, encoded as ``(value - offset) / spread``.
 
     ``fill`` and ``offset`` have an entry for each component. A vector has one ``spread``, so that
@@ -136,7 +138,7 @@ class Numeric:
 
     def parse(self, column: Column) -> cells.Parsed:
         if self.kind == "vector":
-            return cells.vectors(column, self.width)
+            return vectors_of_width(self.format.applied_to(column), self.width)
         return cells.SCALAR_PARSERS[self.kind](self.format.applied_to(column))
 
     def encode(self, values: Array, out: Array) -> Marks:
@@ -161,9 +163,7 @@ class Numeric:
         shift = "shifted" if self.kind == "vector" else f"minus {self._shown(self.offset[0])}"
         moves = [shift] if self.offset.any() else []
         if self.spread != 1:
-            seconds, unit = {"date": (86_400, " days"), "time": (3_600, " hours")}.get(
-                self.kind, (1, "")
-            )
+            seconds, unit = _SHOWN_IN.get(self.kind, (1, ""))
             moves.append(f"divided by {self.spread / seconds:.4g}{unit}")
         steps += [", ".join(moves)] if moves else []
         if self.n_missing and np.isnan(self.fill[0]):
@@ -178,34 +178,18 @@ class Numeric:
             return str(np.datetime64(int(value), "s").astype("datetime64[D]"))
         return str(timedelta(seconds=round(value))) if self.kind == "time" else f"{value:.5g}"
 
-    def to_json(self) -> dict[str, Any]:
-        lists = {"fill": self.fill.tolist(), "offset": self.offset.tolist()}
-        return vars(self) | lists | {"format": self.format.to_json()}
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        fill, offset = (np.array(saved[key], np.float64) for key in ("fill", "offset"))
-        kind, spread = saved["kind"], float(saved["spread"])
-        shape = (len(fill) if kind == "vector" else 1,)
-        is_known = kind == "vector" or kind in cells.SCALAR_PARSERS
-        usable = np.isfinite(offset).all() and 0 < spread < np.inf
-        if not (is_known and fill.shape == offset.shape == shape and usable):
-            raise ValueError(f"the preparation of {saved['name']!r} makes no sense")
-        ends = saved["range"]
-        return cls(
-            name=str(saved["name"]),
-            kind=kind,
-            n_missing=int(saved["n_missing"]),
-            fill=fill,
-            offset=offset,
-            spread=spread,
-            format=CellFormat.from_json(saved["format"]),
-            range=(float(ends[0]), float(ends[1])) if ends else None,
-        )
+    def __post_init__(self) -> None:
+        is_vector = self.kind == "vector"
+        fits = self.fill.shape == self.offset.shape == (self.width if is_vector else 1,)
+        is_known = (is_vector or self.kind in cells.SCALAR_PARSERS) and len(
+            self.range or (0, 1)
+        ) == 2
+        if not (fits and is_known and np.isfinite(self.offset).all() and 0 < self.spread < np.inf):
+            raise ValueError(f"the preparation of {self.name!r} makes no sense")
 
 
 @dataclass(frozen=True)
-class Category:
+class Category(Saved):
     """A column of zeros and ones for each level, "" being the missing one. A new level has none.
 
     ``merged`` has the first few spellings of each level that training saw written in several ways.
@@ -216,17 +200,13 @@ class Category:
     levels: list[str]
     keeps_case: bool
     merged: list[list[str]]
-    kind = "category"
+    keeps_errors: bool = False  # Excel's errors are levels, and not gaps.
+    kind: str = "category"
 
     @classmethod
     def learn(cls, column: TrainingColumn, keeps_case: bool) -> Self:
-        values = column.values
-        counts = np.bincount(values.indices, minlength=len(values.dictionary)).tolist()
-        seen = {
-            level: count
-            for level, count in zip(values.dictionary.to_pylist(), counts, strict=True)
-            if count
-        }
+        tally = column.values.value_counts().to_pylist()
+        seen = {each["values"]: each["counts"] for each in tally}
         merged = [same[:_SPELLINGS_KEPT] for same in column.merged]
         return cls(column.name, seen.get("", 0), sorted(seen), keeps_case, merged)
 
@@ -240,7 +220,9 @@ class Category:
 
     def parse(self, column: Column) -> cells.Parsed:
         options = replace(column.options, case="keep" if self.keeps_case else "ignore")
-        return cells.categories(column._replace(options=options))
+        errors = scalars.EXCEL_ERRORS if self.keeps_errors else set()
+        never_gaps = errors - scalars.declared_words(options)
+        return cells.categories(column._replace(options=options), never_gaps)
 
     def encode(self, values: pa.DictionaryArray, out: Array) -> Marks:
         """Fill ``out``, of shape (n_rows, width), which holds zeros."""
@@ -257,20 +239,6 @@ class Category:
         steps += [merges(self.merged)] if self.merged else []
         steps += [f"{self.n_missing:,} missing, as one of them"] if self.n_missing else []
         return "; ".join(steps)
-
-    def to_json(self) -> dict[str, Any]:
-        keys = ("name", "kind", "n_missing", "levels", "keeps_case", "merged")
-        return {key: getattr(self, key) for key in keys}
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        return cls(
-            name=str(saved["name"]),
-            n_missing=int(saved["n_missing"]),
-            levels=list(map(str, saved["levels"])),
-            keeps_case=bool(saved["keeps_case"]),
-            merged=[list(map(str, same)) for same in saved["merged"]],
-        )
 
 
 Feature: TypeAlias = Numeric | Category | Text
