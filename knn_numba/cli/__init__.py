@@ -6,6 +6,8 @@ to the parser itself, and the rest to named groups. It imports the rest of the p
 """
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -18,6 +20,7 @@ from knn_numba.cli.shells import is_broken_pipe, settle_streams, with_home
 from knn_numba.cli.terminal import say
 from knn_numba.runtime.extras import MissingExtraError
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _COMMANDS = {
     "fit": fit,
     "predict": predict,
@@ -51,6 +54,11 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     settle_streams()
+    if argv is None:  # The process is the command's own.
+        # Importing Numba and Arrow makes a million objects that never become garbage. Looking among
+        # them for cycles, as they arrive and again at exit, would take a fifth of a small job.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     arguments = _parser().parse_args(with_home(sys.argv[1:] if argv is None else argv))
     try:
         with warnings.catch_warnings():

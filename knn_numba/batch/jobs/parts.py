@@ -84,8 +84,8 @@ class PartStore:
     def _writer(self, file: IO[bytes], path: Path) -> Any:
         if self.is_parquet:
             return open_writer(file, path, self.schema)
-        is_long = len(self.schema) > _MANY_COLUMNS or pa.string() in self.schema.types
-        options = pa.ipc.IpcWriteOptions(use_threads=False, compression="lz4" if is_long else None)
+        codec = "lz4" if len(self.schema) > _MANY_COLUMNS else None
+        options = pa.ipc.IpcWriteOptions(use_threads=False, compression=codec)
         return pa.ipc.new_stream(file, self.schema, options=options)
 
     def batches(self, part: PartId) -> Iterator[pa.RecordBatch]:
