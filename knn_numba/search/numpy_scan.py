@@ -55,7 +55,7 @@ def search(metric: Metric, rows: Array, request: Request) -> Neighbors | None:
     """Answer a request, unless some pair needs the kernels."""
     found = no_neighbors(request)
     for span in spans(len(request.queries), 1 + _BLOCK_PAIRS // len(rows)):
-        queries, k, _, radii, (keys, ranges), _ = request.of_queries(span)
+        queries, k, _, radii, (keys, ranges), *_ = request.of_queries(span)
         if (table := tabulate(metric, to_host(queries), rows)) is None:
             return None
         if radii is not None:

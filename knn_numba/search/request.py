@@ -102,7 +102,11 @@ def is_eligible(eligible: Eligible, query: int, row: int) -> bool:
 
 
 class Request(NamedTuple):
-    """Asks for each query's k nearest, among the eligible rows that lie within its radius."""
+    """Asks for each query's k nearest, among the eligible rows that lie within its radius.
+
+    With ``n_sure``, the ranks beyond that many serve only to show a tie with the last sure one. An
+    index must find the rows of such a tie, but may fill other ranks with any farther row or none.
+    """
 
     queries: Array  # In any real dtype and order, or `SparseRows`.
     k: int
@@ -110,16 +114,17 @@ class Request(NamedTuple):
     radii: Array | None = None  # float64, one for each query. None is no limit.
     eligible: Eligible = EVERY_ROW
     is_filtered: bool = False  # Whether a query may have few eligible rows, even fewer than k.
+    n_sure: int | None = None
 
     def of_queries(self, chosen: slice | Array) -> "Request":
         """Return the request for some of the queries."""
-        queries, k, n_threads, radii, eligible, is_filtered = self
+        queries, k, n_threads, radii, eligible, is_filtered, n_sure = self
         # `take` is the faster by far on narrow rows, but would first copy all of a strided array.
         gathers = not (isinstance(chosen, slice) or isinstance(queries, SparseRows))
         gathers = gathers and queries.flags.c_contiguous
         some = queries.take(chosen, 0) if gathers else queries[chosen]  # type: ignore[arg-type]
         radii = None if radii is None else radii[chosen]
-        return Request(some, k, n_threads, radii, eligible.of_queries(chosen), is_filtered)
+        return Request(some, k, n_threads, radii, eligible.of_queries(chosen), is_filtered, n_sure)
 
     def values(self) -> Array:
         """Return the queries in the one form that kernels take, so that each is compiled once."""

@@ -62,7 +62,7 @@ def shortlist_bytes(k: int) -> int:
 
 def start(request: Request) -> Shortlists:
     """Make empty shortlists that admit rows up to each query's radius."""
-    queries, k, _, radii, eligible, _ = request
+    queries, k, _, radii, eligible, *_ = request
     width = _LANES if k <= _LANES else 1 + _capacity(k) + PADDING
     distances, rows = empty_neighbors(len(queries), width)
     distances[:, :_LANES] = np.inf if radii is None else radii[:, None]
@@ -93,6 +93,11 @@ def of_queries(best: Shortlists, span: slice) -> Shortlists:
 def worst(best: Shortlists, query: int) -> float:
     """Return the distance that a row must not exceed to have a chance."""
     return best.distances[query, 0]  # type: ignore[no-any-return]
+
+
+def sure_position(request: Request) -> int:
+    """Return a position in the shortlists whose distance no row that is wanted exceeds."""
+    return max(0, int(request.k - request.n_sure)) if request.n_sure and request.k <= _LANES else 0
 
 
 @helper

@@ -177,7 +177,7 @@ def _search(
     if shares_ties and k < n_eligible:
         if may_be_short:  # A graph need not hold more than k, and with a radius it does not mind.
             deeper = deeper._replace(radii=np.full(len(request.queries), np.inf))
-        deeper = deeper._replace(k=_depth(index, deeper, n_eligible))
+        deeper = deeper._replace(k=_depth(index, deeper, n_eligible), n_sure=k)
     for block, found in fitted.unchecked_blocks(deeper):
         if may_be_short and (found.rows[:, k - 1] == NO_ROW).any():
             index.search(request.of_queries(block))  # A graph that lacks even k refuses this.

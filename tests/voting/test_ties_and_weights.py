@@ -13,7 +13,7 @@ import knn_numba
 from knn_numba import KNeighborsClassifier, KNeighborsRegressor, RadiusNeighborsRegressor
 from knn_numba.filters import Before, Different, Same
 from knn_numba.neighbors import fitted
-from knn_numba.search.request import NO_ROW
+from knn_numba.search.request import NO_ROW, Request
 from knn_numba.voting import polls, ties
 
 rng = np.random.default_rng(0)
@@ -358,3 +358,17 @@ def test_saving(kind, rule, weights, tmp_path):
     model.save(path := tmp_path / "model.knn")
     for twin in (knn_numba.load(path), pickle.loads(pickle.dumps(model))):
         assert_all_equal(twin.explain(QUERIES), model.explain(QUERIES))
+
+
+@pytest.mark.parametrize("k", [1, 5, 15])
+def test_a_tree_finds_a_tie_without_looking_beyond_it(k):
+    X, queries = np.split(np.random.default_rng(0).integers(40, size=(9_000, 4)) / 1, [8_000])
+    tree = KNeighborsRegressor(k, algorithm="kd_tree").fit(X, X[:, 0])._fitted.index
+    whole = tree.search(request := Request(queries, k + 1))
+    found = tree.search(sure := request._replace(n_sure=k))
+    assert_array_equal(found.rows[:, :k], whole.rows[:, :k])
+    assert len(tied := polls.open_queries(whole, k))
+    assert_array_equal(polls.open_queries(found, k), tied)
+    assert_array_equal(found.rows[tied], whole.rows[tied])
+    for_k = tree.count_visits(request._replace(k=k))
+    assert tree.count_visits(sure) - for_k < (tree.count_visits(request) - for_k) / 4

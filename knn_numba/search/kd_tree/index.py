@@ -88,5 +88,6 @@ class KDTree(TreeIndex):
     def _walker(self, request: Request, best: topk.Shortlists) -> Walker:
         n_levels = len(self._tree.level_starts)
         scratch = Scratch(aligned_zeros((n_levels, FAN), np.float64), np.empty(LEAF_ROWS))
-        rows, queries = for_kernels(self.rows), self._prepare(request)
+        queries = self._prepare(request)._replace(sure_position=topk.sure_position(request))
+        rows = for_kernels(self.rows)
         return partial(walk, self.metric, rows, self._tree, self._geometry, queries, best, scratch)

@@ -1,7 +1,7 @@
 """Searching the KD-tree, nearest box first.
 
 Boxes and rows are compared by their *total*, the sum that a norm takes the root of. The *ceiling*
-is a total above which nothing can enter the shortlist.
+is a total above which nothing that is wanted can enter the shortlist.
 """
 
 import math
@@ -47,6 +47,7 @@ class Queries(NamedTuple):
     rows: Array
     points: Array
     errors: Array  # Each is the point's own error plus the largest among the tree's points.
+    sure_position: int = 0  # The entry of a shortlist that sets the ceiling.
 
 
 class Scratch(NamedTuple):
@@ -113,11 +114,12 @@ def walk(
 ) -> tuple[int, int]:
     """Fill shortlists, as a `Walker` whose unit is a leaf or a node."""
     norm, top, n_visits = geometry.norm, len(tree.level_starts) - 1, 0
+    sure = unsigned(queries.sure_position)
     for query in range(first, len(queries.rows)):
         if n_visits > budget:
             return query, n_visits
         point, error = queries.points[query], queries.errors[query]
-        ceiling = _ceiling(metric, norm, worst(best, query), error)
+        ceiling = _ceiling(metric, norm, best.distances[query, sure], error)
         level, node, entering = top, 0, True
         boxes = zeros(np.float64, FAN)
         while True:
@@ -165,6 +167,6 @@ def walk(
                     row, total = tree.order[unsigned(leaf), lane], scratch.leaf[lane]
                     value = finish(norm, total, total) if geometry.is_metric else 0.0
                     offer(best, query, measured(value, metric, queries.rows[query], rows[row]), row)
-                ceiling = _ceiling(metric, norm, worst(best, query), error)
+                ceiling = _ceiling(metric, norm, best.distances[query, sure], error)
                 turn = hits = hits & bits(load(scratch.leaf, 0, like) <= ceiling)
     return len(queries.rows), n_visits
