@@ -4,7 +4,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 # A flag and its value, such as ("--dates", "mdy").
 Option: TypeAlias = tuple[str, str]
@@ -20,9 +20,8 @@ class CannotResume(ValueError):
 class InputChanged(CannotResume):
     """A file was rewritten between the reading of its header and the reading of its rows."""
 
-    @classmethod
-    def of(cls, source: str) -> Self:
-        return cls(f"{source} changed while it was being used. Run again once it is complete.")
+    def __str__(self) -> str:
+        return f"{self.args[0]} changed while it was being used. Run again once it is complete."
 
 
 class BadCell(ValueError):

@@ -93,9 +93,8 @@ class TableModel:
         for queries in stream_queries(maker, table.open_queries(find_inputs(inputs), [])):
             if faults := queries.prepared.faults:
                 raise queries.prepared.chunk.error(faults)
-            results.append(
-                maker.votes(queries, queries.prepared.good(), with_spreads).counted(count)
-            )
+            votes = maker.votes(queries, queries.prepared.good(), with_spreads)
+            results.append(votes.counted(count))
         return np.concatenate(results)
 
     def save(self, path: FilePath) -> None:

@@ -21,17 +21,8 @@ from knn_numba.cli.terminal import say
 from knn_numba.runtime.extras import MissingExtraError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
-_COMMANDS = {
-    "fit": fit,
-    "predict": predict,
-    "search": search,
-    "tune": tune,
-    "evaluate": evaluate,
-    "compare": compare,
-    "info": info,
-    "warm": warm,
-    "doctor": doctor,
-}
+_MODULES = fit, predict, search, tune, evaluate, compare, info, warm, doctor
+_COMMANDS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="also run kNN on learned column weights (default: wherever they can be learned)",
     )
-    cross_validation.add_validation(parser, default_folds=5)
+    cross_validation.add_validation(parser, "5")
     options.add_reading(parser)
     options.add_running(parser)
 

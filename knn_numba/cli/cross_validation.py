@@ -19,19 +19,14 @@ def add_candidates(group: Any) -> None:
     add("--metric", action="extend", type=_names, metavar="NAME,...", help="default: euclidean")
 
 
-def add_validation(parser: argparse.ArgumentParser, default_folds: int | None) -> None:
+def add_validation(parser: argparse.ArgumentParser, default: str) -> None:
+    """Add the options that hold rows out. ``default`` is what happens without ``--folds``."""
     add = parser.add_argument_group("validation").add_argument
-    default = default_folds or "leave each row out in turn"
-    add(
-        "--folds",
-        type=options.positive_integer,
-        default=default_folds,
-        metavar="N",
-        help=f"shuffled, stratified folds (default: {default})",
-    )
+    folds = f"shuffled, stratified folds (default: {default})"
+    add("--folds", type=options.positive_integer, metavar="N", help=folds)
     add("--group", metavar="COL", help="predict a row only from those with another value here")
     add("--time", metavar="COL", help="predict a row only from those that are earlier here")
-    add("--seed", type=_seed, default=0, help="shuffles the folds (default: 0)")
+    add("--seed", type=_seed, help="shuffles the folds (default: 0)")
     add(
         "--scoring",
         choices=["accuracy", "balanced_accuracy", "auc", "r2", "mae", "mse", "rmse"],

@@ -11,15 +11,6 @@ if TYPE_CHECKING:
     from knn_numba.batch import Evaluation
 
 EXAMPLES = ("knn-numba evaluate model.knn test.csv",)
-_TITLES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "auc": "AUC",
-    "r2": "R2",
-    "mae": "mean absolute error",
-    "mse": "mean squared error",
-    "rmse": "root mean squared error",
-}
 _CLASSES_SHOWN = 12
 
 
@@ -61,8 +52,10 @@ def _as_json(result: "Evaluation") -> dict[str, Any]:
 
 
 def _show(result: "Evaluation") -> None:
+    from knn_numba.batch.jobs.validation.folds import SCORES
+
     scores = [
-        [_TITLES[name], "undefined" if score is None else report.figure(score)]
+        [SCORES[name].title, "undefined" if score is None else report.figure(score)]
         for name, score in result.scores.items()
     ]
     heading = [["target", report.name(result.target)], ["rows", f"{result.rows:,}"]]

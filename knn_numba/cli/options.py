@@ -113,17 +113,10 @@ def add_filters(parser: argparse.ArgumentParser) -> None:
 
 def add_bad_input(parser: argparse.ArgumentParser, skipping: str) -> None:
     """Add ``--rename``, and ``--on-error``, whose skip does ``skipping``."""
-    group = parser.add_argument_group("input that does not fit")
-    group.add_argument(
-        "--on-error", choices=["stop", "skip"], help=f"skip {skipping} (default: stop)"
-    )
-    group.add_argument(
-        "--rename",
-        action=_Pairs,
-        type=_renaming,
-        metavar="THEIRS=OURS",
-        help="read the input's column THEIRS as the model's or reference's OURS; repeatable",
-    )
+    add = parser.add_argument_group("input that does not fit").add_argument
+    add("--on-error", choices=["stop", "skip"], help=f"skip {skipping} (default: stop)")
+    renames = "read the input's column THEIRS as the model's or reference's OURS; repeatable"
+    add("--rename", action=_Pairs, type=_renaming, metavar="THEIRS=OURS", help=renames)
 
 
 def _renaming(text: str) -> tuple[str, str]:
@@ -175,15 +168,10 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     """Add the options that settle an ambiguous file."""
     group = parser.add_argument_group("reading, for when a message asks")
     add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
-    either(
-        "--no-header",
-        dest="header",
-        action="store_const",
-        const=False,
-        help="the first row is data, and the columns are called 0, 1, 2 and so on",
-    )
-    either("--header", action="store_const", const=True, help="it is a header, though like data")
-    add("--header-rows", type=int, metavar="N", help="2 if the second row has names too, else 1")
+    no_header = "the first row is data, and the columns are called 0, 1, 2 and so on"
+    either("--no-header", dest="header", action="store_false", default=None, help=no_header)
+    either("--header", action="store_true", default=None, help="it is a header, though like data")
+    add("--header-rows", type=int, metavar="N", help="how many rows hold names: 1, 2 or 3")
     add("--sheet", metavar="NAME", help="of a workbook, if several could be the table")
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
     add(
@@ -195,7 +183,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add("--times", choices=["hm", "ms"], help="58:30 is hours and minutes, or minutes and seconds")
     add("--timezone", metavar="ZONE", help="of times that state none: Europe/Paris, +02:00, UTC")
     add("--case", choices=["keep", "ignore"], help="letter case in categories and filters' keys")
-    add("--totals", choices=["drop", "keep"], help="what to do with a last row that says Total")
+    add("--totals", choices=["drop", "keep"], help="what to do with a last Total, or footnotes")
     add("--missing", action="append", metavar="TEXT", help="also means a missing cell; repeatable")
 
 

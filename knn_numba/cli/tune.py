@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="learn how much each column should count, and score that on up to 5 folds",
     )
-    cross_validation.add_validation(parser, default_folds=None)
+    cross_validation.add_validation(parser, "leave each row out in turn")
     options.add_reading(parser)
     options.add_running(parser)
 

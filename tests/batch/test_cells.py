@@ -325,3 +325,12 @@ def test_a_kept_column_keeps_its_first_year():
 def test_only_optional_vowel_marks_are_no_part_of_a_spelling(first, second, are_one):
     pairs = batch.search(pd.DataFrame({"x": [first, second]}), text="x", radius=1e-6).table
     assert pairs["neighbor"].to_pylist() == ([2, 1] if are_one else [None, None])
+
+
+def test_a_time_of_three_parts_is_not_compared_with_guessed_hours():
+    known = pd.DataFrame({"time": ["58:30", "41:05", "59:59"]})
+    new = pd.DataFrame({"time": ["1:00:10"]})
+    with pytest.raises(ValueError, match="has three parts, where training had two"):
+        batch.search(known, new, k=1)
+    found = batch.search(known, new, k=1, scale="none", reading=batch.ReadOptions(times="ms")).table
+    assert found.select(["neighbor", "distance"]).to_pylist() == [{"neighbor": 3, "distance": 11}]

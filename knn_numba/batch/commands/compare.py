@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import mean, median_low, pstdev
@@ -25,8 +25,6 @@ from knn_numba.batch.reading.options import ReadOptions
 from knn_numba.estimator.targets import Labels, Targets
 from knn_numba.model_selection.grid import Params
 from knn_numba.model_selection.scores import Score, check_defined, take, truth_of
-from knn_numba.model_selection.separation import Separation
-from knn_numba.model_selection.splits import Split
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.extras import require
 
@@ -154,7 +152,7 @@ def compare(
     validation = validation.in_folds(folds, seed)
     training, splits, score = validation.training, validation.splits or [], validation.score
     grid, targets, n_jobs = Grid.of(training, params), targets_of(training), params.get("n_jobs")
-    _check_folds(score, targets, splits, validation.separation)
+    _check_folds(validation, targets)
     if (reason := obstacle(training, grid.choices["metric"])) and learn_weights:
         raise ValueError(reason)
 
@@ -184,7 +182,7 @@ def _fit_knn(grid: Grid, weights: FeatureWeights | None, fold: Validation) -> _F
     if weights is None:
         weights = learn_table_weights(fold, grid.fixed.get("n_jobs"))
     chosen = grid.rank(fold, weights)[0].params
-    table = fit_table(fold.training, fold.scale, weights, grid.fixed | chosen)
+    table = fit_table(fold.training, fold.scale, weights, grid.fixed | chosen, consume=False)
     return _Fitted(table.preparation, table.estimator, chosen)
 
 
@@ -217,11 +215,9 @@ def _fit_baseline(make: Callable[[], Any], fold: Validation) -> _Fitted:
     return _Fitted(preparation, make().fit(rows, fold.training.targets))
 
 
-def _check_folds(
-    score: Score, targets: Targets, splits: Sequence[Split], separation: Separation
-) -> None:
+def _check_folds(validation: Validation, targets: Targets) -> None:
     """Refuse, before any fit, folds on which one would fail."""
-    for number, split in enumerate(splits, 1):
+    for number, split in enumerate(validation.splits or [], 1):
         known = take(targets, split.train)
         if isinstance(known, Labels) and np.ptp(known.codes) == 0:
             only = known.classes[0].tolist()[known.codes[0, 0]]
@@ -231,27 +227,25 @@ def _check_folds(
             )
         if len(split.train) < 2:
             raise ValueError(f"Choosing k needs two rows or more, but fold {number} leaves one.")
-        if not separation.take(split.train).has_neighbors(len(split.train)).any():
+        if not validation.separation.take(split.train).has_neighbors(len(split.train)).any():
             raise ValueError(
                 f"Choosing k needs two groups or times, but fold {number} learns from only one. "
                 "Use more folds for groups, or fewer for times."
             )
-        check_defined(score, take(targets, split.test), f"the test rows of fold {number}")
+        check_defined(
+            validation.score, take(targets, split.test), f"the test rows of fold {number}"
+        )
 
 
 def _score_fold(
-    result: Contender,
-    fit: Callable[[], _Fitted],
-    held_out: TrainingSet,
-    truth: Targets,
-    score: Score,
+    result: Contender, fit: Callable[[], _Fitted], tested: TrainingSet, truth: Targets, score: Score
 ) -> list[str]:
     """Add one fold to ``result``, and return what its model warned of."""
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         began = perf_counter()
         preparation, estimator, chosen = fit()
         fitted = perf_counter()
-        predicted = _predict(estimator, preparation.transform(held_out), truth, score)
+        predicted = _predict(estimator, preparation.transform(tested), truth, score)
     result.score_seconds.append(perf_counter() - fitted)
     result.fit_seconds.append(fitted - began)
     with np.errstate(all="ignore"):

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from knn_numba.batch.encoding.preparation import Counts
-from knn_numba.batch.errors import BadColumn
 from knn_numba.batch.jobs.engine import stream_queries
 from knn_numba.batch.jobs.queries import QueryMaker
 from knn_numba.batch.jobs.scorer import SKIP_ADVICE
@@ -108,12 +107,9 @@ def evaluate(
     maker.size_chunks(judge.width + voter.n_neighbors)
     for queries in stream_queries(maker, tables, on_progress):
         chunk, rows, faults, _ = prepared = queries.prepared
-        try:
-            truth, usable, bad = judge.read(
-                _rows_of(apart, chunk) if apart else chunk.columns[name]
-            )
-        except BadColumn as error:
-            raise chunk.error({error.position: str(error)}) from error
+        labels = _rows_of(apart, chunk) if apart else chunk.columns[name]
+        with chunk.naming_the_place():
+            truth, usable, bad = judge.read(labels)
         if (bad := bad | faults) and on_error == "stop":
             raise chunk.error(bad, SKIP_ADVICE)
         counts, usable = prepared.counts(blank=queries.is_blank), usable & prepared.good()

@@ -1,6 +1,5 @@
 """From a training table to a `TableModel`."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from knn_numba.batch.encoding.fitting import fit_table
@@ -45,7 +44,7 @@ def fit(
 
 
 def fit_final(
-    training: TrainingSet, scale: str | None, weights: FeatureWeights, params: Mapping[str, Any]
+    training: TrainingSet, scale: str | None, weights: FeatureWeights, params: dict[str, Any]
 ) -> TableModel:
     """Fit the model to keep, with its notes. This uses up ``training``, to save memory."""
     dropped = [column for column in training.columns if not weights.weight_of(column.name)]

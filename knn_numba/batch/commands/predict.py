@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from knn_numba.batch.encoding.filter_keys import Filters
 from knn_numba.batch.jobs.job import Job, Summary
 from knn_numba.batch.jobs.predictions import Predictor
-from knn_numba.batch.jobs.running import open_runner
+from knn_numba.batch.jobs.running import open_destination
 from knn_numba.batch.jobs.sections import OnProgress
 from knn_numba.batch.model import TableModel, fitted_table
 from knn_numba.batch.reading.inputs import Inputs, find_inputs
@@ -88,25 +88,16 @@ def predict(
         The counts of rows and of doubtful cells.
     """
     sources, filters, keep = find_inputs(inputs), Filters(same, different, before), as_names(keep)
-    with open_runner(output, sources, [model], resume, escape, scheduler, n_jobs) as runner:
+    with open_destination(output, sources, [model], resume, escape, scheduler, n_jobs) as to:
         table = fitted_table(model, mmap).for_job(reading, n_jobs=n_jobs, device=device)
         tables = table.open_queries(sources, [*keep, *filters.names], rename)
         if id is None and (trained := table.schema.id) and any(t.has(trained) for t in tables):
             id = trained
         if id is not None:
             keep = [id, *(name for name in keep if name_key(name) != name_key(id))]
-        scorer = Predictor(
-            table,
-            tables,
-            keep,
-            filters,
-            proba=proba,
-            neighbors=neighbors,
-            interval=interval,
-            on_error=on_error,
-        )
+        scorer = Predictor(table, tables, keep, filters, on_error, proba, neighbors, interval)
         if id is None and trained:
             scorer.notes.append(
                 f"The input has no column {trained!r}, so the output has no ids (see --id)."
             )
-        return runner.run(Job(tables, scorer, id), on_progress)
+        return to.run(Job(tables, scorer, id), on_progress)

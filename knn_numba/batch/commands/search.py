@@ -4,7 +4,7 @@ import math
 import numbers
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,14 @@ from knn_numba.batch.jobs.distances import meaning
 from knn_numba.batch.jobs.groups import Groups, Linker
 from knn_numba.batch.jobs.job import Job, Summary
 from knn_numba.batch.jobs.pairs import Searcher, Wanted
-from knn_numba.batch.jobs.running import open_runner
+from knn_numba.batch.jobs.running import open_destination
 from knn_numba.batch.jobs.sections import OnProgress
 from knn_numba.batch.model import TableModel, fitted_table
+from knn_numba.batch.reading.arrays import FrameTable
 from knn_numba.batch.reading.formats import STREAM
 from knn_numba.batch.reading.inputs import Inputs, find_inputs
 from knn_numba.batch.reading.options import ReadOptions
-from knn_numba.batch.reading.table import Rows, Table, name_key
+from knn_numba.batch.reading.table import Table, name_key
 from knn_numba.batch.wording import as_names, by_column, listing
 from knn_numba.estimator.atomic import FilePath
 from knn_numba.estimator.replacing import is_model_file
@@ -99,22 +100,17 @@ def search(
     Summary
         The counts of queries and pairs and, without an ``output``, the rows.
     """
+    keep, take = ([*dict.fromkeys(as_names(names))] for names in (keep, take))
+    query_id = None if query_id is None else str(query_id)
     wanted = Wanted(
-        k=k,
-        radius=radius,
-        groups=groups,
-        query_id=None if query_id is None else str(query_id),
-        keep=[*dict.fromkeys(as_names(keep))],
-        take=[*dict.fromkeys(as_names(take))],
-        filters=Filters(same, different, before),
-        on_error=on_error,
+        k, radius, groups, query_id, keep, take, Filters(same, different, before), on_error
     )
     _check(wanted, queries is not None, bool(rename))
     sources = [] if queries is None else find_inputs(queries)
     references = [reference] if isinstance(reference, TableModel) else find_inputs(reference)
     if all(any(isinstance(s, str) and s == STREAM for s in side) for side in (references, sources)):
         raise ValueError("Standard input can be the reference or the queries, but not both.")
-    with open_runner(output, sources, references, resume, escape, scheduler, n_jobs) as runner:
+    with open_destination(output, sources, references, resume, escape, scheduler, n_jobs) as to:
         if _is_model(references):
             table, notes = fitted_table(references[0], mmap), list[str]()
             _refuse_fitting(table, fitting)
@@ -125,28 +121,21 @@ def search(
             table, notes = _fit_reference(references, wanted, not sources, fitting)
         # The device may be that of a cluster's workers, so the reference is not fitted on it.
         table = table.for_job(reading, n_jobs=n_jobs, device=device)
-        job = _job(table, sources, wanted, rename, notes + _self_match_notes(references, sources))
+        tables = table.open_queries(sources, [*wanted.filters.names, *wanted.carried], rename)
+        job = _job(table, tables, wanted, notes + _self_match_notes(references, sources))
         if on_start:
             on_start(job.new_summary())
-        return runner.run(job, on_progress)
+        return to.run(job, on_progress)
 
 
-def _job(
-    table: FittedTable,
-    sources: list[Any],
-    wanted: Wanted,
-    rename: Mapping[str, str] | None,
-    notes: list[str],
-) -> Job:
-    """Open the queries. With no ``sources``, they are the reference's own rows."""
+def _job(table: FittedTable, tables: list[Table], wanted: Wanted, notes: list[str]) -> Job:
+    """Make the job for ``tables`` of queries or, with none, for the reference's own rows."""
     if (wanted.radius or 0) < 0 and table.estimator.metric != "inner_product":
         raise ValueError(f"--radius must be at least 0, got {wanted.radius:g}.")
-    tables = table.open_queries(sources, [*wanted.filters.names, *wanted.carried], rename)
     scorer = Linker(table, wanted) if wanted.groups else Searcher(table, tables or None, wanted)
     scorer.notes[:0] = dict.fromkeys([*notes, *_gap_notes(table), *_id_notes(table, wanted)])
     reducer = Groups(table, wanted, scorer.originals) if isinstance(scorer, Linker) else None
-    tables = tables or [_OwnRows(len(table.ids), table.options)]
-    return Job(tables, scorer, wanted.query_id, reducer, meaning(table))
+    return Job(tables or [_own_rows(table)], scorer, wanted.query_id, reducer, meaning(table))
 
 
 def _check(wanted: Wanted, has_queries: bool, renames: bool) -> None:
@@ -241,19 +230,8 @@ def _fit_reference(
     return table, [*notes, note]
 
 
-class _OwnRows(Table):
-    """Stands for a model's own rows. Its chunks have no cells, since the scorer has them all."""
-
-    def __init__(self, n_rows: int, options: ReadOptions) -> None:
-        self.n_rows = n_rows
-        super().__init__("the reference", options)
-        self.can_read_again = True
-
-    def _read_schema(self) -> pa.Schema:
-        return pa.schema([])
-
-    def _read(self, positions: list[int], max_rows: int, skip: int) -> Iterator[tuple[int, Rows]]:
-        n_rows = self.n_rows or 0
-        for above in range(skip, n_rows, max_rows):
-            size = min(max_rows, n_rows - above)
-            yield above, Rows(pa.record_batch({"": pa.nulls(size)}), {}, (above + size) / n_rows)
+def _own_rows(table: FittedTable) -> Table:
+    """Stand in for the reference's rows. They need no cells, since the scorer has them all."""
+    rows = FrameTable(pa.table({"": pa.nulls(len(table.ids))}), table.options)
+    rows.can_read_again = True
+    return rows

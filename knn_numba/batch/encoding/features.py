@@ -181,9 +181,8 @@ class Numeric(Saved):
     def __post_init__(self) -> None:
         is_vector = self.kind == "vector"
         fits = self.fill.shape == self.offset.shape == (self.width if is_vector else 1,)
-        is_known = (is_vector or self.kind in cells.SCALAR_PARSERS) and len(
-            self.range or (0, 1)
-        ) == 2
+        fits &= self.range is None or len(self.range) == 2
+        is_known = is_vector or self.kind in cells.SCALAR_PARSERS
         if not (fits and is_known and np.isfinite(self.offset).all() and 0 < self.spread < np.inf):
             raise ValueError(f"the preparation of {self.name!r} makes no sense")
 

@@ -87,10 +87,8 @@ class FittedTable:
         """Return a kept column of the training table, or its ids."""
         job = self.options
         if column := self.kept.find(name):
-            keys = replace(
-                column.options, missing=job.missing, case=job.case, timezone=job.timezone
-            )
-            return column._replace(options=keys)
+            own = replace(column.options, missing=job.missing, case=job.case, timezone=job.timezone)
+            return column._replace(options=own)
         if (id := self.schema.id) is not None and name_key(name) == name_key(id):
             return Column(self.ids.cast(id_type(self.ids)), id, job)
         has = f"only {listing(self.kept.names)}" if self.kept.names else "none"
@@ -111,8 +109,7 @@ class FittedTable:
         """Open tables that have the features and the columns ``others``, as training did."""
         expected = self.schema.expecting([*self.preparation.names, *others])
         tables = open_renamed(sources, self.options, expected, rename or {}, self._column_names)
-        names = [*self._column_names, *self.schema.columns]
-        names += [name for table in tables for name in table.names]
+        names = [*self._column_names, *self.schema.columns, *(n for t in tables for n in t.names)]
         check_marked_columns(self.reading or ReadOptions(), names)
         for table in tables:
             self.preparation.allow_points(table)

@@ -1,8 +1,6 @@
 """From a training set to a `FittedTable`."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from knn_numba.batch.parsing.target import NO_TASK
 from knn_numba.batch.parsing.training_set import TrainingSet
 from knn_numba.batch.wording import counted
 from knn_numba.estimator.targets import encode_labels
+from knn_numba.model_selection.grid import Params
 from knn_numba.neighbors import KNeighborsClassifier
 
 
@@ -24,7 +23,7 @@ def usual_metric(training: TrainingSet) -> str:
     return "cosine" if all(column.kind == "text" for column in training.columns) else "minkowski"
 
 
-def new_estimator(training: TrainingSet, params: Mapping[str, Any]) -> TableEstimator:
+def new_estimator(training: TrainingSet, params: Params) -> TableEstimator:
     """Return the estimator for a table's task, unless ``params`` do not suit the table."""
     task = training.schema.task
     if task == NO_TASK and params.keys() & {"weights", "ties", "class_weight"}:
@@ -47,12 +46,7 @@ def new_estimator(training: TrainingSet, params: Mapping[str, Any]) -> TableEsti
 
 
 def fit_table(
-    training: TrainingSet,
-    scale: str | None,
-    weights: FeatureWeights,
-    params: Mapping[str, Any],
-    *,
-    consume: bool = False,
+    training: TrainingSet, scale: str | None, weights: FeatureWeights, params: Params, consume: bool
 ) -> FittedTable:
     """Learn the preparation from these rows, and fit an estimator with ``params`` on them.
 

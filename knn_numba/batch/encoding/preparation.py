@@ -16,6 +16,7 @@ from knn_numba.batch.errors import Decision, NeedsDecisions
 from knn_numba.batch.parsing.cell_format import decimal_marks
 from knn_numba.batch.parsing.coordinates import off_the_earth
 from knn_numba.batch.parsing.gaps import is_blank
+from knn_numba.batch.parsing.saved import Saved
 from knn_numba.batch.parsing.sentinels import unseen_marks
 from knn_numba.batch.parsing.training_set import TrainingColumn, TrainingSet
 from knn_numba.batch.parsing.vectors import Vectors
@@ -40,7 +41,7 @@ _UNSCALED_METRICS = frozenset(
 
 
 @dataclass
-class Counts:
+class Counts(Saved):
     """What was met in some rows, as `Summary` describes it. Skipped rows add to no other count."""
 
     rows: int = 0
@@ -59,13 +60,6 @@ class Counts:
         """Add these counts to the attributes of the same names."""
         for name in (each.name for each in fields(self)):
             setattr(total, name, getattr(total, name) + getattr(self, name))
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        tallies: dict[str, Any] = {
-            name: Counter(value) for name, value in saved.items() if isinstance(value, dict)
-        }
-        return cls(**saved | tallies)
 
 
 class Prepared(NamedTuple):

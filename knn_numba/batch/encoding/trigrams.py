@@ -142,9 +142,7 @@ def side_by_side(parts: Sequence[SparseRows]) -> SparseRows:
         return parts[0]
     offsets = np.cumsum([0, *(part.shape[1] for part in parts)])
     order = np.argsort(np.concatenate([part.owners() for part in parts]), kind="stable")
-    columns = np.concatenate(
-        [p.columns + offset for p, offset in zip(parts, offsets, strict=False)]
-    )
+    columns = np.concatenate([part.columns + offsets[i] for i, part in enumerate(parts)])
     values = np.concatenate([part.values for part in parts])
     starts = np.sum([part.starts for part in parts], axis=0)
     return SparseRows(starts, columns[order], values[order], int(offsets[-1]))

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import chain, groupby
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
@@ -48,64 +48,53 @@ class _Finished(NamedTuple):
     receipt: Receipt
 
 
-def run_tasks(
-    scorer: Scorer,
-    tasks: Sequence[Task],
-    store: PartStore | None,
-    total: Counts,
-    progress: Progress,
-    write: Write | None = None,
-    rows_above: int = 0,
-) -> None:
-    """Put the tasks' parts in the ``store``, and hand all their rows to ``write`` in order.
+class Engine:
+    """Puts parts in the ``store``, if there is one, and adds their counts to ``total``."""
 
-    Their counts are added to ``total``. ``rows_above`` are those of the sections before the first.
-    Searching stays on this thread, where Ctrl-C can stop it.
-    """
-    overlaps, size = scorer.table.n_threads > 1, store.size if store else 0
-    section_starts: dict[int, int] = {}
-    with (
-        read_ahead(_pieces(scorer, tasks, store), overlaps) as pieces,
-        write_behind(write or _discard, overlaps) as hand_over,
-    ):
-        for part, own in groupby(pieces, lambda piece: piece.part):
-            start = section_starts.setdefault(part.section, rows_above + total.rows)
-            if isinstance(first := next(own), _Finished):
-                receipt = first.receipt
-                for batch in store.batches(part) if store and write else ():
-                    hand_over(batch)
-            else:
-                rows = (piece for piece in chain([first], own) if isinstance(piece, _Piece))
-                above = start + part.number * size
-                receipt = _score(scorer, part, rows, above, store, hand_over, progress)
-            receipt.counts.add_to(total)
+    def __init__(
+        self, scorer: Scorer, store: PartStore | None, total: Counts, progress: Progress
+    ) -> None:
+        self._scorer, self._store, self._total, self._progress = scorer, store, total, progress
 
+    def run(self, tasks: Sequence[Task], write: Write | None, rows_above: int = 0) -> None:
+        """Hand all the tasks' rows to ``write``. ``rows_above`` are those of earlier sections.
 
-def _score(
-    scorer: Scorer,
-    part: PartId,
-    pieces: Iterable[_Piece],
-    rows_above: int,
-    store: PartStore | None,
-    write: Write,
-    progress: Progress,
-) -> Receipt:
-    """Score one part. A full one is saved before the next is looked at, which may fail."""
-    receipt, size = Receipt(), store and store.size
-    with store.writing(part, receipt) if store else nullcontext(_discard) as save:
-        for _, queries, receipt.estimate in pieces:
-            for batch, counts in scorer.score(queries, rows_above + receipt.counts.rows):
-                write(batch)
-                save(batch)
-                counts.add_to(receipt.counts)
-                progress.add(*part, counts.rows, receipt.estimate)
-                if receipt.counts.rows != size:
-                    progress.report()
-            if receipt.counts.rows == size:
-                break
-    if receipt.counts.rows == size:
-        progress.report()
-    return receipt
+        Searching stays on this thread, where Ctrl-C can stop it.
+        """
+        store, overlaps = self._store, self._scorer.table.n_threads > 1
+        section_starts: dict[int, int] = {}
+        with (
+            read_ahead(_pieces(self._scorer, tasks, store), overlaps) as pieces,
+            write_behind(write or _discard, overlaps) as hand_over,
+        ):
+            for part, own in groupby(pieces, lambda piece: piece.part):
+                start = section_starts.setdefault(part.section, rows_above + self._total.rows)
+                if isinstance(first := next(own), _Finished):
+                    first.receipt.counts.add_to(self._total)
+                    for batch in store.batches(part) if store and write else ():
+                        hand_over(batch)
+                else:
+                    start += part.number * store.size if store else 0
+                    self._score(part, chain([first], own), start, hand_over)  # noqa: B031
+
+    def _score(self, part: PartId, pieces: Iterable[Any], rows_above: int, write: Write) -> None:
+        """Score one part. A full one is saved before the next is looked at, which may fail."""
+        store, receipt = self._store, Receipt()
+        done, size = receipt.counts, store and store.size
+        with store.writing(part, receipt) if store else nullcontext(_discard) as save:
+            for _, queries, receipt.estimate in pieces:
+                for batch, counts in self._scorer.score(queries, rows_above + done.rows):
+                    write(batch)
+                    save(batch)
+                    counts.add_to(done)
+                    self._progress.add(*part, counts.rows, receipt.estimate)
+                    if done.rows != size:
+                        self._progress.report()
+                if done.rows == size:
+                    break
+        done.add_to(self._total)
+        if done.rows == size:
+            self._progress.report()
 
 
 def run_on_worker(scorer: Scorer, store: PartStore, task: Task, rows_above: int) -> None:
@@ -115,7 +104,7 @@ def run_on_worker(scorer: Scorer, store: PartStore, task: Task, rows_above: int)
             f"A worker cannot see {store.folder}, or may not write there. The inputs and the "
             "output must have the same paths on every worker as here, as on a shared file system."
         )
-    run_tasks(scorer, [task], store, Counts(), Progress([task.section], None), None, rows_above)
+    Engine(scorer, store, Counts(), Progress([task.section], None)).run([task], None, rows_above)
 
 
 def stream_queries(

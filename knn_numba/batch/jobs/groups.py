@@ -8,7 +8,6 @@ has the same neighbours, so only originals are searched: a thousand would make a
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -38,13 +37,12 @@ class Linker(Searcher):
     """
 
     def __init__(self, table: FittedTable, wanted: Wanted) -> None:
-        super().__init__(table, None, replace(wanted, keep=(), take=(), on_error="stop"))
+        super().__init__(table, None, wanted._replace(keep=(), take=(), on_error="stop"))
         self.originals = positions = np.arange(len(table.ids))
         if wanted.k is None:  # Copies would use up a row's k neighbours, so then they are searched.
             keys = [self._is_usable, *(key.of_rows for key in self.keys)]
             keys += [self._gaps.of_rows] if self._gaps else []
-            n_threads = table.n_threads
-            self.originals = first_copies(table.rows(), n_threads, keys)
+            self.originals = first_copies(table.rows(), table.n_threads, keys)
             self._is_usable &= self.originals == positions
 
     def _partners(self, own: Array) -> Filter:
@@ -79,9 +77,8 @@ class Groups:
         self._own = [table.column(name).cells for name in wanted.carried]
         self._own = self._own if wanted.query_id else [ids, *self._own]
         self._of_first = [ids, *(table.column(name).cells for name in wanted.take)]
-        (row, *kept), (first, *taken) = (
-            [c.type for c in side] for side in (self._own, self._of_first)
-        )
+        row, *kept = (cells.type for cells in self._own)
+        first, *taken = (cells.type for cells in self._of_first)
         types = [row, pa.int64(), pa.int64(), first, *kept, *taken]
         self.schema = pa.schema(map(pa.field, output_names(GROUP_COLUMNS, wanted, "first"), types))
 

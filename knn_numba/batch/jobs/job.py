@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -134,10 +134,8 @@ class Job:
 
     def new_summary(self) -> Summary:
         fitted = self.scorer.table
-        task, fills_gaps = fitted.schema.task, fitted.preparation.fills_gaps
-        return Summary(
-            id=self.id, task=task, fills_gaps=fills_gaps, meaning=self.meaning, notes=self.notes()
-        )
+        summary = Summary(id=self.id, meaning=self.meaning, notes=self.notes())
+        return replace(summary, task=fitted.schema.task, fills_gaps=fitted.preparation.fills_gaps)
 
 
 def _fingerprint(path: Path, folders: dict[Path, str]) -> list[Any]:

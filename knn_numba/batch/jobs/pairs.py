@@ -1,28 +1,22 @@
 """The scorers behind ``search``: a row of output for each pair of a query and a neighbour."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from knn_numba.batch.encoding.filter_keys import NO_FILTERS, UNSEEN, Filters
+from knn_numba.batch.encoding.filter_keys import UNSEEN, Filters
 from knn_numba.batch.encoding.fitted_table import FittedTable
 from knn_numba.batch.encoding.preparation import Counts, Prepared
 from knn_numba.batch.jobs import distances
 from knn_numba.batch.jobs.queries import Queries
-from knn_numba.batch.jobs.scorer import (
-    ERROR_COLUMN,
-    Scored,
-    Scorer,
-    carried_fields,
-    carry,
-)
+from knn_numba.batch.jobs.scorer import ERROR_COLUMN, Scored, Scorer, carried_fields, carry
 from knn_numba.batch.jobs.votes import within
 from knn_numba.batch.parsing.gaps import GapPatterns, is_blank, packed_gaps
 from knn_numba.batch.parsing.ids import id_type
-from knn_numba.batch.reading.chunk import Chunk
+from knn_numba.batch.reading.chunk import Chunk, spans_by_size
 from knn_numba.batch.reading.table import Table, name_key
 from knn_numba.filters import Different, Filter, Same
 from knn_numba.neighbors.base import fitted_rows
@@ -41,18 +35,17 @@ _PAIR_CELLS = 6  # What a pair takes on its way to the output, in float64s.
 _PAIRS_IN_RADIUS = 16
 
 
-@dataclass(frozen=True, kw_only=True)
-class Wanted:
+class Wanted(NamedTuple):
     """What `search` is asked for. The fields are its parameters of the same names."""
 
-    k: int | None = None
-    radius: float | None = None
-    groups: bool = False
-    query_id: str | None = None
-    keep: Sequence[str] = ()
-    take: Sequence[str] = ()
-    filters: Filters = NO_FILTERS
-    on_error: str = "stop"
+    k: int | None
+    radius: float | None
+    groups: bool
+    query_id: str | None
+    keep: Sequence[str]
+    take: Sequence[str]
+    filters: Filters
+    on_error: str
 
     @property
     def carried(self) -> list[str]:
@@ -161,7 +154,7 @@ class Searcher(Scorer):
             sizes, ties = np.zeros(stop - start, np.int64), np.zeros(stop - start, bool)
             sizes[own - start], ties[own[tied] - start] = counts, True
             offsets = offsets_of(sizes)
-            for run in _divide(np.maximum(sizes, 1), most_lines):
+            for run in spans_by_size(np.maximum(sizes, 1), most_lines):
                 pairs = slice(offsets[run.start], offsets[run.stop])
                 hits = sizes[run], found[pairs] * self._unit, rows[pairs]
                 span = slice(start + run.start, start + run.stop)
@@ -227,15 +220,6 @@ def _cut(found: Neighbors, k: int) -> tuple[Hits, Array]:
     """Return each query's first k neighbours, and the queries for which one more is as near."""
     tied = open_queries(found, k) if found.rows.shape[1] > k else _NO_QUERIES
     return unpadded(found.first(k)), tied
-
-
-def _divide(sizes: Array, most: int) -> Iterator[slice]:
-    """Cut items into runs whose sizes add up to at most ``most``, or that have one item."""
-    offsets, first = offsets_of(sizes), 0
-    while first < len(sizes):
-        stop = max(first + 1, int(np.searchsorted(offsets, offsets[first] + most, "right")) - 1)
-        yield slice(first, stop)
-        first = stop
 
 
 def _as_lines(hits: Hits) -> tuple[Array, pa.Array, pa.Array, pa.Array]:

@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from knn_numba.batch.encoding.preparation import Counts
+from knn_numba.batch.parsing.saved import Saved
 from knn_numba.batch.writing.formats import open_writer
 from knn_numba.batch.writing.outputs import part_name
 from knn_numba.estimator.atomic import atomic_write
@@ -38,7 +39,7 @@ class PartId(NamedTuple):
 
 
 @dataclass
-class Receipt:
+class Receipt(Saved):
     """What went into a part. ``estimate`` is the rows of its whole section, as judged from here."""
 
     counts: Counts = field(default_factory=Counts)
@@ -71,15 +72,11 @@ class PartStore:
     def writing(self, part: PartId, receipt: Receipt) -> Iterator[Callable[[pa.RecordBatch], None]]:
         """Yield the function that takes a part's batches. The ``receipt`` is saved after them."""
         path = self.path(part)
-        with (
-            atomic_write(
-                path, mode=self.mode, work_folder=self.folder, sync=self.is_parquet
-            ) as file,
-            self._writer(file, path) as writer,
-        ):
+        draft = atomic_write(path, mode=self.mode, work_folder=self.folder, sync=self.is_parquet)
+        with draft as file, self._writer(file, path) as writer:
             yield writer.write
-        saved = [vars(receipt.counts), receipt.estimate, _checksum(path)]
-        _receipt_path(self.folder, part).write_text(json.dumps(saved), "ascii")
+        receipt.checksum = _checksum(path)
+        _receipt_path(self.folder, part).write_text(json.dumps(receipt.to_json()), "ascii")
 
     def _writer(self, file: IO[bytes], path: Path) -> Any:
         if self.is_parquet:
@@ -94,9 +91,8 @@ class PartStore:
             if self.is_parquet:
                 yield from pa.parquet.ParquetFile(file).iter_batches(use_threads=False)
             else:
-                yield from pa.ipc.open_stream(
-                    file, options=pa.ipc.IpcReadOptions(use_threads=False)
-                )
+                options = pa.ipc.IpcReadOptions(use_threads=False)
+                yield from pa.ipc.open_stream(file, options=options)
 
     def take_over(self) -> dict[PartId, Receipt]:
         """Return the receipts of an earlier run's sound parts, and delete all else that it left."""
@@ -108,9 +104,11 @@ class PartStore:
         kept = {*map(self.path, sound), *(_receipt_path(self.folder, part) for part in sound)}
         for path in {*self.folder.glob("*/*"), *self.folder.glob(".*")} - kept:
             path.unlink()
+        for part, receipt in sound.items():
+            self._conform(part, receipt)
         return sound
 
-    def conform(self, part: PartId, receipt: Receipt) -> None:
+    def _conform(self, part: PartId, receipt: Receipt) -> None:
         """Add or drop a part's last column, of errors, if ``--on-error`` has changed."""
         if next((batch.num_columns for batch in self.batches(part)), 0) == len(self.schema):
             return
@@ -134,9 +132,8 @@ def _receipt_path(folder: Path, part: PartId) -> Path:
 
 def _read_receipt(path: Path) -> Receipt | None:
     """Return None for a receipt that is absent, or that a kill has left half written."""
-    with suppress(FileNotFoundError, TypeError, ValueError):
-        counts, estimate, checksum = json.loads(path.read_bytes())
-        return Receipt(Counts.from_json(counts), estimate, checksum)
+    with suppress(AttributeError, FileNotFoundError, KeyError, TypeError, ValueError):
+        return Receipt.from_json(json.loads(path.read_bytes()))
     return None
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from knn_numba.batch.encoding.filter_keys import NO_FILTERS, Filters
+from knn_numba.batch.encoding.filter_keys import Filters
 from knn_numba.batch.encoding.fitted_table import FittedTable
 from knn_numba.batch.jobs.distances import unit_of
 from knn_numba.batch.jobs.queries import Queries
@@ -15,7 +15,7 @@ from knn_numba.batch.jobs.scorer import Scored, Scorer, carried_fields, carry
 from knn_numba.batch.jobs.votes import Votes, interval_ends
 from knn_numba.batch.parsing.ids import id_type
 from knn_numba.batch.reading.chunk import Faults
-from knn_numba.batch.reading.table import Table
+from knn_numba.batch.reading.table import Table, is_bytes
 from knn_numba.neighbors import KNeighborsClassifier
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.request import NO_ROW
@@ -31,31 +31,29 @@ class Predictor(Scorer):
         self,
         table: FittedTable,
         tables: Sequence[Table],
-        carried: Sequence[str] = (),
-        filters: Filters = NO_FILTERS,
-        *,
-        proba: bool = False,
-        neighbors: bool = False,
-        interval: float | None = None,
-        on_error: str = "stop",
+        carried: Sequence[str],
+        filters: Filters,
+        on_error: str,
+        proba: bool,
+        neighbors: bool,
+        interval: float | None,
     ) -> None:
         super().__init__(table, filters, on_error)
         self.proba, self.neighbors = proba, neighbors
         self._ends = None if interval is None else interval_ends(table.voter, interval)
         self.settings += [] if interval is None else [f"interval {interval}"]
         self._carried = carried_fields(tables, list(dict.fromkeys(carried)))
+        self._classes = pa.array(getattr(table.voter, "classes_", []))
         self._answers = self._answer_fields()
         self.names += carried
         table.check_columns(tables, self.names)
         cells, ids = table.voter.n_neighbors, table.ids
-        if neighbors and not pa.types.is_integer(ids.type):
-            cells += cells * pc.max(pc.binary_length(ids)).as_py() // 8
+        cells += cells * _longest(ids) * neighbors + _longest(self._classes)
         self._lay_out([*self._carried, *self._answers], cells)
 
     def _answer_fields(self) -> list[pa.Field]:
         estimator, kind = self.table.voter, id_type(self.table.ids)
         if isinstance(estimator, KNeighborsClassifier):
-            self._classes = pa.array(estimator.classes_)
             fields = [pa.field("prediction", self._classes.type)]
             if self.proba:
                 fields += [pa.field(f"proba_{c}", pa.float64()) for c in self._classes.to_pylist()]
@@ -85,9 +83,8 @@ class Predictor(Scorer):
         chunk = prepared.chunk
         columns = [*(carry(chunk, field) for field in self._carried), *answers]
         batch = self._batch(columns, prepared.faults, np.arange(chunk.n_rows))
-        yield Scored(
-            batch, replace(prepared.counts(blank=queries.is_blank), unmatched=n_uninformed)
-        )
+        counts = prepared.counts(blank=queries.is_blank)
+        yield Scored(batch, replace(counts, unmatched=n_uninformed))
 
     def _why_alone(self, queries: Queries, positions: Array) -> Faults:
         """Say why the filters leave each of these rows without a neighbour."""
@@ -118,3 +115,8 @@ class Predictor(Scorer):
             ids = self.table.ids.take(pa.array(nearest[:, rank], mask=absent))
             yield ids.cast(id_type(ids))
             yield pa.array(distances[:, rank] * unit, mask=absent)
+
+
+def _longest(cells: pa.Array) -> int:
+    """Return the most room that one of the cells takes beyond a number's, in float64s."""
+    return pc.max(pc.binary_length(cells)).as_py() // 8 if is_bytes(cells.type) else 0

@@ -3,16 +3,16 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
 from knn_numba.batch.errors import CannotResume
-from knn_numba.batch.jobs.engine import Task, Write, run_tasks
+from knn_numba.batch.jobs.engine import Engine, Task, Write
 from knn_numba.batch.jobs.job import Job, Summary
-from knn_numba.batch.jobs.parts import PARTS, PartId, PartStore, Receipt
+from knn_numba.batch.jobs.parts import PartId, PartStore, Receipt
 from knn_numba.batch.jobs.sections import OnProgress, Progress
 from knn_numba.batch.jobs.work_folder import open_work
 from knn_numba.batch.reading.formats import STREAM
@@ -24,9 +24,8 @@ if TYPE_CHECKING:
     from knn_numba.batch.jobs.cluster import Cluster
 
 
-@dataclass(frozen=True)
-class Runner:
-    """Where a job's rows go, and who scores them. `open_runner` makes one."""
+class Destination(NamedTuple):
+    """Where a job's rows go, and who scores them. `open_destination` makes one."""
 
     output: FilePath | None
     is_folder: bool
@@ -35,76 +34,72 @@ class Runner:
     cluster: "Cluster | None" = None
 
     def run(self, job: Job, on_progress: OnProgress | None) -> Summary:
-        summary, progress = job.new_summary(), Progress(job.sections, on_progress)
+        run = _Run(job, self, on_progress)
         if self.output is None:
             batches: list[pa.RecordBatch] = []
-            _gather(job, None, summary, progress, batches.append)
-            summary.table = pa.Table.from_batches(batches, job.schema)
+            run.gather(None, batches.append)
+            run.summary.table = pa.Table.from_batches(batches, job.schema)
         elif self.output == STREAM:
-            self._write(sys.stdout.buffer, STREAM, job, None, summary, progress)
+            run.write(None, sys.stdout.buffer, STREAM)
         else:
-            self._run_in_parts(Path(self.output), job, summary, progress)
-        summary.notes = job.notes()  # Reading the rows may have added some.
-        return summary
+            run.in_parts(Path(self.output))
+        return replace(run.summary, notes=job.notes())  # Reading the rows may have added some.
 
-    def _run_in_parts(self, output: Path, job: Job, summary: Summary, progress: Progress) -> None:
-        are_output = self.is_folder and not job.reducer
+
+class _Run:
+    """One run of a job, and what it has done so far."""
+
+    def __init__(self, job: Job, to: Destination, on_progress: OnProgress | None) -> None:
+        self._job, self._to, self.summary = job, to, job.new_summary()
+        self._progress = Progress(job.sections, on_progress)
+
+    def gather(self, store: PartStore | None, write: Write | None) -> None:
+        """Score the parts that the store lacks, and hand the whole output to ``write``."""
+        engine = Engine(self._job.scorer, store, self.summary, self._progress)
+        tasks, reducer = list(map(Task, self._job.sections)), self._job.reducer
+        engine.run(tasks, reducer.add if reducer else write)
+        if reducer and write:
+            for batch in reducer.result(self.summary):
+                write(batch)
+
+    def write(self, store: PartStore | None, file: IO[bytes], name: FilePath) -> None:
+        with open_writer(file, name, self._job.schema, escape=self._to.escape) as writer:
+            self.gather(store, writer.write)
+        file.flush()
+        self.summary.escaped = writer.format.escaped
+
+    def in_parts(self, output: Path) -> None:
+        """Go on from the parts of an earlier run, and then put the output in its place."""
+        job, is_folder = self._job, self._to.is_folder
+        are_output = is_folder and not job.reducer
         # A part of the output should make a file of a good size. Others are saved more often.
         size = job.scorer.task_rows if are_output else job.scorer.chunk_rows
-        with open_work(job, output, f"{size} rows, {are_output=}", self.resume) as work:
+        with open_work(job, output, f"{size} rows, {are_output=}", self._to.resume) as work:
             mode = part_mode(work.target)
             store = PartStore(work.folder, job.scorer.schema, size, are_output, mode)
-            finished = store.take_over()
-            for part, receipt in finished.items():
-                store.conform(part, receipt)
-                progress.add(*part, receipt.counts.rows, receipt.estimate)
-            summary.resumed = progress.rows
-            if self.cluster:
-                self.cluster.score(job, store, set(finished), progress)
+            for part, receipt in (finished := store.take_over()).items():
+                self._progress.add(*part, receipt.counts.rows, receipt.estimate)
+            self.summary.resumed = self._progress.rows
+            if self._to.cluster:
+                self._to.cluster.score(job, store, set(finished), self._progress)
             if are_output:
-                _gather(job, store, summary, progress, None)
-                if not summary.rows:  # One empty part at least shows the columns.
+                self.gather(store, None)
+                if not self.summary.rows:  # One empty part at least shows the columns.
                     with store.writing(PartId(0, 0), Receipt()):
                         pass
-                publish_folder(store.folder / PARTS, work.target, work.folder)
+                path = store.path(PartId(0, 0))
             else:
-                path = work.result_part() if self.is_folder else work.target
-                kept = store if job.can_resume else None
-                name, mode = (path, mode) if self.is_folder else (output, 0o666)
+                path = work.result_part() if is_folder else work.target
+                name, mode = (path, mode) if is_folder else (output, 0o666)
                 with atomic_write(path, mode=mode, work_folder=work.folder) as draft:
-                    self._write(draft, name, job, kept, summary, progress)
-                if self.is_folder:
-                    publish_folder(path.parent, work.target, work.folder)
-            work.supersede_others(summary.rows)
-
-    def _write(
-        self,
-        file: IO[bytes],
-        name: FilePath,
-        job: Job,
-        store: PartStore | None,
-        summary: Summary,
-        progress: Progress,
-    ) -> None:
-        with open_writer(file, name, job.schema, escape=self.escape) as writer:
-            _gather(job, store, summary, progress, writer.write)
-        file.flush()
-        summary.escaped = writer.escaped
-
-
-def _gather(
-    job: Job, store: PartStore | None, summary: Summary, progress: Progress, write: Write | None
-) -> None:
-    """Score the parts that the store lacks, and hand the whole output to ``write``."""
-    tasks, reducer = list(map(Task, job.sections)), job.reducer
-    run_tasks(job.scorer, tasks, store, summary, progress, reducer.add if reducer else write)
-    if reducer and write:
-        for batch in reducer.result(summary):
-            write(batch)
+                    self.write(store if job.can_resume else None, draft, name)
+            if is_folder:
+                publish_folder(path.parent, work.target, work.folder)
+            work.supersede_others(self.summary.rows)
 
 
 @contextmanager
-def open_runner(
+def open_destination(
     output: FilePath | None,
     queries: Sequence[Any],
     others: Sequence[Any],
@@ -112,7 +107,7 @@ def open_runner(
     escape: bool,
     scheduler: str | None,
     n_jobs: int | None,
-) -> Iterator[Runner]:
+) -> Iterator[Destination]:
     """Refuse what cannot be done, and reach the cluster if there is one, before any input is read.
 
     The ``queries`` will be streamed. The ``others`` are only read first, as a model is.
@@ -120,18 +115,15 @@ def open_runner(
     is_stored = output not in (None, STREAM)
     is_folder = output is not None and is_stored and check_output(output, [*queries, *others])
     are_files = all(isinstance(s, str) and s != STREAM and Path(s).is_file() for s in queries)
-    for flag, is_given in (("--resume", resume), ("--scheduler", scheduler is not None)):
-        if is_given and not (is_stored and are_files):
-            raise CannotResume(
-                f"{flag} needs files for the input and the output, not pipes or frames."
-            )
-    runner = Runner(output, is_folder, resume, escape)
+    if (resume or scheduler is not None) and not (is_stored and are_files):
+        flag = "--resume" if resume else "--scheduler"
+        raise CannotResume(f"{flag} needs files for the input and the output, not pipes or frames.")
     if scheduler is None:
-        yield runner
+        yield Destination(output, is_folder, resume, escape)
         return
     from knn_numba.batch.jobs.cluster import connect
 
     if n_jobs is not None:
         raise ValueError("--jobs is for this machine. Give 'dask worker' its --nthreads instead.")
     with connect(scheduler) as cluster:
-        yield replace(runner, cluster=cluster)
+        yield Destination(output, is_folder, resume, escape, cluster)

@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from knn_numba.batch.reading.chunk import Chunk
+import numpy as np
+
+from knn_numba.batch.reading.chunk import Chunk, spans_by_size
 from knn_numba.batch.reading.inputs import read_chunks
 from knn_numba.batch.reading.table import Table
 
@@ -21,7 +23,7 @@ class Section(NamedTuple):
     """
 
     first: int
-    tables: list[Table]
+    tables: Sequence[Table]
     share: float | None
 
     @property
@@ -38,7 +40,7 @@ class Section(NamedTuple):
         A section of one table starts below its first ``skip`` rows, and any other at its top.
         """
         above, n_rows = skip if len(self.tables) == 1 else 0, self.n_rows
-        for chunk in read_chunks(self.tables, names, max_rows, 0, above):
+        for chunk in read_chunks(self.tables, names, max_rows, above):
             read = (chunk.places[-1].input + (chunk.share_read or 0)) / len(self.tables)
             yield above, chunk, n_rows or ((above + chunk.n_rows) / read if read else None)
             above += chunk.n_rows
@@ -49,16 +51,10 @@ def sections_of(tables: Sequence[Table]) -> list[Section]:
     sizes = [table.size for table in tables]
     if None in sizes:
         sizes = [table.n_rows for table in tables]
-    starts, n_bytes = [0], tables[0].size or 0
-    for number, table in enumerate(tables[1:], 1):
-        if (n_bytes := n_bytes + (table.size or 0)) > _SECTION_BYTES:
-            starts, n_bytes = [*starts, number], table.size or 0
     whole = None if None in sizes else sum(filter(None, sizes)) or 1
     return [
-        Section(
-            start, list(tables[start:stop]), whole and sum(filter(None, sizes[start:stop])) / whole
-        )
-        for start, stop in zip(starts, [*starts[1:], len(tables)], strict=True)
+        Section(span.start, tables[span], whole and sum(filter(None, sizes[span])) / whole)
+        for span in spans_by_size(np.array([table.size or 0 for table in tables]), _SECTION_BYTES)
     ]
 
 

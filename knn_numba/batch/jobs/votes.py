@@ -104,9 +104,8 @@ def _overall(fitted: FittedRows, request: Request, vote: Vote) -> tuple[list[Bal
     )
     wishes = eligible.ranges if eligible.keys.size else np.zeros(len(request.queries))
     _, firsts, kinds = np.unique(wishes, return_index=True, return_inverse=True, axis=0)
-    request = request.of_queries(firsts)._replace(
-        queries=np.zeros((len(firsts), 1)), k=1, radii=None
-    )
+    at_the_point = np.zeros((len(firsts), 1))
+    request = request.of_queries(firsts)._replace(queries=at_the_point, k=1, radii=None)
     vote = vote._replace(weights="uniform", ties="share")
     poll = whole_poll(level, request, vote, leave_out=False)
     positions = np.where(poll.has_voters, np.cumsum(poll.has_voters) - 1, -1)

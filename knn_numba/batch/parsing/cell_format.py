@@ -53,7 +53,9 @@ class CellFormat(Saved):
         if kind == "number":
             return replace(cls._of_numbers(column), missing=scalars.own_missing_numbers(column))
         if kind == "time":
-            return cls(times=column.options.times or _two_parts(column))
+            return (
+                cls(times=column.options.times) if column.options.times else cls._of_times(column)
+            )
         if kind != "date":
             return cls(decimal=column.options.decimal if kind == "vector" else None)
         given, is_text = column.options.dates, column.cells.type == pa.string()
@@ -81,6 +83,19 @@ class CellFormat(Saved):
             return cls(unit, decimal)
         is_grouped = is_text and decimal == "," and _matching(column, r"\d\.\d{3}").any()
         return cls("", decimal, None, options.separator, "." if is_grouped else None)
+
+    @classmethod
+    def _of_times(cls, column: Column) -> Self:
+        """Settle what times such as 8:30 are. Ask if as hours they dwarf those like 1:02:10."""
+        if _matching(column, r"^-?\d+:\d\d[.,]").any():  # Only seconds have a fraction.
+            return cls(times="ms")
+        first_parts = _extracted(column, r"^-?(?P<n>\d{1,3}):\d\d$")
+        most, hours = first_parts.max(), _extracted(column, r"^-?(?P<n>\d{1,3}):\d\d:\d\d").max()
+        if 0 <= 3 * hours < most and (most > times.LAST_HOUR or hours < _FEW_HOURS):
+            row = int(first_parts.argmax())
+            raise BadColumn(column.fault(row, times.TWO_PARTS), row, ("--times", "ms"))
+        unit = times.UNSURE if most > times.LAST_HOUR and hours < 0 else ""
+        return cls(unit, times="hm" if most >= 0 else None)
 
     def applied_to(self, column: Column) -> Column:
         """Return the column with the unit and the options that it is to be read with."""
@@ -153,18 +168,6 @@ def _check_short_years(column: Column, order: str | None) -> None:
             f"--first-year {times.FIRST_YEAR}, the first year that two digits may stand for)"
         )
         raise BadColumn(column.fault(row, problem), row, ("--first-year", str(_DOUBTFUL_YEAR)))
-
-
-def _two_parts(column: Column) -> str | None:
-    """Return what any times such as 8:30 are. Ask if as hours they dwarf those like 1:02:10."""
-    if _matching(column, r"^-?\d+:\d\d[.,]").any():  # Only seconds have a fraction.
-        return "ms"
-    first_parts = _extracted(column, r"^-?(?P<n>\d{1,3}):\d\d$")
-    most, hours = first_parts.max(), _extracted(column, r"^-?(?P<n>\d{1,3}):\d\d:\d\d").max()
-    if 0 <= 3 * hours < most and (most > times.LAST_HOUR or hours < _FEW_HOURS):
-        row = int(first_parts.argmax())
-        raise BadColumn(column.fault(row, times.TWO_PARTS), row, ("--times", "ms"))
-    return "hm" if most >= 0 else None
 
 
 def _commas_are_marks(column: Column, digits: list[str], n_marks: int) -> bool:

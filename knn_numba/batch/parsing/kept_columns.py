@@ -64,9 +64,6 @@ class KeptColumns:
         batch.validate(full=True)
         if len(batch) != n_rows:
             raise ValueError("the kept columns do not match the rows")
-        return cls(
-            [
-                Column(cells, str(item["name"]), ReadOptions(**{k: item[k] for k in _CELL_OPTIONS}))
-                for cells, item in zip(batch.columns, saved, strict=True)
-            ]
-        )
+        names = [str(item["name"]) for item in saved]
+        options = [ReadOptions(**{key: item[key] for key in _CELL_OPTIONS}) for item in saved]
+        return cls([Column(*parts) for parts in zip(batch.columns, names, options, strict=True)])

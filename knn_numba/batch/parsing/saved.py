@@ -1,5 +1,6 @@
-"""Records as a model file's JSON holds them: a key for each field."""
+"""Records as the JSON of a model file or of a receipt holds them: a key for each field."""
 
+from collections import Counter
 from dataclasses import fields
 from types import UnionType
 from typing import Any, ClassVar, Self, get_args, get_origin
@@ -35,8 +36,9 @@ def _typed(kind: Any, value: Any) -> Any:
         return np.array(value, np.float64)
     if origin is UnionType:  # The second part is None.
         return None if value is None else _typed(parts[0], value)
-    if origin is dict:
-        return {key: _typed(parts[1], item) for key, item in value.items()}
+    if origin in (dict, Counter):
+        item_kind = parts[1] if origin is dict else int
+        return origin({key: _typed(item_kind, item) for key, item in value.items()})
     if origin:
         return origin(_typed(parts[0], item) for item in value)
     return kind.from_json(value) if issubclass(kind, Saved) else kind(value)

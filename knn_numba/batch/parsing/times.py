@@ -27,6 +27,9 @@ PERIOD = (
 DOTTED_TIME = r"^([01]?\d|2[0-4])\.[0-5]\d\.[0-5]\d$"  # Some dates are written so too.
 TIME_OF_DAY = r"(?i)^(-?\d{1,3}(:[0-5]\d){1,2}([.,]\d+)?|\d\d?(:[0-5]\d){0,2}\pZ?[AP]\.?M\.?)$"
 LAST_HOUR = 29  # Timetables go on past midnight, but not beyond this hour.
+# This is the unit of a column that has only cells such as 58:30. Whether they are hours or minutes
+# changes no neighbour, until a cell such as 1:02:10 is compared with them.
+UNSURE = "h:mm"
 TWO_PARTS = "could be hours and minutes, or minutes and seconds (say --times hm or --times ms)"
 
 _DATE = re.compile(r"(\w+?)[-/. ]+(\w+?)[-/., ]+(\d+)(?:[T, ]+(\d\d?)(.*?)\s*([AP]M)?)?", re.I)
@@ -73,6 +76,8 @@ def time_of_day(text: str, column: Column) -> float:
     if not (parts and (parts[3] or parts[6])) or (parts[6] and int(parts[2]) > 12):
         raise BadCell("is not a time of day")
     sign, hour, minute, second, fraction, half = parts.groups()
+    if second and column.unit == UNSURE:
+        raise BadCell("has three parts, where training had two (fit with --times hm or --times ms)")
     if not (second or half):
         if fraction or column.options.times == "ms":
             hour, minute, second = "0", hour, minute

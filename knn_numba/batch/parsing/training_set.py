@@ -68,12 +68,9 @@ class TableSchema(Saved):
     def reading(self, options: ReadOptions | None) -> ReadOptions:
         """Return ``options``, together with those from training that still hold."""
         options = with_float32_marks(options or ReadOptions())
-        return replace(
-            options,
-            missing=[*dict.fromkeys([*self.missing, *options.missing])],
-            case=options.case or self.case,
-            timezone=options.timezone or self.timezone,
-        )
+        missing = [*dict.fromkeys([*self.missing, *options.missing])]
+        case, timezone = options.case or self.case, options.timezone or self.timezone
+        return replace(options, missing=missing, case=case, timezone=timezone)
 
     def expecting(self, names: Sequence[str]) -> Expected:
         """Describe a new table that has the columns ``names``, for its reader."""

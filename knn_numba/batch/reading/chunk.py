@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple, Self, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from knn_numba.batch.errors import BadColumn
 from knn_numba.batch.reading.options import ReadOptions
+from knn_numba.runtime.arrays import Array
 
 CHUNK_BYTES = 4 << 20  # However few rows that leaves, a chunk's cells take about this much at most.
 
@@ -128,3 +130,12 @@ def as_strings(cells: pa.Array) -> pa.Array:
     if cells.type == pa.uuid():
         return pa.array([cell and str(cell) for cell in cells.to_pylist()], pa.string())
     return cells.cast(pa.string())
+
+
+def spans_by_size(sizes: Array, most: int) -> Iterator[slice]:
+    """Cut items into runs whose sizes add up to at most ``most``, or that have one item."""
+    offsets, first = np.r_[0, np.cumsum(sizes)], 0
+    while first < len(sizes):
+        stop = max(first + 1, int(np.searchsorted(offsets, offsets[first] + most, "right")) - 1)
+        yield slice(first, stop)
+        first = stop

@@ -56,7 +56,7 @@ class DelimitedTable(GridTable):
         with self._pipe[0] if self._pipe else ExitStack() as stack:
             text, head = self._pipe[1:] if self._pipe else self._start(stack)
             if not head.text.startswith(self._above):  # A copy can have the old size and time.
-                raise InputChanged.of(self.source)
+                raise InputChanged(self.source)
             # In a file of one column and no header, the blank lines at the top are cells.
             start = ("" if self._above else "\n" * head.n_above) + head.text[len(self._above) :]
             while block := start + text.read(_BLOCK_CHARS):

@@ -94,14 +94,14 @@ def notes_of(tables: Sequence[Table]) -> list[str]:
 
 
 def read_chunks(
-    tables: Sequence[Table], names: Sequence[str], max_rows: int, first: int = 0, skip: int = 0
+    tables: Sequence[Table], names: Sequence[str], max_rows: int, skip: int = 0
 ) -> Iterator[Chunk]:
-    """Stream the tables, from row ``skip`` of number ``first``, joining those that are small."""
+    """Stream the tables, from row ``skip`` of the first, joining those that are small."""
     held: list[Chunk] = []
     last = n_rows = n_bytes = 0
     try:
-        for number, table in enumerate(tables[first:], first):
-            for chunk in table.chunks(names, max_rows, skip if number == first else 0):
+        for number, table in enumerate(tables):
+            for chunk in table.chunks(names, max_rows, 0 if number else skip):
                 fits = n_rows + chunk.n_rows <= max_rows and n_bytes < CHUNK_BYTES
                 if held and not (fits and number != last and _are_alike(held[0], chunk)):
                     yield Chunk.join(held)

@@ -40,7 +40,7 @@ class ReadOptions:
         Whether letter case tells apart the levels of categories, and the keys of filters. By
         default levels merge, and keys that differ only in case are refused. A model remembers it.
     totals : {"drop", "keep"}, optional
-        What to do with a last row that is labelled as a total.
+        What to do with last rows that may be totals or footnotes.
     missing : sequence of str
         More words for a missing cell. "age=999" applies a number to one column alone. A model
         remembers those that it was fitted with.

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from knn_numba.batch.errors import InputChanged
-from knn_numba.batch.reading.chunk import CHUNK_BYTES, Chunk, Column, Faults, Place
+from knn_numba.batch.reading.chunk import CHUNK_BYTES, Chunk, Column, Faults, Place, spans_by_size
 from knn_numba.batch.reading.options import Expected, ReadOptions
 from knn_numba.batch.reading.streams import DAMAGE, Text, open_text
 from knn_numba.batch.wording import listing
@@ -139,7 +139,7 @@ class Table(ABC):
 
     def _check_unchanged(self) -> None:
         if self._current_stamp() != self._stamp:
-            raise InputChanged.of(self.source)
+            raise InputChanged(self.source)
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:
@@ -162,20 +162,17 @@ class FileTable(Table):
         return open_text(self._location, self.source, self.options.encoding, self.size)
 
 
-def _spans(batch: pa.RecordBatch, start: int, max_rows: int) -> Iterator[tuple[int, int]]:
+def _spans(batch: pa.RecordBatch, first: int, max_rows: int) -> Iterator[tuple[int, int]]:
     """Divide rows into chunks. Dictionary-coded text is counted at its size once it is decoded."""
     sizes = [
         np.asarray(pc.binary_length(cells.dictionary).take(cells.indices).fill_null(0), np.int64)
         for cells in batch.columns
         if pa.types.is_dictionary(cells.type) and is_bytes(cells.type.value_type)
     ]
-    ends = np.cumsum(np.sum(sizes, axis=0)) if sizes else None
-    while start < len(batch):
-        stop = min(start + max_rows, len(batch))
-        if ends is not None:
-            stop = min(stop, int(np.searchsorted(ends, ends[start] + CHUNK_BYTES, "right")))
-        yield start, stop
-        start = stop
+    runs = spans_by_size(np.sum(sizes, axis=0), CHUNK_BYTES) if sizes else [slice(0, len(batch))]
+    for run in runs:
+        for start in range(max(first, run.start), run.stop, max_rows):
+            yield start, min(start + max_rows, run.stop)
 
 
 def is_bytes(kind: pa.DataType) -> bool:

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -85,10 +85,7 @@ class _TextFormat:
         """Keep text from acting on a terminal, or as a formula in a spreadsheet."""
         if self._on_terminal:
             cells = pc.replace_substring_regex(cells, _CONTROL, "\N{REPLACEMENT CHARACTER}")
-        if (
-            not self._escape
-            or not pc.any(runs := pc.match_substring_regex(cells, _FORMULA)).as_py()
-        ):
+        if not (self._escape and (runs := pc.match_substring_regex(cells, _FORMULA)).true_count):
             return cells
         runs = pc.and_not(runs, pc.match_substring_regex(cells, _HARMLESS))
         self.escaped += runs.true_count
@@ -99,20 +96,18 @@ def _not_for_csv(name: str) -> ValueError:
     return ValueError(f"CSV cannot hold the column {name!r}. Write Parquet instead.")
 
 
-class Writer:
-    """Takes batches of one schema, and passes them on as they come or else in ``groups``."""
+class Writer(NamedTuple):
+    """Takes batches of one schema, and passes them on as they come or else in ``groups``.
 
-    def __init__(self, format: _ParquetFormat | _TextFormat, groups: RowGroups | None) -> None:
-        self._format, self._groups = format, groups
+    The format counts the cells that it has ``escaped``, so that they do not run as formulas.
+    """
 
-    @property
-    def escaped(self) -> int:
-        """The number of cells that were kept from running as formulas."""
-        return self._format.escaped
+    format: _ParquetFormat | _TextFormat
+    groups: RowGroups | None
 
     def write(self, batch: pa.RecordBatch) -> None:
-        for rows in self._groups.add(batch) if self._groups else [batch]:
-            self._format.write(rows)
+        for rows in self.groups.add(batch) if self.groups else [batch]:
+            self.format.write(rows)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from knn_numba.batch.reading.inputs import Inputs
 from knn_numba.batch.reading.options import ReadOptions
 from knn_numba.batch.wording import listing
 from knn_numba.estimator.targets import Labels, Targets, encode_labels
-from knn_numba.model_selection.scores import Score, named_score
+from knn_numba.model_selection.scores import AMOUNT_SCORES, CLASS_SCORES, Score
 from knn_numba.model_selection.separation import Separation
 from knn_numba.model_selection.splits import Split
 from knn_numba.runtime.arrays import Array
@@ -36,6 +36,8 @@ SCORINGS = {
         "rmse": "neg_root_mean_squared_error",
     },
 }
+_NAMED = CLASS_SCORES | AMOUNT_SCORES
+SCORES = {ours: _NAMED[theirs] for names in SCORINGS.values() for ours, theirs in names.items()}
 USUAL_FOLDS = 5
 
 _ENOUGH_TESTED = 5_000
@@ -124,7 +126,7 @@ class Validation:
 
     @property
     def score(self) -> Score:
-        return named_score(self.scorer_name, targets_of(self.training))
+        return SCORES[self.scoring]
 
     def in_folds(self, n_folds: int | None, seed: int) -> Self:
         """Cut the table into stratified folds, which are shuffled since files are often sorted.

@@ -89,30 +89,22 @@ class Grid:
 
         def fit_fold(params: Params, split: Split | None) -> tuple[FittedRows, Array | None]:
             known = training if split is None else training.take(split.train)
-            table = fit_table(known, validation.scale, weights_for(split), params)
+            table = fit_table(known, validation.scale, weights_for(split), params, consume=False)
             fitted, preparation = fitted_rows(table.estimator), table.preparation
             if preparation.reach is not None:
                 fitted = _WithinReach(fitted, preparation.reach)
             return fitted, split and preparation.transform(training.take(split.test))
 
-        estimator = new_estimator(training, self.fixed)
+        estimator, targets = new_estimator(training, self.fixed), targets_of(training)
         assert not isinstance(estimator, NearestNeighbors)
-        results = sweep(
-            estimator,
-            self.candidates(fewest_training_rows(len(training), splits)),
-            targets_of(training),
-            splits,
-            validation.scorer_name,
-            fit_fold,
-            on_progress,
-            validation.separation,
-            training.row_weights,
-        )
+        tried = self.candidates(fewest_training_rows(len(training), splits))
+        scoring, of_rows = validation.scorer_name, (validation.separation, training.row_weights)
+        results = sweep(estimator, tried, targets, splits, scoring, fit_fold, on_progress, *of_rows)
         means, stds = results["mean_test_score"], results["std_test_score"]
         means = abs(means) if validation.score.negated else means
         has_std = splits is not None and len(splits) > 1
         return [
-            Candidate(results["params"][i], float(means[i]), float(stds[i]) if has_std else None)
+            Candidate(tried[i], float(means[i]), float(stds[i]) if has_std else None)
             for i in results["rank_test_score"].argsort(kind="stable")
         ]
 

@@ -7,6 +7,7 @@ import numpy as np
 from knn_numba.batch.errors import as_typed
 from knn_numba.batch.parsing.training_set import TrainingColumn, TrainingSet
 from knn_numba.batch.wording import listing
+from knn_numba.estimator.targets import encode_labels
 from knn_numba.model_selection.separation import NO_SEPARATION, Separation
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import spans
@@ -108,7 +109,7 @@ class Overlap:
 def _targets(training: TrainingSet) -> Array:
     if training.schema.task == "regress":
         return training.targets
-    return np.unique(training.targets, return_inverse=True)[1]
+    return np.asarray(encode_labels(training.targets, len(training)).codes[0])
 
 
 def _values(column: TrainingColumn) -> Array:
