@@ -103,9 +103,7 @@ class TableModel:
 
     def describe(self) -> str:
         """Say what the model predicts, and what it does with each column of its training table."""
-        table = self._table
-        parts = table.schema, table.preparation, table.estimator, table.kept.names
-        return describe_model(*parts, n_rows=len(table.ids))
+        return describe_model(self._table)
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+from knn_numba.batch.reading.options import ReadOptions
 from knn_numba.batch.wording import as_names, check_choice
 
 TASKS = ("classify", "regress")
@@ -63,11 +64,13 @@ class ColumnOptions:
 
     def __post_init__(self) -> None:
         # A frame's columns may be named by numbers, and one name may stand for a list of one.
-        for option in fields(self):
-            if (value := getattr(self, option.name)) is None or option.name == "column_weights":
-                continue
-            plain = as_names(value) if option.default == () else str(value)
-            object.__setattr__(self, option.name, plain)
+        for name, value in vars(self).items():
+            if getattr(type(self), name) == ():
+                object.__setattr__(self, name, as_names(value))
+            elif value is not None and name != "column_weights":
+                if hasattr(value, "__len__") and not isinstance(value, str):
+                    raise TypeError(f"{name} takes a name, not a {type(value).__name__}.")
+                object.__setattr__(self, name, str(value))
         check_choice("--task", self.task, (None, *TASKS))
         check_choice("--scale", self.scale, (None, *SCALES))
         for flag, value in (("--task", self.task), ("--sample-weight", self.sample_weight)):
@@ -77,6 +80,8 @@ class ColumnOptions:
     @classmethod
     def split(cls, keywords: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
         """Return the record of those ``keywords`` that are its fields, and the other keywords."""
+        if misplaced := keywords.keys() & {option.name for option in fields(ReadOptions)}:
+            raise TypeError(f"Give {min(misplaced)} as reading=ReadOptions({min(misplaced)}=...).")
         own = {option.name for option in fields(cls)}
         others = {name: value for name, value in keywords.items() if name not in own}
         return cls(**{name: keywords[name] for name in own.intersection(keywords)}), others

@@ -33,9 +33,9 @@ def merges(spellings: Sequence[Sequence[str]]) -> str:
     return f"merged {', '.join(shown)}" + (f" and {more:,} more" if more else "")
 
 
-def as_names(names: str | Sequence[str]) -> list[str]:
+def as_names(names: str | Sequence[str] | None) -> list[str]:
     """Take one string as a list of one, not as its letters. A frame's names may be numbers."""
-    return [names] if isinstance(names, str) else list(map(str, names))
+    return [names] if isinstance(names, str) else list(map(str, () if names is None else names))
 
 
 def check_choice(flag: str, value: object, choices: Sequence[object]) -> None:

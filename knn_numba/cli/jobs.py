@@ -1,6 +1,7 @@
 """What ``predict`` and ``search`` share: where the output goes, progress, and the last lines."""
 
 import argparse
+import logging
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -38,6 +39,8 @@ def run(
     job: Callable[..., "Summary"], arguments: argparse.Namespace, label: str
 ) -> tuple["Summary", str]:
     """Run a job with a progress bar. Returns its summary, and where it wrote in how long."""
+    # Dask's client logs a traceback on losing the scheduler, which we report in one line.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     to_file, start = arguments.output != "-", time.perf_counter()
     with progress_bar(label, beside_output=not to_file) as advance:
         summary = job(**options.keywords(arguments), on_progress=advance)

@@ -163,12 +163,6 @@ def _zoom(axes: Any, best: "Candidate", curves: "list[list[Candidate]]", lowest:
 def _mark_best(axes: Any, k: int, score: float, lowest: bool) -> None:
     """Ring the best point, and label it on the side where no curve can be."""
     axes.plot(k, score, "o", markersize=11, markerfacecolor="none", color=INK, markeredgewidth=1.4)
-    axes.annotate(
-        figure(score),
-        (k, score),
-        (0, -10 if lowest else 9),
-        textcoords="offset points",
-        horizontalalignment="center",
-        verticalalignment="top" if lowest else "bottom",
-        fontweight="bold",
-    )
+    rise, side = (-10, "top") if lowest else (9, "bottom")
+    style = {"textcoords": "offset points", "ha": "center", "va": side, "fontweight": "bold"}
+    axes.annotate(figure(score), (k, score), (0, rise), **style)

@@ -96,3 +96,26 @@ def test_a_job_leaves_the_model_s_parameters_alone():
 def test_mistakes(function, options, message):
     with pytest.raises(ValueError, match=message):
         function(TABLE, **{"target": "y"} | options)
+
+
+def test_keywords_in_the_wrong_place_or_form():
+    with pytest.raises(TypeError, match=r"reading=ReadOptions\(missing="):
+        batch.fit(TABLE, "y", missing=["-999"])
+    with pytest.raises(TypeError, match="target takes a name, not a Series"):
+        batch.tune(TABLE, TABLE.y)
+
+
+def test_columns_as_pandas_names_them():
+    found = batch.search(TABLE, TABLE[:3], k=1, features=TABLE.columns[:2], drop=None, take=["y"])
+    assert found.table["y"].to_pylist() == TABLE.y[:3].tolist()
+    numbered = pd.DataFrame(X)
+    model = batch.fit(numbered, 2, features=[1], n_neighbors=1)
+    batch.predict(model, numbered, "out.parquet", id=0)
+    assert pd.read_parquet("out.parquet").to_numpy().tolist() == X[:, [0, 2]].tolist()
+
+
+def test_a_model_with_a_function_writes_a_file():
+    TABLE.to_parquet("t.parquet")
+    model = batch.fit(TABLE, "y", weights=lambda distances: 1 / (1 + distances))
+    batch.predict(model, "t.parquet", "out.parquet")
+    assert pd.read_parquet("out.parquet")["prediction"].tolist() == model.predict(TABLE).tolist()

@@ -106,6 +106,9 @@ def test_a_model_keeps_the_decimal_commas_of_vectors():
     "cells",
     [
         ["(0, 10]", "(10, 20]", "[0, 5)"],
+        ["[0,10]", "[0,10]", "(10,20]"],
+        ["ARIMA(1,1,1)", "SARIMA(1,1,1)", "ARIMA(2,1,0)"],
+        ["Normal(0.5, 1.5)", "Uniform(0.5, 1.5)"],
         ["(0.5, 1.5]", "(1.5, 2.5]"],
         ["[0-10)", "[10-20)"],
         ["[18-25]", "[26-35]"],
@@ -124,3 +127,7 @@ def test_spark_s_vectors():
     with pytest.raises(ValueError, match=r"data row 4.*vector_to_array") as caught:
         column([*dense, {"type": 0, "size": 9, "indices": [0, 4, 8], "values": [1.0, 2, 3]}])
     assert "--drop" not in str(caught.value)
+
+
+def test_points_in_well_known_text():
+    assert column(["POINT (0.5 -1.5)", "POINT(2 3)"]).values[:].tolist() == [[0.5, -1.5], [2, 3]]

@@ -134,3 +134,51 @@ def test_rows_at_no_latitude_and_no_longitude_get_a_note(cli):
     assert "2 rows are at latitude 0 and longitude 0" in cli(search)
     Path("t.csv").write_text("lat,lon\n45,5\n0,9\n51,0\n")
     assert "Note" not in cli(search)
+
+
+@pytest.mark.parametrize(
+    ("x", "other"),
+    [
+        (["1.5", "-", "2.5", "4"], ["+", "-", "-", "+"]),
+        (["950", "1.050", "2.300", "400"], ["1.459", "1.502", "1.611", "1.377"]),
+        (["950", "1.050", "2.300", "400"], ["41.5", "55.25", "60.5", "38"]),
+        (["1,500", "2,250", "3,125", "4,100"], ["2,5", "3,25", "1,75", "4,5"]),
+        ([f"0{m}/01/2024" for m in range(1, 5)], [f"0{m}/13/2024" for m in range(1, 5)]),
+    ],
+)
+def test_no_line_is_offered_that_another_column_contradicts(cli, x, other):
+    pd.DataFrame({"x": x, "other": other, "kind": list("abab")}).to_csv("t.csv", index=False)
+    message = cli(FIT, 1)
+    assert "column 'x'" in message
+    assert line(message) == ""
+
+
+@pytest.mark.parametrize("form", ["45.{}{}", "PT{}H30M", "{}h30m"])
+def test_measurements_that_cannot_be_read_are_no_ids(cli, trees, form):
+    trees.assign(x=[form.format(i + 10, "NS"[i % 2]) for i in range(24)]).to_csv(
+        "t.csv", index=False
+    )
+    assert "--drop" not in line(cli(FIT, 1))
+
+
+@pytest.mark.parametrize(
+    ("known", "new", "option", "rows"),
+    [
+        ("950 400 1100 1", "1.050 950", "--decimal ,", [3, 1]),
+        ("25/03/1955 25/03/1990 25/03/2015", "25/03/55 25/03/14", "--first-year 1930", [1, 3]),
+    ],
+)
+def test_queries_are_asked_about_as_training_rows_are(cli, known, new, option, rows):
+    for name, cells in ("known.csv", known), ("new.csv", new):
+        Path(name).write_text("x,z\n" + "".join(f"{cell},0\n" for cell in cells.split()))
+    search = "search known.csv new.csv --features x -k 1 -o out.csv"
+    assert option in cli(search, 1)
+    cli(f"{search} {option}")
+    assert pd.read_csv("out.csv")["neighbor"].tolist() == rows
+
+
+@pytest.mark.parametrize("rows", ['"50,937","6,960"\n"48,000","6,960"', "50.937,6.960\n48,6.960"])
+def test_degrees_have_no_thousands(cli, rows):
+    Path("t.csv").write_text(f"lat,lon\n{rows}\n")
+    cli("search t.csv --lat lat --lon lon -k 1 -o out.csv")
+    assert pd.read_csv("out.csv")["distance"][0] == pytest.approx(2.937 * 111.195, rel=1e-4)

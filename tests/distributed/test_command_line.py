@@ -1,5 +1,6 @@
 """``predict`` and ``search`` with ``--scheduler``, against the same command on one machine."""
 
+import asyncio
 import shlex
 import socket
 import sys
@@ -123,6 +124,19 @@ def test_a_job_may_end_elsewhere_than_it_began(cli, client, output, starts_here)
     assert ("Resumed after 240 rows" if starts_here else "Resumed after") in messages
     cli(f"new {OPTIONS} --on-error skip -o whole-{output}")
     assert contents(Path(output)) == contents(Path(f"whole-{output}"))
+
+
+def test_a_job_runs_inside_an_event_loop_as_in_a_notebook(cli, client):
+    async def cell():
+        return batch.predict("model.knn", "new", "out", scheduler=client.scheduler.address)
+
+    assert asyncio.run(cell()).rows == 500
+
+
+def test_a_column_that_csv_cannot_hold_is_refused_before_any_work(cli, there, monkeypatch):
+    pd.read_parquet("new/3.parquet").assign(tags=[[1]] * 250).to_parquet("tagged.parquet")
+    monkeypatch.setattr(workers.Cluster, "score", None)
+    assert "CSV cannot hold" in cli(f"tagged.parquet --keep tags {there} -o out.csv", 1)
 
 
 def test_one_row_is_counted_in_the_singular(cli):

@@ -216,7 +216,7 @@ def test_ctrl_c_ends_the_wait_for_a_silent_pipe(noticed):
         yield 1
 
     ended = []
-    with pytest.raises(KeyboardInterrupt), read_ahead(chunks()) as items:
+    with pytest.raises(KeyboardInterrupt), read_ahead(chunks(), overlaps=True) as items:
         next(items)
     assert False not in ended
 

@@ -1,7 +1,11 @@
 """A second row of names, totals and footnotes are asked about, and ordinary rows are not."""
 
+from pathlib import Path
+
+import pandas as pd
 import pytest
 
+from knn_numba import batch
 from knn_numba.batch.reading import delimited, head
 
 ROWS = "".join(f"{n}.5,{n % 7},{'ab'[n % 2]}\n" for n in range(80))
@@ -68,6 +72,8 @@ def test_words_that_recur_below_are_data(read):
         ("\nSource: own survey\n", "footnote"),
         (",,* provisional\nAll figures are rounded,,\n", "footnote"),
         ("```\n", "footnote"),
+        (",Source:,own survey\n", "footnote"),
+        ("All figures are rounded,,\n", "footnote"),
         ("Total,9,\n\nNote: rounded\n", "totals row"),
     ],
 )
@@ -79,7 +85,7 @@ def test_rows_below_the_data(read, monkeypatch, block, ending, kind):
     assert len(read("t.csv", totals="drop")["x"]) == 80
 
 
-@pytest.mark.parametrize("last", [",,a", ",,new kind", "4.5,,"])
+@pytest.mark.parametrize("last", [",,a", ",,new kind", "4.5,,", ",,The First Bank of America"])
 def test_a_last_row_with_gaps_is_data(read, last):
     assert len(read("t.csv", f"x,y,kind\n{ROWS}{last}\n")["x"]) == 81
     assert len(read("t.csv", totals="drop")["x"]) == 81
@@ -88,3 +94,34 @@ def test_a_last_row_with_gaps_is_data(read, last):
 def test_a_footnote_below_rows_with_gaps(read):
     text = "size,kind\n1.5,a\n2.5,\n3.5,b\n4.5,\n,Source: own survey\n"
     assert read("t.csv", text, totals="drop")["size"] == ["1.5", "2.5", "3.5", "4.5"]
+
+
+def test_rows_that_are_dropped_are_counted():
+    Path("t.csv").write_text(f"a,b,kind\n{ROWS}Total,9,\nNote: rounded\n")
+    model = batch.fit("t.csv", "kind", reading=batch.ReadOptions(totals="drop"))
+    assert model.notes == ["Left out the last 2 rows of t.csv, by --totals."]
+
+
+def test_questions_above_answers_in_words(read):
+    text = "Q1,Q2\nWhich colour do you like?,Do you own a car?\n" + "red,own\nblue,rent\n" * 9
+    with pytest.raises(ValueError, match="--header-rows 2"):
+        read("t.csv", text, wanted=["Q2"])
+    assert set(read("t.csv", header_rows=2)["Q2"]) == {"own", "rent"}
+
+
+def test_the_three_rows_of_a_pandas_aggregate(read):
+    table = pd.DataFrame({"g": list("aabbccdd"), "x": range(8), "z": range(8)})
+    text = table.groupby("g").agg(["mean", "max"]).to_csv()
+    with pytest.raises(ValueError, match="--header-rows 3"):
+        read("t.csv", text)
+    cells = read("t.csv", wanted=["g"], header_rows=3)
+    assert list(cells) == ["g", "x mean", "x max", "z mean", "z max"]
+    assert cells["g"] == list("abcd")
+
+
+def test_words_in_columns_that_a_model_does_not_use_are_no_header():
+    model = batch.fit(
+        pd.DataFrame({"a": [1.5, 8], "b": [2.5, 9], "y": list("pq")}), "y", n_neighbors=1
+    )
+    Path("t.csv").write_text("zip,a,b,phone\nunknown,1,2,none given\n" + "1234,9,9,5551234\n" * 3)
+    assert model.predict("t.csv").tolist() == list("pqqq")

@@ -93,7 +93,7 @@ def predict(
         tables = table.open_queries(sources, [*keep, *filters.names], rename)
         if id is None and (trained := table.schema.id) and any(t.has(trained) for t in tables):
             id = trained
-        if id is not None:
+        if (id := id if id is None else str(id)) is not None:
             keep = [id, *(name for name in keep if name_key(name) != name_key(id))]
         scorer = Predictor(table, tables, keep, filters, on_error, proba, neighbors, interval)
         if id is None and trained:

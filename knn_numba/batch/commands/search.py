@@ -4,7 +4,7 @@ import math
 import numbers
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from knn_numba.batch.jobs.pairs import Searcher, Wanted
 from knn_numba.batch.jobs.running import open_destination
 from knn_numba.batch.jobs.sections import OnProgress
 from knn_numba.batch.model import TableModel, fitted_table
+from knn_numba.batch.options import ColumnOptions
 from knn_numba.batch.reading.arrays import FrameTable
 from knn_numba.batch.reading.formats import STREAM
 from knn_numba.batch.reading.inputs import Inputs, find_inputs
@@ -31,6 +32,12 @@ from knn_numba.batch.wording import as_names, by_column, listing
 from knn_numba.estimator.atomic import FilePath
 from knn_numba.estimator.replacing import is_model_file
 from knn_numba.estimator.validation import positive_integer
+
+_ROWS_MATCH_THEMSELVES = (
+    "The queries are the reference, so each row matches itself. "
+    "Leave the queries out to leave each row out of its own neighbours."
+)
+_COPIED_ARE_NO_FEATURES = "Copied columns count in the distance only if --features names them"
 
 
 def search(
@@ -122,7 +129,8 @@ def search(
         # The device may be that of a cluster's workers, so the reference is not fitted on it.
         table = table.for_job(reading, n_jobs=n_jobs, device=device)
         tables = table.open_queries(sources, [*wanted.filters.names, *wanted.carried], rename)
-        job = _job(table, tables, wanted, notes + _self_match_notes(references, sources))
+        notes += [_ROWS_MATCH_THEMSELVES] if _are_the_same(references, sources) else []
+        job = _job(table, tables, wanted, notes)
         if on_start:
             on_start(job.new_summary())
         return to.run(job, on_progress)
@@ -133,7 +141,7 @@ def _job(table: FittedTable, tables: list[Table], wanted: Wanted, notes: list[st
     if (wanted.radius or 0) < 0 and table.estimator.metric != "inner_product":
         raise ValueError(f"--radius must be at least 0, got {wanted.radius:g}.")
     scorer = Linker(table, wanted) if wanted.groups else Searcher(table, tables or None, wanted)
-    scorer.notes[:0] = dict.fromkeys([*notes, *_gap_notes(table), *_id_notes(table, wanted)])
+    scorer.notes[:0] = dict.fromkeys([*notes, *_reference_notes(table, wanted)])
     reducer = Groups(table, wanted, scorer.originals) if isinstance(scorer, Linker) else None
     return Job(tables or [_own_rows(table)], scorer, wanted.query_id, reducer, meaning(table))
 
@@ -170,33 +178,22 @@ def _refuse_fitting(table: FittedTable, fitting: dict[str, Any]) -> None:
         )
 
 
-def _self_match_notes(references: list[Any], queries: list[Any]) -> list[str]:
-    """Point out queries that are the reference itself. A join of other files may want that."""
-
+def _are_the_same(references: list[Any], queries: list[Any]) -> bool:
     def identity(source: Any) -> str | int:
         return os.path.realpath(source) if isinstance(source, str) else id(source)
 
-    if not queries or set(map(identity, references)) != set(map(identity, queries)):
-        return []
-    return [
-        "The queries are the reference, so each row matches itself. "
-        "Leave the queries out to leave each row out of its own neighbours."
-    ]
+    return set(map(identity, references)) == set(map(identity, queries))
 
 
-def _gap_notes(table: FittedTable) -> list[str]:
-    """Count the reference's rows that match nothing, and the missing cells of the others."""
+def _reference_notes(table: FittedTable, wanted: Wanted) -> Iterator[str]:
+    """Count the rows that match nothing and the missing cells of the others, and check the ids."""
+    yield from table.blank_notes()
     preparation = table.preparation
-    gaps = +Counter({f.name: f.n_missing - len(table.blank) for f in preparation.features})
-    fate = "filled" if preparation.fills_gaps else "ignored"
-    note = f"Missing cells {fate} in the reference: {by_column(gaps)}."
-    return [*table.blank_notes(), *([note] if gaps else [])]
-
-
-def _id_notes(table: FittedTable, wanted: Wanted) -> list[str]:
-    if not wanted.groups or len(table.ids.unique()) == len(table.ids):
-        return []
-    return [f"Some rows share their {table.schema.id!r}, so 'first_row' may not name one row."]
+    if gaps := +Counter({f.name: f.n_missing - len(table.blank) for f in preparation.features}):
+        fate = "filled" if preparation.fills_gaps else "ignored"
+        yield f"Missing cells {fate} in the reference: {by_column(gaps)}."
+    if wanted.groups and len(table.ids.unique()) < len(table.ids):
+        yield f"Some rows share their {table.schema.id!r}, so 'first_row' may not name one row."
 
 
 def _fit_reference(
@@ -214,20 +211,14 @@ def _fit_reference(
             )
         raise
     table = fitted_table(model)
+    options, _ = ColumnOptions.split(fitting)
     others = {*table.preparation.names, table.schema.id}
-    others |= {table.column(name).name for name in wanted.filters.names}
-    dropped = map(table.kept.find, as_names(fitting.get("drop", ())))
-    others |= {column.name for column in dropped if column}
-    left_out = [
-        *dict.fromkeys(n for name in copied if (n := table.column(name).name) not in others)
-    ]
+    others |= {c.name for c in map(table.kept.find, [*wanted.filters.names, *options.drop]) if c}
+    left_out = [n for n in dict.fromkeys(table.column(c).name for c in copied) if n not in others]
     notes = [*model.notes, *column_lines(table.schema, table.preparation.features)]
-    if not left_out or any(fitting.get(option) for option in ("features", "text", "lat")):
-        return table, notes
-    note = (
-        f"Copied columns count in the distance only if --features names them: {listing(left_out)}."
-    )
-    return table, [*notes, note]
+    if left_out and not (options.features or options.text or options.lat):
+        notes.append(f"{_COPIED_ARE_NO_FEATURES}: {listing(left_out)}.")
+    return table, notes
 
 
 def _own_rows(table: FittedTable) -> Table:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from knn_numba.batch.encoding.features import Category, Feature
+from knn_numba.batch.encoding.fitted_table import FittedTable
 from knn_numba.batch.encoding.preparation import Preparation
 from knn_numba.batch.parsing.counters import COUNTS_ROWS
 from knn_numba.batch.parsing.training_set import TableSchema, TrainingColumn
@@ -16,20 +17,16 @@ from knn_numba.neighbors.base import vote_of
 _WIDEST_NAME = 32
 
 
-def describe_model(
-    schema: TableSchema, preparation: Preparation, estimator: Any, kept: Sequence[str], n_rows: int
-) -> str:
+def describe_model(table: FittedTable) -> str:
     """Return a heading, and then a line for each column of the training table."""
+    schema, preparation, n_rows = table.schema, table.preparation, len(table.ids)
     job = "search among" if schema.target is None else f"{schema.task} {schema.target!r} from"
     heading = (
         f"{job} {counted(n_rows, 'row')} of {counted(len(preparation.features), 'feature')} "
         f"({counted(preparation.width, 'number')} a row)\n"
-        f"{', '.join(_settings(schema, preparation, estimator))}\n"
+        f"{', '.join(_settings(schema, preparation, table.estimator))}\n"
     )
-    columns = [
-        (name if name.isprintable() else repr(name), use, how)
-        for name, use, how in _columns(schema, preparation, estimator, kept)
-    ]
+    columns = [(n if n.isprintable() else repr(n), use, how) for n, use, how in _columns(table)]
     width = min(_WIDEST_NAME, max(len(name) for name, _, _ in columns))
     return "\n".join([heading, *(f"{name:{width}}  {use:8}  {how}" for name, use, how in columns)])
 
@@ -60,13 +57,12 @@ def _settings(schema: TableSchema, preparation: Preparation, estimator: Any) -> 
         yield "files without a header"
 
 
-def _columns(
-    schema: TableSchema, preparation: Preparation, estimator: Any, kept: Sequence[str]
-) -> Iterator[tuple[str, str, str]]:
+def _columns(table: FittedTable) -> Iterator[tuple[str, str, str]]:
     """Yield the titles, and then each column's name, use and preparation."""
+    schema, preparation = table.schema, table.preparation
     yield "column", "used as", "preparation"
     if schema.target is not None:
-        yield schema.target, "target", _target(schema, estimator)
+        yield schema.target, "target", _target(schema, table.estimator)
     if schema.id is not None:
         yield schema.id, "id", "copied to the output"
     if schema.sample_weight:
@@ -74,7 +70,7 @@ def _columns(
     weights = preparation.weights
     for feature in sorted(preparation.features, key=lambda each: -weights.weight_of(each.name)):
         yield feature.name, feature.kind, weights.describe(feature.name) + feature.describe()
-    for name in kept:
+    for name in table.kept.names:
         yield name, "kept", "stored for --take and the filters"
     for name, reason in schema.unused.items():
         yield name, "unused", reason

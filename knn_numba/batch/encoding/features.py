@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from knn_numba.batch.encoding.trigrams import Text
 from knn_numba.batch.parsing import cells, scalars
-from knn_numba.batch.parsing.cell_format import CellFormat
+from knn_numba.batch.parsing.cell_format import CellFormat, check_new_cells
 from knn_numba.batch.parsing.saved import Saved
 from knn_numba.batch.parsing.sentinels import far_limits
 from knn_numba.batch.parsing.training_set import TrainingColumn
@@ -121,25 +121,22 @@ class Numeric(Saved):
                 f"The values in column {column.name!r} are too large or too small for "
                 f"--scale {scale}."
             )
-        return cls(
-            name=column.name,
-            kind=column.kind,
-            n_missing=len(column.values) - found.n_present,
-            fill=fill if fill_gaps else np.full(len(fill), np.nan),
-            offset=offset,
-            spread=float(spread),
-            format=column.format,
-            range=None if is_constant else (float(low.min()), float(high.max())),
-        )
+        name, kind, values, written, *_ = column
+        fill = fill if fill_gaps else np.full(len(fill), np.nan)
+        ends = None if is_constant else (float(low.min()), float(high.max()))
+        n_missing = len(values) - found.n_present
+        return cls(name, kind, n_missing, fill, offset, float(spread), written, ends)
 
     @property
     def width(self) -> int:
         return len(self.fill)
 
     def parse(self, column: Column) -> cells.Parsed:
+        column = self.format.applied_to(column)
         if self.kind == "vector":
-            return vectors_of_width(self.format.applied_to(column), self.width)
-        return cells.SCALAR_PARSERS[self.kind](self.format.applied_to(column))
+            return vectors_of_width(column, self.width)
+        check_new_cells(column, self.kind, *self.range or (0, 0))
+        return cells.SCALAR_PARSERS[self.kind](column)
 
     def encode(self, values: Array, out: Array) -> Marks:
         """Fill ``out``, of shape (n_rows, width)."""

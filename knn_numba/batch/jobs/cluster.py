@@ -2,12 +2,11 @@
 
 # mypy: allow-untyped-calls
 
-import asyncio
-import logging
 import pkgutil
 import time
+from asyncio import run, wait_for
 from collections.abc import Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 
@@ -95,8 +94,6 @@ def _divide(job: Job, part_rows: int, n_threads: int) -> Iterator[tuple[Task, in
 def connect(address: str) -> Iterator[Cluster]:
     """Reach the scheduler at ``address``, and wait until it has a worker."""
     _check_address(address)
-    # The client logs a traceback on losing the scheduler, which we report in one line.
-    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     with Client(address, timeout=_CONNECT_SECONDS) as client:
         if not client.nthreads():
             warn_caller(f"Waiting for a worker to join {address}.")
@@ -126,7 +123,8 @@ def _check_address(address: str) -> None:
 
     advice = "Give the address that 'dask scheduler' printed after 'Scheduler at'."
     try:
-        kind = asyncio.run(asyncio.wait_for(ask_kind(), _CONNECT_SECONDS))
+        with ThreadPoolExecutor(1) as thread:  # A notebook's own thread has a loop already.
+            kind = thread.submit(run, wait_for(ask_kind(), _CONNECT_SECONDS)).result()
     except OSError as error:
         raise ConnectionError(
             f"No Dask scheduler answered at {address} within {_CONNECT_SECONDS} s. {advice}"

@@ -110,7 +110,9 @@ class Job:
 
     @property
     def can_resume(self) -> bool:
-        return all(table.can_read_again for table in self.tables)
+        """False if a later run could not tell that it has the same inputs and the same model."""
+        has_function = any(map(callable, self.scorer.table.estimator.get_params().values()))
+        return all(table.can_read_again for table in self.tables) and not has_function
 
     def describe(self) -> dict[str, Any]:
         """Return what must stay the same for finished work to hold good, as JSON values.
@@ -124,7 +126,7 @@ class Job:
         renames = sorted({pair for table in self.tables for pair in table.aliases.items()})
         reading = asdict(self.scorer.table.options)
         return {
-            "model": self.scorer.table.digest(),
+            "model": self.can_resume and self.scorer.table.digest(),
             "input": [_fingerprint(t.path, folders) if t.path else t.source for t in self.tables],
             "options": [columns, reading, *self.scorer.settings, *renames],
         }

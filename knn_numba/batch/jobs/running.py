@@ -1,5 +1,6 @@
 """Running a job to its output: in memory, on standard output, in a file or in a folder."""
 
+import io
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -71,6 +72,9 @@ class _Run:
     def in_parts(self, output: Path) -> None:
         """Go on from the parts of an earlier run, and then put the output in its place."""
         job, is_folder = self._job, self._to.is_folder
+        if self._to.cluster and not is_folder:  # The format must not refuse the rows at the end.
+            with open_writer(io.BytesIO(), output, job.schema):
+                pass
         are_output = is_folder and not job.reducer
         # A part of the output should make a file of a good size. Others are saved more often.
         size = job.scorer.task_rows if are_output else job.scorer.chunk_rows
@@ -92,7 +96,7 @@ class _Run:
                 path = work.result_part() if is_folder else work.target
                 name, mode = (path, mode) if is_folder else (output, 0o666)
                 with atomic_write(path, mode=mode, work_folder=work.folder) as draft:
-                    self.write(store if job.can_resume else None, draft, name)
+                    self.write(store if job.can_resume or self._to.cluster else None, draft, name)
             if is_folder:
                 publish_folder(path.parent, work.target, work.folder)
             work.supersede_others(self.summary.rows)

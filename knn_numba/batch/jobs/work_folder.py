@@ -124,7 +124,10 @@ def _survey(
         except PermissionError:  # The job is another user's.
             continue
         except (FileNotFoundError, NotADirectoryError, TypeError, ValueError):
-            damaged.append(folder)
+            if any(path.is_file() and path.stat().st_size for path in [folder, *folder.rglob("*")]):
+                damaged.append(folder)
+            else:  # A run was killed as it began.
+                _delete(folder)
             continue
         changes = [part for part in description if earlier.get(part) != description[part]]
         if not skips and any(counts.skipped for counts in finished):

@@ -22,6 +22,7 @@ _SAYS_NO_VALUE = (
     r"(?i)^([\p{Pd}?.*_/]+|\\N|n\W?[ak]\W?|unk(nown)?|missing|undefined|\(?blank\)?|tb[acd]|error"
     r"|not? (available|applicable|known|recorded|reported|specified|data|answer))$"
 )
+_MEASURED = r"(?i)^[-+]?\d+\.\d+([^.\d]|$)|^p?t?(\d+[dhms]t?){2,}$"  # As 45.12N and 2h30m are.
 _ONE_VALUE = ("--decimal", "--dates", "--timezone")
 _PURPOSES = {
     "--missing": "if it marks a gap",
@@ -54,22 +55,27 @@ def _offer(problem: str, *choices: Choice, lead: str = "Say") -> Decision:
     return Decision(f"{problem} {lead} {ways}.", ranked[0].options if ranked[0].is_safe else ())
 
 
-def gathered(decisions: list[Decision], features: list[str], classes: set[str]) -> NeedsDecisions:
+def gathered(
+    decisions: list[Decision], features: list[str], sound: set[str], shown: set[Option]
+) -> NeedsDecisions:
     """Make one error of a table's decisions, without the options that would do harm elsewhere.
 
-    Options serve the whole table. So they must agree, leave some of the ``features``, and make a
-    gap of none of the ``classes``. ``--text`` alone would make its columns the only features, so
-    ``--features`` must name the rest, which is done only once nothing about them is in doubt.
+    Options serve the whole table. So they must agree with each other and with what other columns
+    have ``shown``, leave some of the ``features``, and make a gap of no ``sound`` word. ``--text``
+    alone would make its columns the only features, so ``--features`` must name the rest, which is
+    done only once nothing about them is in doubt.
     """
     options = {option for decision in decisions for option in decision.options}
     rest = [name for name in features if ("--drop", name) not in options]
     others = [("--features", name) for name in rest if ("--text", name) not in options]
     is_open = len(others) > _MOST_NAMED or not all(decision.options for decision in decisions)
-    harmful = {flag for flag in _ONE_VALUE if sum(flag == other for other, _ in options) > 1}
+    harmful = {
+        flag for flag in _ONE_VALUE if sum(flag == other for other, _ in options | shown) > 1
+    }
     harmful.add("--drop" if not rest else "--text" if others and is_open else "")
     safe = []
     for problem, first in decisions:
-        does_harm = any(f in harmful or (f == "--missing" and v in classes) for f, v in first)
+        does_harm = any(f in harmful or (f == "--missing" and v.lower() in sound) for f, v in first)
         named = others if any(flag == "--text" for flag, _ in first) else []
         safe.append(Decision(problem, () if does_harm else [*first, *named]))
     return NeedsDecisions(safe)
@@ -144,7 +150,7 @@ def for_levels(name: str, values: pa.Array, *, declared: bool) -> list[Decision]
     reason = f"the limit is {limit:,}" if len(levels) > limit else "nearly one for each row"
     problem = f"Column {name!r} has too many levels to be a category: {len(levels):,}, {reason}."
     # One word with a digit or an at sign in it, such as N14228, names a thing and says no more.
-    are_ids = 2 * _count(levels, r"^\S*[\d@]\S*$") > len(levels)
+    are_ids = 2 * (_count(levels, r"^\S*[\d@]\S*$") - _count(levels, _MEASURED)) > len(levels)
     are_sentences = 2 * _count(levels, r"(\S+ ){3}") > len(levels)
     are_codes = repeats and not are_sentences
     uses = {"--categorical": are_codes} if len(levels) <= MAX_DECLARED_LEVELS else {}

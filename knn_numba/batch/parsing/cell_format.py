@@ -61,8 +61,7 @@ class CellFormat(Saved):
         given, is_text = column.options.dates, column.cells.type == pa.string()
         orders = cells.likely_date_orders(column)[0] if is_text and not given else []
         order = orders[0] if len(orders) == 1 else given
-        if is_text and column.options.first_year is None:
-            _check_short_years(column, order)
+        _check_short_years(column, order)
         unit = zones.UTC if zones.are_zoned(column.cells).any() else ""
         return cls(unit, dates=order, first_year=column.options.first_year)
 
@@ -157,11 +156,23 @@ def _extracted(column: Column, pattern: str) -> Array:
     return np.asarray(found.cast(pa.int64()).fill_null(-1))
 
 
-def _check_short_years(column: Column, order: str | None) -> None:
+def check_new_cells(column: Column, kind: str, low: float, high: float) -> None:
+    """Ask about cells that their training range, from ``low`` to ``high``, puts in doubt."""
+    if kind == "date" and low < 0:
+        _check_short_years(column, column.options.dates, has_earlier=True)
+    are_counts = kind == "number" and high >= 1_000 and not (low % 1 or high % 1)
+    if are_counts and (doubt := cells.doubtful_points(column)):
+        raise doubt
+
+
+def _check_short_years(column: Column, order: str | None, has_earlier: bool = False) -> None:
     """Ask about 55 beside 90, which would by default be 2055 beside 1990."""
+    if column.options.first_year or column.cells.type != pa.string():
+        return
     years = _extracted(column, _YEAR_FIRST if order == "ymd" else _YEAR_LAST)
     pivot = times.FIRST_YEAR % 100
-    if (late := (years >= _DOUBTFUL_YEAR % 100) & (years < pivot)).any() and years.max() >= pivot:
+    late = (years >= _DOUBTFUL_YEAR % 100) & (years < pivot)
+    if late.any() and (has_earlier or years.max() >= pivot):
         row = int(late.argmax())
         problem = (
             f"could be in 19{years[row]} or 20{years[row]} (say --first-year {_DOUBTFUL_YEAR} or "

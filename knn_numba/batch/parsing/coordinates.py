@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from knn_numba.batch.errors import Decision, as_typed
-from knn_numba.batch.parsing import advice
+from knn_numba.batch.parsing import advice, cells
 from knn_numba.batch.parsing.training_set import TrainingColumn
-from knn_numba.batch.reading.chunk import Chunk, Faults
+from knn_numba.batch.reading.chunk import Chunk, Column, Faults
 from knn_numba.batch.wording import listing
 from knn_numba.runtime.arrays import Array
 
@@ -77,6 +79,13 @@ def _axis_and_stem(name: str) -> tuple[str | None, tuple[str, ...]]:
         words += filter(None, parts.groups()) if (parts := _JOINED.fullmatch(word)) else [word]
     axis = next((word for word in _AXES if word in words), "")
     return _AXES.get(axis), tuple(word for word in words if word != axis)
+
+
+def with_their_mark(column: Column) -> Column:
+    """Take a comma in degrees for the decimal mark, since degrees have no thousands."""
+    if column.cells.type != pa.string() or not cells.matching(column.cells, r"^[^.]*,\d{3}$").any():
+        return column
+    return column._replace(options=replace(column.options, decimal=column.options.decimal or ","))
 
 
 def check_degrees(columns: Sequence[TrainingColumn]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from knn_numba.batch.errors import Decision, NeedsDecisions
+from knn_numba.batch.errors import Decision, NeedsDecisions, Option
 from knn_numba.batch.options import ColumnOptions
 from knn_numba.batch.parsing import advice, cells, coordinates, notes, scalars, sentinels
 from knn_numba.batch.parsing.cell_format import CellFormat
@@ -16,6 +16,7 @@ from knn_numba.batch.parsing.gaps import is_blank
 from knn_numba.batch.parsing.ids import as_ids
 from knn_numba.batch.parsing.kept_columns import KeptColumns
 from knn_numba.batch.parsing.kinds import kind_of
+from knn_numba.batch.parsing.placeholders import gap_like
 from knn_numba.batch.parsing.roles import assign_roles, named_columns
 from knn_numba.batch.parsing.target import no_target, read_target
 from knn_numba.batch.parsing.totals import totals_rows
@@ -63,7 +64,10 @@ class _Draft:
         # Quantised values pile up at the ends of their type, where they are no marks for gaps.
         written = self.whole.columns.items() if self.from_array else ()
         self.clipped = {name for name, c in written if c.cells.type in (pa.int8(), pa.uint8())}
-        self.undecided = self._ask_about_points(options.task)
+        for name in roles.features if self.on_earth else ():
+            self.whole.columns[name] = coordinates.with_their_mark(self.whole.columns[name])
+        self.doubts = {} if self.on_earth else self._ask_about_points(options.task)
+        self.undecided = list(self.doubts.values())
         typed_as_levels = set().union(*(table.categorical for table in tables))
         self.target_name, self.target = options.target, no_target(self.whole.n_rows)
         if options.target is not None:
@@ -79,20 +83,18 @@ class _Draft:
         self.undecided += undecided
         self.totals = totals_rows(tables, self.whole, self.columns)
 
-    def _ask_about_points(self, task: str | None) -> list[Decision]:
+    def _ask_about_points(self, task: str | None) -> dict[str, Decision]:
         """Ask about 1.050 beside 950 in text files. Between semicolons, every chunk is checked."""
         if not any(type(t) is DelimitedTable and t.options.separator != ";" for t in self.tables):
-            return []
+            return {}
         roles = self.roles
         names = {name for name in roles.features if roles.declared.get(name) in (None, "number")}
-        names.update(
-            filter(None, [roles.sample_weight, None if task == "classify" else roles.target])
-        )
-        return [
-            advice.for_bad_column(self.whole, column, doubt)
+        amounts = [roles.sample_weight, None if task == "classify" else roles.target]
+        return {
+            name: advice.for_bad_column(self.whole, column, doubt)
             for name, column in self.whole.columns.items()
-            if name in names and (doubt := cells.doubtful_points(column))
-        ]
+            if (name in names or name in amounts) and (doubt := cells.doubtful_points(column))
+        }
 
     def _labels(self, path: str) -> Column:
         """Return the target's cells, from its column or else from the file at ``path``."""
@@ -127,8 +129,7 @@ class _Draft:
             undecided += [advice.for_totals(self.whole, row) for row in rows[:1]]
         if undecided := [*self.undecided, *undecided]:
             features = [name for name in roles.features if name not in roles.unused]
-            classes = self.target.values.tolist() if self.target.task == "classify" else ()
-            raise advice.gathered(undecided, features, set(map(str, classes)))
+            raise advice.gathered(undecided, features, self._sound_words(), self._shown_options())
         if not len(self.target.values):
             raise ValueError(
                 f"The target {self.target_name!r} is missing in every row of {self.source}."
@@ -137,6 +138,23 @@ class _Draft:
             raise NeedsDecisions([self._no_features()])
         if self.on_earth:
             coordinates.check_degrees(self.columns)
+
+    def _sound_words(self) -> set[str]:
+        """Return in lower case the classes, and the levels and keys that are not like gaps."""
+        kept = [self.whole.columns[name].cells for name in self.roles.keep]
+        levels = [column.values.dictionary for column in self.columns if column.kind == "category"]
+        sound = self.target.values.tolist() if self.target.task == "classify" else []
+        for text in (each for each in kept + levels if each.type == pa.string()):
+            words = text.drop_null().unique().to_pylist()
+            sound.extend(set(words).difference(gap_like(words)))
+        return {str(word).lower() for word in sound}
+
+    def _shown_options(self) -> set[Option]:
+        """Return the decimal marks and the orders of dates that columns were read with."""
+        settled = [column for column in self.columns if column.name not in self.doubts]
+        fractional = [c for c in settled if c.kind == "number" and (c.values % 1 > 0).any()]
+        marks = {("--decimal", column.format.decimal or ".") for column in fractional}
+        return marks | {("--dates", c.format.dates) for c in settled if c.format.dates}
 
     def _by_file(self, values: Array) -> list[Array]:
         """Divide a column's values by file, and leave out the last rows that may be totals."""

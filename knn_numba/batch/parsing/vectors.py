@@ -23,17 +23,15 @@ _SPARK_FIELDS = ["type", "size", "indices", "values"]
 # bracket such as np.float32( or c(, R's [1] at the start of a line, and brackets and quotes.
 _WRAPPING = (
     r"\b(dtype|device|shape|requires_grad|grad_fn|numpy)=(\([\d, ]*\)|<\w+>|[\w.:']+)"
-    r"""|<tf\.Tensor:|\b[A-Za-z][\w.]*[(\[{]|(?m:^ *\[\d+\] )|[\[\](){}<>'"]"""
+    r"""|<tf\.Tensor:|POINT |\b[A-Za-z][\w.]*[(\[{]|(?m:^ *\[\d+\] )|[\[\](){}<>'"]"""
 )
 _OPENS = r"""^(b?['"])?([A-Za-z][\w.]*|POINT )?[(\[{<]"""
 # An item of a vector, whether or not it can be read as a number.
 _ITEM = r"([-+]?\.?\d[\w.:+-]*|(?i:nan?|-?inf|null|none|true|false)|\.\.\.|…)"
 _AND_ITEM = rf"(({scalars.DIVIDER}){_ITEM})"
 # Intervals such as (0, 10], telephone numbers and several times of day are not vectors.
-_LOOKALIKES = (
-    r"^\([^,\[]*,[^,]*\]$|^\[[^,]*,[^,(]*\)$|^\(\+?\d+\) |^\+?\d{1,4}( \d{2,7}){2,4}$"
-    r"|^[-\d/.]+,?\s+\d+:\d\d\b|^\d+:\d\d\b"
-)
+_INTERVAL = r"^\([^,\[]*,[^,]*\]$|^\[[^,]*,[^,(]*\)$"
+_LOOKALIKES = r"^\(\+?\d+\) |^\+?\d{1,4}( \d{2,7}){2,4}$|^[-\d/.]+,?\s+\d+:\d\d\b|^\d+:\d\d\b"
 _SPARSE = r"^\(\d+, ?\[|^Sparse|^\{?\d+: ?[-\d]|^\{'type': 0"
 
 
@@ -86,6 +84,12 @@ def is_stored(kind: pa.DataType) -> bool:
 def are_written(texts: pa.Array) -> Array:
     """Say which texts were meant as vectors. Without brackets, that takes three numbers."""
     starts = pc.utf8_slice_codeunits(texts, 0, 200)
+    names = (
+        pc.extract_regex(starts, r"^(?P<name>[A-Za-z][\w.]*)\([^\[]*$").drop_null().field("name")
+    )
+    # Names that differ mean something, as in Normal(0, 1). Beside intervals, [0, 10] is one too.
+    if len(names.unique()) > 1 or cells.matching(texts, _INTERVAL).any():
+        return np.zeros(len(texts), bool)
     # Brackets around two fractions hold a vector, though it be in a form that cannot be read.
     has_items = rf"^{_ITEM}(:\s|{_AND_ITEM}([\s,;|]|$))|(?s)\d\.\d.*[\s,;|].*\d\.\d"
     found = cells.matching(starts, _OPENS) & cells.matching(_unwrapped(starts), has_items)

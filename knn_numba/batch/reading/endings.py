@@ -10,25 +10,32 @@ from knn_numba.batch.reading.likeness import n_filled
 ENDING_ROWS = 100  # Footnotes are told from data by this many of a table's last rows.
 
 _TOTAL = re.compile(r"(grand |sub)?totals?\b.{0,12}|sum:?", re.IGNORECASE)
+_PLAIN_WORD = re.compile(r"(?<!\S)(?!(of|and|the|for)\b)[a-z]{2}")
 _NOTE = re.compile(r"[*†©`]|\(\d+ rows|(source|note)s?\b|\w+: ", re.IGNORECASE)
 
 
 def footnotes(batch: pa.RecordBatch) -> list[str]:
     """Return the last rows that have a lone cell of prose, which is no value of its column."""
-    if n_filled([cells[-1].as_py() for cells in batch.columns]) != 1:
+    if _n_cells([cells[-1].as_py() for cells in batch.columns]) != 1:
         return []
     rows = [list(row.values()) for row in batch[-ENDING_ROWS:].to_pylist()]
-    full = [number for number, cells in enumerate(rows) if n_filled(cells) > 1]
+    full = [number for number, cells in enumerate(rows) if _n_cells(cells) > 1]
     above = rows[: full[-1] + 1] if len(full) > 1 else rows
     for number in range(len(above), len(rows)):
-        place, cell = max(enumerate(map(str.strip, rows[number])), key=lambda pair: pair[1])
+        place = next((i for i, cell in enumerate(rows[number]) if cell.strip()), 0)
+        cell = " ".join(rows[number]).strip()
         column = [cells[place].strip() for cells in above]
         is_marked = _NOTE.match(cell) and not any(map(_NOTE.match, column))
-        # Length is no sign in a table whose rows often have one cell.
-        is_long = _n_words(cell) > 1 + max(map(_n_words, column)) and len(full) > 0.9 * len(above)
-        if is_marked or is_long:
+        # Length is no sign in a table whose rows often have one cell, nor in a title or a name.
+        is_prose = _n_words(cell) > 2 + max(map(_n_words, column)) and _PLAIN_WORD.search(cell)
+        if is_marked or (is_prose and len(full) > 0.9 * len(above)):
             return ["".join(cells) for cells in rows[number:]]
     return []
+
+
+def _n_cells(cells: list[str]) -> int:
+    """Count a row's cells. A label such as "Source:" and what follows it are one."""
+    return 1 if re.match(r"(?i)\s*(source|note)s?:", "".join(cells)) else n_filled(cells)
 
 
 def _n_words(cell: str) -> int:

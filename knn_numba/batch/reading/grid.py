@@ -94,4 +94,6 @@ class GridTable(FileTable):
                 f"{ending[0][:60]!r}, so it may be a {'totals row' if total else 'footnote'}. "
                 "Say --totals drop or --totals keep."
             )
+        note = f"Left out the last {counted(len(ending), 'row')} of {self.source}, by --totals."
+        self.notes += [note] if ending and note not in self.notes else []
         return len(ending)

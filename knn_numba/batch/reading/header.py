@@ -104,12 +104,18 @@ class Header:
         above, names, said = rows[top - 1].cells, rows[top].cells, self._options.header_rows
         if not top or said == 1 or len(above) != len(names):
             return top
-        if said:  # The header reaches up if no more of it is to be seen below.
-            return top - (not self._continues(rows[top:]))
+        if said:  # The header reaches up by as many rows as are not to be seen below.
+            return max(0, top - max(0, said - self._n_name_rows(rows[top:])))
         return top - (needs_row_above(above, names) and self._continues(rows[top - 1 :]))
 
     def _continues(self, rows: list[Row]) -> bool:
         return continues_header([row.cells for row in rows], self._gaps)
+
+    def _n_name_rows(self, rows: list[Row]) -> int:
+        count = next((n for n in (1, 2) if not self._continues(rows[n - 1 :])), 3)
+        # Under the names of several rows, pandas gives the index's name a row of its own.
+        names_index = count == 2 and not rows[1].cells[0] and n_filled(rows[2].cells) == 1
+        return count + names_index
 
     def _score(self, row: Row) -> tuple[int, int]:
         return header_score(row, self._wanted)
@@ -160,8 +166,8 @@ class Header:
 
     def _count_rows(self, rows: list[Row]) -> int:
         """Ask about rows of names below the first, unless ``--header-rows`` has settled it."""
-        count = next((n for n in (1, 2) if not self._continues(rows[n - 1 :])), 3)
-        if (said := self._options.header_rows) is None and count > 1:
+        count, said = self._n_name_rows(rows), self._options.header_rows
+        if said is None and count > 1 and not self._is_usable(rows):
             raise ValueError(
                 f"Line {rows[1].line} of {self._source} seems to be a second row of the header "
                 f"({rows[1].quoted}). Say --header-rows {count}, or --header-rows 1 if it is data."
@@ -173,6 +179,13 @@ class Header:
         for row in rows[count : said or 1]:
             self.notes.append(f"Line {row.line} of {self._source} is taken as names: {row.quoted}.")
         return said or 1
+
+    def _is_usable(self, rows: list[Row]) -> bool:
+        """Say whether a model finds its columns, and in them no sign of more names."""
+        places = [i for i, name in enumerate(rows[0].cells) if name_key(name) in self._wanted]
+        own = [[row.cells[i] for i in places if i < len(row.cells)] for row in rows]
+        is_found = self._expected.from_model and len(places) == len(self._wanted) > 1
+        return is_found and all(rows[0].cells[1:]) and not continues_header(own, self._gaps)
 
     def _check_numbers_are_names(self, names: list[str]) -> None:
         """Refuse a wanted number that is the name of one column and the place of another."""

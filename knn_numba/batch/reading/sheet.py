@@ -86,7 +86,10 @@ def text_rows(sheet: Any, decimal: str) -> Iterator[list[str]]:
 def _as_text(cell: Any, decimal: str) -> str:
     if type(value := cell.value) in (int, float):
         text = repr(value).removesuffix(".0").replace(".", decimal)
-        if _PADDED.fullmatch(shape := cell.number_format) and text.isdecimal():
+        shape = cell.number_format
+        if choice := re.fullmatch(r"\[<=(9+)\](.*);(.*)", shape):  # A code has two lengths.
+            shape = choice[2] if value <= int(choice[1]) else choice[3]
+        if _PADDED.fullmatch(shape) and text.isdecimal():
             digits = text.zfill(shape.count("0"))
             if len(digits) == shape.count("0"):
                 return re.sub(r'[\\"]', "", shape).replace("0", "{}").format(*digits)

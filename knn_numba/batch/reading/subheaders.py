@@ -1,10 +1,13 @@
 """Headers of several rows: questions above their answers, groups above names, names above units."""
 
+import re
 from collections import Counter
 from itertools import accumulate, zip_longest
 
 from knn_numba.batch.reading.likeness import is_number, n_filled, words_above_numbers
 from knn_numba.batch.reading.table import name_key
+
+_QUESTION = re.compile(r"\w \w+\?\s*$")
 
 
 def continues_header(rows: list[list[str]], gaps: set[str]) -> bool:
@@ -20,7 +23,10 @@ def continues_header(rows: list[list[str]], gaps: set[str]) -> bool:
     if any(map(is_number, cells)):  # Years may stand under a heading, beside an empty corner.
         return is_spanned and not cells[0].strip() and all(row[0].strip() for row in below)
     unique = set(map(name_key, set(cells).difference(*below))) - {""} - gaps
-    words = words_above_numbers(cells, below) & unique if below[1:] else set()
+    words = words_above_numbers(cells, below) if below[1:] else set()
+    if not any(_QUESTION.search(cell) for row in below for cell in row):
+        words |= set(map(name_key, filter(_QUESTION.search, cells)))
+    words &= unique
     n_words = sum(name_key(cell) in words for cell in cells)
     return (is_spanned and bool(unique)) or n_words >= min(2, n_filled(cells))
 
