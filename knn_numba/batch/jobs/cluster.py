@@ -23,7 +23,7 @@ from distributed.comm.core import CommClosedError  # noqa: E402
 from knn_numba.batch.jobs.engine import ALL_PARTS, Task, run_on_worker  # noqa: E402
 from knn_numba.batch.jobs.job import Job  # noqa: E402
 from knn_numba.batch.jobs.parts import PartId, PartStore, receipts_in  # noqa: E402
-from knn_numba.batch.jobs.sections import Progress  # noqa: E402
+from knn_numba.batch.jobs.sections import Progress, weight_of  # noqa: E402
 from knn_numba.distributed.blocks import unique_name  # noqa: E402
 from knn_numba.distributed.broadcast import Broadcast  # noqa: E402
 
@@ -44,7 +44,7 @@ class Cluster:
         def look() -> None:
             for part, receipt in receipts_in(store.folder, counted):
                 counted.add(part)
-                progress.add(*part, receipt.counts.rows, receipt.estimate)
+                progress.add(receipt.counts.rows, receipt.weight)
             progress.report()
 
         with _in_plain_words():
@@ -75,10 +75,10 @@ def _divide(job: Job, part_rows: int, n_threads: int) -> Iterator[tuple[Task, in
     Where the format can find a row, a task is a run of parts. Text must be read from the top, so
     there each of a few tasks reads it all, and takes its turn at the parts.
     """
-    scorer, rows_above = job.scorer, 0
+    scorer, rows_above, whole = job.scorer, 0, weight_of(job.tables) or 1
     for section in job.sections:
         if (n_rows := section.n_rows) is None or len(section.tables) > 1:
-            n_tasks = max(1, round(n_threads * (section.share or 0)))
+            n_tasks = max(1, round(n_threads * weight_of(section.tables) / whole))
             runs = [ALL_PARTS[first::n_tasks] for first in range(n_tasks)]
         else:
             numbers, step = range(-(-n_rows // part_rows)), scorer.task_rows // part_rows
@@ -86,7 +86,7 @@ def _divide(job: Job, part_rows: int, n_threads: int) -> Iterator[tuple[Task, in
         yield from ((Task(section, run), rows_above) for run in runs)
         # Text is counted only if the output numbers its rows.
         if n_rows is None and scorer.numbers_rows and section is not job.sections[-1]:
-            n_rows = sum(chunk.n_rows for _, chunk, _ in section.chunks([], scorer.chunk_rows))
+            n_rows = sum(chunk.n_rows for _, chunk in section.chunks([], scorer.chunk_rows))
         rows_above += n_rows or 0
 
 

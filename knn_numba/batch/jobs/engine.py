@@ -36,11 +36,10 @@ class Task(NamedTuple):
 
 
 class _Piece(NamedTuple):
-    """Consecutive rows of one part, and an estimate of the rows in their section."""
+    """Consecutive rows of one part."""
 
     part: PartId
     queries: Queries
-    estimate: float | None
 
 
 class _Finished(NamedTuple):
@@ -82,12 +81,14 @@ class Engine:
         store, receipt = self._store, Receipt()
         done, size = receipt.counts, store and store.size
         with store.writing(part, receipt) if store else nullcontext(_discard) as save:
-            for _, queries, receipt.estimate in pieces:
+            for _, queries in pieces:
+                per_row = (chunk := queries.prepared.chunk).weight / chunk.n_rows
+                receipt.weight += chunk.weight
                 for batch, counts in self._scorer.score(queries, rows_above + done.rows):
                     write(batch)
                     save(batch)
                     counts.add_to(done)
-                    self._progress.add(*part, counts.rows, receipt.estimate)
+                    self._progress.add(counts.rows, counts.rows * per_row)
                     if done.rows != size:
                         self._progress.report()
                 if done.rows == size:
@@ -104,7 +105,7 @@ def run_on_worker(scorer: Scorer, store: PartStore, task: Task, rows_above: int)
             f"A worker cannot see {store.folder}, or may not write there. The inputs and the "
             "output must have the same paths on every worker as here, as on a shared file system."
         )
-    Engine(scorer, store, Counts(), Progress([task.section], None)).run([task], None, rows_above)
+    Engine(scorer, store, Counts(), Progress([], None)).run([task], None, rows_above)
 
 
 def stream_queries(
@@ -112,14 +113,14 @@ def stream_queries(
 ) -> Iterator[Queries]:
     """Yield all the tables' queries, for a caller that keeps its results in memory."""
     maker.table.check_columns(tables, maker.names)
-    progress = Progress(sections := sections_of(tables), on_progress)
+    progress = Progress(tables, on_progress)
     is_large = sum(table.n_rows or maker.chunk_rows + 1 for table in tables) > maker.chunk_rows
-    unread = _pieces(maker, list(map(Task, sections)), None)
+    unread = _pieces(maker, list(map(Task, sections_of(tables))), None)
     with read_ahead(unread, is_large and maker.table.n_threads > 1) as pieces:
         for piece in pieces:
             assert isinstance(piece, _Piece)
             yield piece.queries
-            progress.add(*piece.part, piece.queries.prepared.chunk.n_rows, piece.estimate)
+            progress.add((chunk := piece.queries.prepared.chunk).n_rows, chunk.weight)
             progress.report()
 
 
@@ -136,8 +137,7 @@ def _pieces(
         if not numbers:
             continue
         is_wanted = False
-        chunks = section.chunks(maker.names, maker.chunk_rows, skip=numbers[0] * size)
-        for above, chunk, estimate in chunks:
+        for above, chunk in section.chunks(maker.names, maker.chunk_rows, numbers[0] * size):
             stop = above + chunk.n_rows
             for number in range(above // size, min(numbers.stop, -(-stop // size))):
                 part, first = PartId(section.first, number), number * size - above
@@ -148,7 +148,7 @@ def _pieces(
                         yield _Finished(part, receipt)
                 if is_wanted:
                     rows = chunk.part(max(0, first), min(chunk.n_rows, first + size))
-                    yield _Piece(part, maker.prepare(rows), estimate)
+                    yield _Piece(part, maker.prepare(rows))
             if stop >= numbers.stop * size:
                 break
 

@@ -40,10 +40,10 @@ class PartId(NamedTuple):
 
 @dataclass
 class Receipt(Saved):
-    """What went into a part. ``estimate`` is the rows of its whole section, as judged from here."""
+    """What went into a part. ``weight`` is that of its chunks."""
 
     counts: Counts = field(default_factory=Counts)
-    estimate: float | None = None
+    weight: float = 0.0
     checksum: int = 0
 
 

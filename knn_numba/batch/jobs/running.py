@@ -52,7 +52,7 @@ class _Run:
 
     def __init__(self, job: Job, to: Destination, on_progress: OnProgress | None) -> None:
         self._job, self._to, self.summary = job, to, job.new_summary()
-        self._progress = Progress(job.sections, on_progress)
+        self._progress = Progress(job.tables, on_progress)
 
     def gather(self, store: PartStore | None, write: Write | None) -> None:
         """Score the parts that the store lacks, and hand the whole output to ``write``."""
@@ -81,8 +81,8 @@ class _Run:
         with open_work(job, output, f"{size} rows, {are_output=}", self._to.resume) as work:
             mode = part_mode(work.target)
             store = PartStore(work.folder, job.scorer.schema, size, are_output, mode)
-            for part, receipt in (finished := store.take_over()).items():
-                self._progress.add(*part, receipt.counts.rows, receipt.estimate)
+            for receipt in (finished := store.take_over()).values():
+                self._progress.add(receipt.counts.rows, receipt.weight)
             self.summary.resumed = self._progress.rows
             if self._to.cluster:
                 self._to.cluster.score(job, store, set(finished), self._progress)

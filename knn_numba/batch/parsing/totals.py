@@ -15,7 +15,7 @@ def totals_rows(tables: list[Table], whole: Chunk, columns: list[TrainingColumn]
     """Find the last rows of text files that, whatever their label, add up the rows above them."""
     typed_by_hand = {table.source for table in tables if isinstance(table, GridTable)}
     rows, stop = [], 0
-    for source, _, n_rows, _ in [] if tables[0].options.totals == "keep" else whole.places:
+    for source, _, n_rows in [] if tables[0].options.totals == "keep" else whole.places:
         stop += n_rows
         numbers = [c.values[stop - n_rows : stop] for c in columns if c.kind == "number"]
         numbers = [values for values in numbers if not np.isnan(values[-1])]

@@ -29,7 +29,7 @@ def read_whole(tables: Sequence[Table], names: list[str]) -> Chunk:
                 places.append(place)
     if not places:
         raise ValueError(f"{tables[0].source} has a header but no data rows.")
-    return Chunk({name: _joined(pieces.pop(name)) for name in list(pieces)}, {}, places, 1.0)
+    return Chunk({name: _joined(pieces.pop(name)) for name in list(pieces)}, {}, places)
 
 
 def _joined(pieces: list[Column]) -> Column:

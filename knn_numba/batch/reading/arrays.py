@@ -37,11 +37,10 @@ class ArrayTable(FileTable):
         return pa.schema({name: _as_arrow(values).type for name, values in columns.items()})
 
     def _read(self, positions: list[int], max_rows: int, skip: int) -> Iterator[tuple[int, Rows]]:
-        n_rows = self.n_rows or 0
-        for above in range(skip, n_rows, max_rows):
+        for above in range(skip, self.n_rows or 0, max_rows):
             columns = list(self._columns(slice(above, above + max_rows)).items())
             batch = pa.record_batch({columns[i][0]: _as_arrow(columns[i][1]) for i in positions})
-            yield above, Rows(batch, {}, (above + len(batch)) / n_rows)
+            yield above, Rows(batch, {})
 
 
 def _as_arrow(values: Array) -> pa.Array:
@@ -66,7 +65,7 @@ class FrameTable(Table):
         fitting = max(1, CHUNK_BYTES * len(table) // (table.nbytes + 1))
         for batch in table.to_batches(min(max_rows, fitting)):
             if len(batch):
-                yield above, Rows(batch, {}, (above + len(batch)) / len(table))
+                yield above, Rows(batch, {})
             above += len(batch)
 
 

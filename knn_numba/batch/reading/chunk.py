@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple, Self, TypeAlias
 
@@ -36,26 +36,25 @@ class Column(NamedTuple):
 
 
 class Place(NamedTuple):
-    """A run of rows below the first ``start`` data rows of the table numbered ``input``."""
+    """A run of rows below the first ``start`` data rows of a table."""
 
     source: str
     start: int
     n_rows: int
-    input: int = 0
 
 
 @dataclass(frozen=True)
 class Chunk:
     """Rows from one table, or from several in turn.
 
-    ``faults`` are the rows that could not be split into cells. ``share_read`` is how much of the
-    last table has been read, if that is known.
+    ``faults`` are the rows that could not be split into cells. ``weight`` is the part of its
+    tables' `Table.weight` that the chunk stands for, or 0 if that is unknown.
     """
 
     columns: dict[str, Column]
     faults: Faults
     places: list[Place]
-    share_read: float | None
+    weight: float = 0.0
 
     @classmethod
     def join(cls, chunks: Sequence[Self]) -> Self:
@@ -73,7 +72,7 @@ class Chunk:
             for row, fault in chunk.faults.items()
         }
         places = [place for chunk in chunks for place in chunk.places]
-        return cls(columns, faults, places, chunks[-1].share_read)
+        return cls(columns, faults, places, sum(chunk.weight for chunk in chunks))
 
     @property
     def n_rows(self) -> int:
@@ -99,11 +98,11 @@ class Chunk:
             if low < high:
                 places.append(place._replace(start=place.start + low, n_rows=high - low))
             above += place.n_rows
-        return replace(self, columns=columns, faults=faults, places=places)
+        return type(self)(columns, faults, places, self.weight * (stop - first) / self.n_rows)
 
     def where(self, position: int) -> str:
         """Name a row's file and its number there. Rows count from 1 below the header."""
-        for source, start, n_rows, _ in self.places:
+        for source, start, n_rows in self.places:
             if position < n_rows:
                 return f"{source}, data row {start + position + 1}"
             position -= n_rows

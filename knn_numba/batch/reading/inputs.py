@@ -4,7 +4,6 @@ import errno
 import glob
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -106,7 +105,7 @@ def read_chunks(
                 if held and not (fits and number != last and _are_alike(held[0], chunk)):
                     yield Chunk.join(held)
                     held, n_rows, n_bytes = [], 0, 0
-                held.append(replace(chunk, places=[chunk.places[0]._replace(input=number)]))
+                held.append(chunk)
                 last, n_rows = number, n_rows + chunk.n_rows
                 n_bytes += sum(c.cells.get_total_buffer_size() for c in chunk.columns.values())
                 if chunk.n_rows >= _SMALL_CHUNK_ROWS or len(held) == _SMALL_CHUNK_ROWS:

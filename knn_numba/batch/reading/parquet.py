@@ -50,7 +50,7 @@ class ParquetTable(FileTable):
             settings = {"metadata": metadata, "read_dictionary": coded, **_SETTINGS}
             with pa.parquet.ParquetFile(self._location, **settings) as file:
                 for batch in file.iter_batches(size, numbers, names, use_threads=False):
-                    yield above, Rows(batch.select(names), {}, (above + len(batch)) / starts[-1])
+                    yield above, Rows(batch.select(names), {})
                     above += len(batch)
             if above != starts[numbers[-1] + 1]:  # Arrow passes over a page of an unknown type.
                 raise EOFError("it does not hold the number of rows that it states.")

@@ -28,7 +28,7 @@ _TEXT_STORAGE = (pa.large_string(), pa.string_view(), pa.null())
 
 
 class Rows(NamedTuple):
-    """What a format reads at a time: the columns asked for, and the share of the file now read."""
+    """What a format reads at a time: the columns asked for, and for text the share now read."""
 
     batch: pa.RecordBatch
     faults: Faults
@@ -81,6 +81,11 @@ class Table(ABC):
     def _read(self, positions: list[int], max_rows: int, skip: int) -> Iterator[tuple[int, Rows]]:
         """Yield these columns, with the number of rows above. The last two are only hints."""
 
+    @property
+    def weight(self) -> int | None:
+        """How much the table counts in a job's progress: its bytes, or a frame's rows."""
+        return 0 if self.n_rows == 0 else self.size or self.n_rows
+
     def has(self, name: str) -> bool:
         """Say whether a column goes by ``name``."""
         return name_key(self.own_name(name)) in self._alike
@@ -115,6 +120,8 @@ class Table(ABC):
         with self._naming_the_file():
             for above, (batch, faults, share) in self._read(stored, max_rows, skip):
                 self._check_unchanged()
+                own = len(batch) / self.n_rows if self.n_rows else (share or 0) - share_before
+                per_row, share_before = own * (self.weight or 0) / max(1, len(batch)), share or 0
                 arrays = dict(zip(stored, batch.columns, strict=True))
                 for start, stop in _spans(batch, max(0, skip - above), max_rows):
                     columns = {}
@@ -122,10 +129,8 @@ class Table(ABC):
                         cells = self._cells(arrays, position, start, stop)
                         columns[name] = Column(cells, self.own_name(name), self.options)
                     inside = {i - start: fault for i, fault in faults.items() if start <= i < stop}
-                    done = share and share_before + (share - share_before) * stop / len(batch)
                     place = Place(self.source, above + start, stop - start)
-                    yield Chunk(columns, inside, [place], done)
-                share_before = share or 0.0
+                    yield Chunk(columns, inside, [place], per_row * place.n_rows)
 
     def _cells(self, arrays: dict[int, pa.Array], position: int, start: int, stop: int) -> pa.Array:
         if position not in arrays:
