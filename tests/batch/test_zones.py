@@ -64,3 +64,9 @@ def test_different_zones_need_no_option():
 def test_an_unknown_zone_is_refused():
     with pytest.raises(ValueError, match="'Mars/Olympus' is not known"):
         in_zone("Mars/Olympus")
+
+
+def test_a_message_quotes_nanoseconds():
+    times = pd.to_datetime(["2024-01-01 08:00:00.000000001+02:00", "2024-01-02 09:00:00.5+02:00"])
+    with pytest.raises(ValueError, match=r"08:00:00\.000000001\+0200' has a time zone"):
+        batch.search(pd.DataFrame({"t": times.tz_localize(None)}), pd.DataFrame({"t": times}))

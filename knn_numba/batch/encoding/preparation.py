@@ -58,8 +58,8 @@ class Counts(Saved):
 
     def add_to(self, total: Any) -> None:
         """Add these counts to the attributes of the same names."""
-        for name in (each.name for each in fields(self)):
-            setattr(total, name, getattr(total, name) + getattr(self, name))
+        for each in fields(Counts):
+            vars(total)[each.name] += getattr(self, each.name)
 
 
 class Prepared(NamedTuple):

@@ -58,7 +58,7 @@ def _mixed(column: Column, row: int) -> BadColumn:
     if column.unit != UTC:
         has = "a time zone, but the times it is compared with have none"
     likely, zoned = UTC, column.cells.filter(are_zoned(column.cells))
-    if len(zoned) and (found := re.search(_ZONED, str(zoned[0].as_py()))) and found[1]:
+    if len(zoned) and (found := re.search(_ZONED, str(zoned[0].cast(pa.string())))) and found[1]:
         likely = f"{found[1]}:{found[2] or '00'}"
     advice = "Name the zone of those without, as in --timezone Europe/Paris, +02:00 or UTC"
     return BadColumn(column.fault(row, f"has {has}. {advice}"), row, ("--timezone", likely))

@@ -29,7 +29,8 @@ class Column(NamedTuple):
 
     def fault(self, position: int, problem: str) -> str:
         """Say what is wrong with one cell, quoting it."""
-        value = self.cells[position].as_py()
+        cell = self.cells[position]  # Without pandas, Python has no type for nanoseconds.
+        value = (cell.cast(pa.string()) if pa.types.is_timestamp(cell.type) else cell).as_py()
         text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
         shown = text if len(text) <= 60 else text[:57] + "..."
         return f"column {self.name!r}: {shown!r} {problem}"

@@ -17,7 +17,7 @@ from knn_numba.batch.reading.formats import PARQUET_SUFFIXES, has_suffix
 from knn_numba.batch.writing.row_groups import RowGroups
 from knn_numba.estimator.atomic import FilePath
 
-_SAMPLE_ROWS = 1 << 12
+_SAMPLE_ROWS, _COLUMNS_WITH_STATISTICS = 1 << 12, 64
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _HARMLESS = r"^\s*[+-]?[0-9.,]*([0-9][eE][+-]?[0-9]+)?\s*$"  # A signed number, or a lone sign.
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
@@ -36,9 +36,10 @@ class _ParquetFormat:
             # Dictionaries pay where the first rows repeat. For ids they cost much and save nothing.
             sample = zip(self._schema.names, batch[:_SAMPLE_ROWS].columns, strict=True)
             repetitive = [name for name, cells in sample if _may_repeat(cells)]
-            self._arrow = pa.parquet.ParquetWriter(
-                self._file, self._schema, use_dictionary=repetitive, write_page_checksum=True
-            )
+            # The writer holds every column's statistics for every row group until it closes.
+            options = {"write_statistics": self._schema.names[:_COLUMNS_WITH_STATISTICS]}
+            options |= {"use_dictionary": repetitive, "write_page_checksum": True}
+            self._arrow = pa.parquet.ParquetWriter(self._file, self._schema, **options)
         if len(batch):
             self._arrow.write_batch(batch)
 

@@ -59,7 +59,7 @@ class KDTree(TreeIndex):
     def _embed(self, rows: Array, n_threads: int) -> tuple[Array, Array]:
         points, errors = embed_rows(self.metric, rows, n_threads)
         # A point beyond float64 gets an infinite error, which turns pruning off.
-        largest = np.maximum(points.max(axis=1), -points.min(axis=1))
+        largest = np.abs(points.T, order="C").max(axis=0)  # NumPy reduces short rows slowly.
         errors += np.where(largest < np.inf, _ROUNDING * points.shape[1] * largest, np.inf)
         return np.nan_to_num(points, copy=False), errors
 
