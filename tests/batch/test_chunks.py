@@ -1,5 +1,6 @@
 """Chunks and row groups are bounded in bytes and not too small, and change no value."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from knn_numba.batch.reading.chunk import CHUNK_BYTES
 from knn_numba.batch.reading.formats import open_table
 from knn_numba.batch.reading.options import Expected
 from knn_numba.batch.writing import row_groups
+from knn_numba.batch.writing.formats import open_writer
 
 
 @pytest.mark.parametrize("form", ["dictionary", "plain", "frame"])
@@ -73,3 +75,18 @@ def test_vectors_give_one_model_however_they_are_cut(monkeypatch, scale):
         monkeypatch.setattr(whole, "_CHUNK_ROWS", 11)
         monkeypatch.setattr(preparation, "_BLOCK_CELLS", 35)
     assert Path("whole.knn").read_bytes() == Path("cut.knn").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.csv.gz"])
+@pytest.mark.parametrize(("n_rows", "n_columns"), [(20_000, 70), (140_000, 2)])
+def test_a_file_s_bytes_do_not_depend_on_its_batches(name, n_rows, n_columns):
+    values = np.random.default_rng(0).random((n_columns, n_rows))
+    columns = {f"x{i}": pa.array(each, mask=each < 0.1) for i, each in enumerate(values)}
+    table = pa.table(columns | {"id": [f"row {i}" for i in range(n_rows)]})
+    written = []
+    for size in (n_rows, 777):
+        with open_writer(file := io.BytesIO(), name, table.schema) as writer:
+            for rows in table.to_batches(size):
+                writer.write(rows)
+        written.append(file.getvalue())
+    assert written[0] == written[1]
