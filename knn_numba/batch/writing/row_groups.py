@@ -17,7 +17,7 @@ from knn_numba.runtime.arrays import Array
 _GROUP_ROWS = 1 << 17
 # Until it closes, a Parquet writer holds about a kilobyte for each column of each row group. Wide
 # output therefore gets larger groups, which keep that to a small share of what has been written.
-_COLUMN_BYTES, _MOST_BYTES = 96 << 10, 1 << 28
+_COLUMN_BYTES, _MOST_BYTES = 1 << 16, 1 << 28
 _TEXT = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
