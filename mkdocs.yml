@@ -37,7 +37,7 @@ plugins:
             extensions: [dataclasses, docs/reference/docstrings.py]
             docstring_style: numpy
             docstring_section_style: list
-            filters: ["!^_", "!^(get_metadata_routing|device_|n_samples_seen_|row_numbers_)$"]
+            filters: ["!^_", "!^(get_metadata_routing|device_|n_samples_seen_|row_numbers_|add_to|to_json|from_json)$"]
             inherited_members: true
             merge_init_into_class: true
             separate_signature: true
