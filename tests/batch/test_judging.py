@@ -119,3 +119,9 @@ def test_a_model_with_a_function_writes_a_file():
     model = batch.fit(TABLE, "y", weights=lambda distances: 1 / (1 + distances))
     batch.predict(model, "t.parquet", "out.parquet")
     assert pd.read_parquet("out.parquet")["prediction"].tolist() == model.predict(TABLE).tolist()
+
+
+def test_features_of_weight_zero_get_no_note_about_codes():
+    table = TABLE.rename(columns={"a": "area_code", "b": "post_code"}).assign(zip=X[:, 0] + 1)
+    model = batch.fit(table, "y", column_weights={"post_code": 0, "zip": 0})
+    assert [note.split()[0] for note in model.notes] == ["'area_code'"]

@@ -48,7 +48,7 @@ def fit_final(
 ) -> TableModel:
     """Fit the model to keep, with its notes. This uses up ``training``, to save memory."""
     dropped = [column for column in training.columns if not weights.weight_of(column.name)]
-    needless = code_notes(dropped)
+    needless = set(code_notes(dropped))
     notes = [note for note in training.notes if note not in needless]
     table = fit_table(training, scale, weights, params, consume=True)
     return TableModel(table, notes + (table.blank_notes() if table.schema.task == NO_TASK else []))
