@@ -46,8 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     settle_streams()
     if argv is None:  # The process is the command's own.
-        # Importing Numba and Arrow makes a million objects that never become garbage. Looking among
-        # them for cycles, as they arrive and again at exit, would take a fifth of a small job.
+        # Importing Numba and Arrow makes many objects that never become garbage. Looking among
+        # them for cycles, as they arrive and again at exit, would slow every small job.
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
     arguments = _parser().parse_args(with_home(sys.argv[1:] if argv is None else argv))

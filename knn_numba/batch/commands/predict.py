@@ -91,9 +91,10 @@ def predict(
     with open_destination(output, sources, [model], resume, escape, scheduler, n_jobs) as to:
         table = fitted_table(model, mmap).for_job(reading, n_jobs=n_jobs, device=device)
         tables = table.open_queries(sources, [*keep, *filters.names], rename)
-        if id is None and (trained := table.schema.id) and any(t.has(trained) for t in tables):
+        id, trained = None if id is None else str(id), table.schema.id
+        if id is None and trained and any(each.has(trained) for each in tables):
             id = trained
-        if (id := id if id is None else str(id)) is not None:
+        if id is not None:
             keep = [id, *(name for name in keep if name_key(name) != name_key(id))]
         scorer = Predictor(table, tables, keep, filters, on_error, proba, neighbors, interval)
         if id is None and trained:

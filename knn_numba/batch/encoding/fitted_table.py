@@ -32,8 +32,11 @@ from knn_numba.runtime.threads import thread_count
 
 TableEstimator: TypeAlias = Voter | NearestNeighbors
 
-VOTERS: dict[str, type[Voter]] = {"classify": KNeighborsClassifier, "regress": KNeighborsRegressor}
-ESTIMATORS: dict[str, type[TableEstimator]] = {**VOTERS, NO_TASK: NearestNeighbors}
+ESTIMATORS: dict[str, type[TableEstimator]] = {
+    "classify": KNeighborsClassifier,
+    "regress": KNeighborsRegressor,
+    NO_TASK: NearestNeighbors,
+}
 KIND = "TableModel"  # What a model file calls a fitted table.
 
 _NESTED = "estimator."  # This starts the names of the estimator's arrays in the model file.

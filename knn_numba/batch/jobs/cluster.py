@@ -2,9 +2,9 @@
 
 # mypy: allow-untyped-calls
 
+import asyncio
 import pkgutil
 import time
-from asyncio import run, wait_for
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ from distributed.comm.core import CommClosedError  # noqa: E402
 from knn_numba.batch.jobs.engine import ALL_PARTS, Task, run_on_worker  # noqa: E402
 from knn_numba.batch.jobs.job import Job  # noqa: E402
 from knn_numba.batch.jobs.parts import PartId, PartStore, receipts_in  # noqa: E402
-from knn_numba.batch.jobs.sections import Progress, weight_of  # noqa: E402
+from knn_numba.batch.jobs.sections import Progress, extent_of  # noqa: E402
 from knn_numba.distributed.blocks import unique_name  # noqa: E402
 from knn_numba.distributed.broadcast import Broadcast  # noqa: E402
 
@@ -44,7 +44,7 @@ class Cluster:
         def look() -> None:
             for part, receipt in receipts_in(store.folder, counted):
                 counted.add(part)
-                progress.add(receipt.counts.rows, receipt.weight)
+                progress.add(receipt.counts.rows, receipt.extent)
             progress.report()
 
         with _in_plain_words():
@@ -75,10 +75,10 @@ def _divide(job: Job, part_rows: int, n_threads: int) -> Iterator[tuple[Task, in
     Where the format can find a row, a task is a run of parts. Text must be read from the top, so
     there each of a few tasks reads it all, and takes its turn at the parts.
     """
-    scorer, rows_above, whole = job.scorer, 0, weight_of(job.tables) or 1
+    scorer, rows_above, whole = job.scorer, 0, extent_of(job.tables) or 1
     for section in job.sections:
         if (n_rows := section.n_rows) is None or len(section.tables) > 1:
-            n_tasks = max(1, round(n_threads * weight_of(section.tables) / whole))
+            n_tasks = max(1, round(n_threads * extent_of(section.tables) / whole))
             runs = [ALL_PARTS[first::n_tasks] for first in range(n_tasks)]
         else:
             numbers, step = range(-(-n_rows // part_rows)), scorer.task_rows // part_rows
@@ -124,7 +124,8 @@ def _check_address(address: str) -> None:
     advice = "Give the address that 'dask scheduler' printed after 'Scheduler at'."
     try:
         with ThreadPoolExecutor(1) as thread:  # A notebook's own thread has a loop already.
-            kind = thread.submit(run, wait_for(ask_kind(), _CONNECT_SECONDS)).result()
+            question = asyncio.wait_for(ask_kind(), _CONNECT_SECONDS)
+            kind = thread.submit(asyncio.run, question).result()
     except OSError as error:
         raise ConnectionError(
             f"No Dask scheduler answered at {address} within {_CONNECT_SECONDS} s. {advice}"

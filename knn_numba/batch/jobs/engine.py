@@ -77,13 +77,17 @@ class Engine:
                     self._score(part, chain([first], own), start, hand_over)  # noqa: B031
 
     def _score(self, part: PartId, pieces: Iterable[Any], rows_above: int, write: Write) -> None:
-        """Score one part. A full one is saved before the next is looked at, which may fail."""
+        """Score one part.
+
+        A full part is saved before the next piece is read, since reading may fail. Its last
+        progress is reported only once it is saved, since the caller may then stop the job.
+        """
         store, receipt = self._store, Receipt()
         done, size = receipt.counts, store and store.size
         with store.writing(part, receipt) if store else nullcontext(_discard) as save:
             for _, queries in pieces:
-                per_row = (chunk := queries.prepared.chunk).weight / chunk.n_rows
-                receipt.weight += chunk.weight
+                per_row = (chunk := queries.prepared.chunk).extent / chunk.n_rows
+                receipt.extent += chunk.extent
                 for batch, counts in self._scorer.score(queries, rows_above + done.rows):
                     write(batch)
                     save(batch)
@@ -120,7 +124,7 @@ def stream_queries(
         for piece in pieces:
             assert isinstance(piece, _Piece)
             yield piece.queries
-            progress.add((chunk := piece.queries.prepared.chunk).n_rows, chunk.weight)
+            progress.add((chunk := piece.queries.prepared.chunk).n_rows, chunk.extent)
             progress.report()
 
 

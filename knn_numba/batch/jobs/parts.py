@@ -3,7 +3,7 @@
 Each section of the inputs is cut every so many rows, and the output of each cut is a *part*. A part
 is the same whoever writes it, and its name sorts as its rows do. Once it is whole it gets a
 *receipt*, which has its counts and its checksum. A later run trusts only the parts that match their
-receipts, so nothing needs flushing to disk on the way.
+receipts, so a part is flushed to disk only if it will be a file of the output.
 
 Parts that will form an output folder are Parquet. Others are Arrow, which is quicker to read back.
 """
@@ -40,10 +40,10 @@ class PartId(NamedTuple):
 
 @dataclass
 class Receipt(Saved):
-    """What went into a part. ``weight`` is that of its chunks."""
+    """What went into a part. ``extent`` is its share of the inputs' `Table.extent`."""
 
     counts: Counts = field(default_factory=Counts)
-    weight: float = 0.0
+    extent: float = 0.0
     checksum: int = 0
 
 

@@ -82,7 +82,7 @@ class _Run:
             mode = part_mode(work.target)
             store = PartStore(work.folder, job.scorer.schema, size, are_output, mode)
             for receipt in (finished := store.take_over()).values():
-                self._progress.add(receipt.counts.rows, receipt.weight)
+                self._progress.add(receipt.counts.rows, receipt.extent)
             self.summary.resumed = self._progress.rows
             if self._to.cluster:
                 self._to.cluster.score(job, store, set(finished), self._progress)

@@ -43,23 +43,23 @@ def sections_of(tables: Sequence[Table]) -> list[Section]:
     return [Section(span.start, tables[span]) for span in spans_by_size(sizes, _SECTION_BYTES)]
 
 
-def weight_of(tables: Sequence[Table]) -> int:
-    """Return the tables' total `Table.weight`, or 0 if a pipe leaves it unknown."""
-    weights = [table.weight for table in tables]
-    return 0 if None in weights else sum(filter(None, weights))
+def extent_of(tables: Sequence[Table]) -> int:
+    """Return the tables' total `Table.extent`, or 0 if a pipe leaves it unknown."""
+    extents = [table.extent for table in tables]
+    return 0 if None in extents else sum(filter(None, extents))
 
 
 class Progress:
     """Adds up rows that are done in any order, and reports them with their share of the job."""
 
     def __init__(self, tables: Sequence[Table], on_progress: OnProgress | None) -> None:
-        self._whole, self._on_progress = weight_of(tables), on_progress
-        self.rows, self._weight = 0, 0.0
+        self._whole, self._on_progress = extent_of(tables), on_progress
+        self.rows, self._extent = 0, 0.0
 
-    def add(self, rows: int, weight: float) -> None:
-        self.rows, self._weight = self.rows + rows, self._weight + weight
+    def add(self, rows: int, extent: float) -> None:
+        self.rows, self._extent = self.rows + rows, self._extent + extent
 
     def report(self) -> None:
         if self._on_progress:
-            share = min(1.0, self._weight / self._whole) if self._whole else None
+            share = min(1.0, self._extent / self._whole) if self._whole else None
             self._on_progress(self.rows, share)

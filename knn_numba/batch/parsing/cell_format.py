@@ -166,7 +166,10 @@ def check_new_cells(column: Column, kind: str, low: float, high: float) -> None:
 
 
 def _check_short_years(column: Column, order: str | None, has_earlier: bool = False) -> None:
-    """Ask about 55 beside 90, which would by default be 2055 beside 1990."""
+    """Ask about 55 beside 90, which would by default be 2055 beside 1990.
+
+    If the column ``has_earlier`` dates than 1970 elsewhere, as in training, 55 alone is in doubt.
+    """
     if column.options.first_year or column.cells.type != pa.string():
         return
     years = _extracted(column, _YEAR_FIRST if order == "ymd" else _YEAR_LAST)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from knn_numba.batch.errors import BadColumn
 from knn_numba.batch.reading.options import ReadOptions
 from knn_numba.runtime.arrays import Array
+from knn_numba.search.request import offsets_of
 
 CHUNK_BYTES = 4 << 20  # However few rows that leaves, a chunk's cells take about this much at most.
 
@@ -48,14 +49,14 @@ class Place(NamedTuple):
 class Chunk:
     """Rows from one table, or from several in turn.
 
-    ``faults`` are the rows that could not be split into cells. ``weight`` is the part of its
-    tables' `Table.weight` that the chunk stands for, or 0 if that is unknown.
+    ``faults`` are the rows that could not be split into cells. ``extent`` is the part of its
+    tables' `Table.extent` that the chunk stands for, or 0 if that is unknown.
     """
 
     columns: dict[str, Column]
     faults: Faults
     places: list[Place]
-    weight: float = 0.0
+    extent: float = 0.0
 
     @classmethod
     def join(cls, chunks: Sequence[Self]) -> Self:
@@ -73,7 +74,7 @@ class Chunk:
             for row, fault in chunk.faults.items()
         }
         places = [place for chunk in chunks for place in chunk.places]
-        return cls(columns, faults, places, sum(chunk.weight for chunk in chunks))
+        return cls(columns, faults, places, sum(chunk.extent for chunk in chunks))
 
     @property
     def n_rows(self) -> int:
@@ -99,7 +100,7 @@ class Chunk:
             if low < high:
                 places.append(place._replace(start=place.start + low, n_rows=high - low))
             above += place.n_rows
-        return type(self)(columns, faults, places, self.weight * (stop - first) / self.n_rows)
+        return type(self)(columns, faults, places, self.extent * (stop - first) / self.n_rows)
 
     def where(self, position: int) -> str:
         """Name a row's file and its number there. Rows count from 1 below the header."""
@@ -134,7 +135,7 @@ def as_strings(cells: pa.Array) -> pa.Array:
 
 def spans_by_size(sizes: Array, most: int) -> Iterator[slice]:
     """Cut items into runs whose sizes add up to at most ``most``, or that have one item."""
-    offsets, first = np.r_[0, np.cumsum(sizes)], 0
+    offsets, first = offsets_of(sizes), 0
     while first < len(sizes):
         stop = max(first + 1, int(np.searchsorted(offsets, offsets[first] + most, "right")) - 1)
         yield slice(first, stop)

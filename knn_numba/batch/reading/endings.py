@@ -10,6 +10,7 @@ from knn_numba.batch.reading.likeness import n_filled
 ENDING_ROWS = 100  # Footnotes are told from data by this many of a table's last rows.
 
 _TOTAL = re.compile(r"(grand |sub)?totals?\b.{0,12}|sum:?", re.IGNORECASE)
+# Prose has words in lower case besides those that a name such as "Bank of America" has.
 _PLAIN_WORD = re.compile(r"(?<!\S)(?!(of|and|the|for)\b)[a-z]{2}")
 _NOTE = re.compile(r"[*†©`]|\(\d+ rows|(source|note)s?\b|\w+: ", re.IGNORECASE)
 

@@ -82,7 +82,7 @@ class Table(ABC):
         """Yield these columns, with the number of rows above. The last two are only hints."""
 
     @property
-    def weight(self) -> int | None:
+    def extent(self) -> int | None:
         """How much the table counts in a job's progress: its bytes, or a frame's rows."""
         return 0 if self.n_rows == 0 else self.size or self.n_rows
 
@@ -121,7 +121,7 @@ class Table(ABC):
             for above, (batch, faults, share) in self._read(stored, max_rows, skip):
                 self._check_unchanged()
                 own = len(batch) / self.n_rows if self.n_rows else (share or 0) - share_before
-                per_row, share_before = own * (self.weight or 0) / max(1, len(batch)), share or 0
+                per_row, share_before = own * (self.extent or 0) / max(1, len(batch)), share or 0
                 arrays = dict(zip(stored, batch.columns, strict=True))
                 for start, stop in _spans(batch, max(0, skip - above), max_rows):
                     columns = {}

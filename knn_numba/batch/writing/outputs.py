@@ -44,8 +44,7 @@ def check_output(output: FilePath, inputs: Sequence[Any]) -> bool:
 
 def _check_folder(path: Path, inputs: Sequence[Any]) -> None:
     """Refuse an output that is not a new folder, an empty one or an earlier job's."""
-    if not path.parent.is_dir():
-        raise ValueError(f"Cannot write {path}: there is no folder {path.parent}.")
+    _check_parent(path)
     if not path.exists():
         return
     if not path.is_dir():
@@ -97,8 +96,7 @@ def _check_writable(path: Path, inputs: Iterable[Any]) -> None:
     """Refuse a path that cannot be written, or that would replace an input."""
     if path.is_dir():
         raise ValueError(f"The output {path} is a folder. Give it a file's name.")
-    if not path.parent.is_dir():
-        raise ValueError(f"Cannot write {path}: there is no folder {path.parent}.")
+    _check_parent(path)
     if not path.exists():
         return
     if not path.is_file():
@@ -108,3 +106,8 @@ def _check_writable(path: Path, inputs: Iterable[Any]) -> None:
         if os.path.samestat(found, path.stat()):
             raise ValueError(f"The output {path} is also an input. Give it another name.")
     check_replaceable(Path(os.path.realpath(path)))
+
+
+def _check_parent(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise ValueError(f"Cannot write {path}: there is no folder {path.parent}.")

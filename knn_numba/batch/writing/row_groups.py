@@ -12,13 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from knn_numba.batch.reading.chunk import CHUNK_BYTES
+from knn_numba.batch.reading.table import is_bytes
 from knn_numba.runtime.arrays import Array
+from knn_numba.search.request import offsets_of
 
 _GROUP_ROWS = 1 << 17
 # Until it closes, a Parquet writer holds about a kilobyte for each column of each row group. Wide
 # output therefore gets larger groups, which keep that to a small share of what has been written.
 _COLUMN_BYTES, _MOST_BYTES = 1 << 16, 1 << 28
-_TEXT = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 class RowGroups:
@@ -58,12 +59,11 @@ class RowGroups:
 
 def _cell_bytes(cells: pa.Array) -> Array:
     """Return roughly what each cell takes in memory."""
-    if cells.type in _TEXT:
+    if is_bytes(cells.type):
         return np.asarray(pc.binary_length(cells).fill_null(0), np.int64)
     if isinstance(cells, pa.StructArray):
         return sum(map(_cell_bytes, cells.flatten()), np.zeros(len(cells), np.int64))
     if hasattr(cells, "value_lengths") and not isinstance(cells, pa.MapArray):
-        ends = np.r_[0, np.cumsum(cells.value_lengths().fill_null(0), dtype=np.int64)]
-        totals: Array = np.r_[0, np.cumsum(_cell_bytes(cells.flatten()))]
-        return np.diff(totals[ends])
+        ends = offsets_of(np.asarray(cells.value_lengths().fill_null(0)))
+        return np.diff(offsets_of(_cell_bytes(cells.flatten()))[ends])
     return np.full(len(cells), 8)
