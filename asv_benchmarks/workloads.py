@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,21 @@ from asv_benchmarks.hard_inputs import HARD_INPUTS
 
 GAUSSIAN_WIDTHS = (2, 4, 6, 8, 12, 16, 32, 64, 128)
 COMPONENT_WIDTHS = (4, 8, 16, 32, 128)
+OTHER_METRICS = (
+    "sqeuclidean",
+    "chebyshev",
+    "minkowski",
+    "correlation",
+    "seuclidean",
+    "mahalanobis",
+    "haversine",
+    "canberra",
+    "braycurtis",
+    "hamming",
+    "jaccard",
+    "nan_euclidean",
+    "precomputed",
+)
 
 
 class Workload(NamedTuple):
@@ -31,6 +46,92 @@ def flat(n_rows: int, n_features: int, n_queries: int) -> Workload:
     values = rng.standard_normal((n_rows + n_queries, 12)) @ rng.standard_normal((12, n_features))
     values = (values + 0.5 * rng.standard_normal(values.shape)).astype(np.float32)
     return Workload(values[:n_rows], values[n_rows:])
+
+
+def far_apart(n_rows: int, n_features: int, n_queries: int) -> Workload:
+    """Two Gaussian clusters, so far apart that int8 blurs each and float32 does not."""
+    values = gaussian(n_rows + n_queries, n_features, 0).rows
+    values[::2] += 60
+    return Workload(values[:n_rows], values[n_rows:])
+
+
+def levels(n_levels: int, n_rows: int, n_features: int, n_queries: int) -> Workload:
+    """Whole numbers below ``n_levels``, whose distances often tie."""
+    values = np.random.default_rng(0).integers(n_levels, size=(n_rows + n_queries, n_features))
+    return Workload(*np.split(values.astype(np.float32), [n_rows]))
+
+
+def bits(share_set: float, n_rows: int, n_features: int, n_queries: int) -> Workload:
+    """Zeros and ones, in float32."""
+    values = np.random.default_rng(0).random((n_rows + n_queries, n_features)) < share_set
+    return Workload(*np.split(values.astype(np.float32), [n_rows]))
+
+
+def zipf(n_rows: int, n_queries: int, width: int = 40_000, length: int = 10) -> Workload:
+    """Sparse rows in which a few columns are common and most are rare, as words are."""
+    from scipy.sparse import csr_array
+
+    rng, n_all = np.random.default_rng(0), n_rows + n_queries
+    columns = (width ** rng.random(n_all * length)).astype(np.int32) - 1
+    values = np.log(2 + columns) * rng.uniform(0.5, 1, len(columns))
+    rows = csr_array((values, columns, length * np.arange(n_all + 1)), (n_all, width))
+    return Workload(rows[:n_rows], rows[n_rows:])
+
+
+def graph_of(n_rows: int, n_edges: int) -> Workload:
+    """Precomputed distances, as a sparse matrix with so many random ones for each row."""
+    from scipy.sparse import csr_array
+
+    ends = (np.arange(n_rows)[:, None] + np.arange(n_edges)) % n_rows
+    lengths = np.random.default_rng(0).random(ends.size)
+    graph = csr_array((lengths, ends.ravel(), n_edges * np.arange(n_rows + 1)), (n_rows, n_rows))
+    return Workload(graph, graph)
+
+
+def with_gaps(n_rows: int) -> np.ndarray:
+    """Sixteen standard normal columns, with a tenth of the cells missing."""
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal((n_rows, 16))
+    return np.where(rng.random(values.shape) < 0.1, np.nan, values)
+
+
+def labelled(n_rows: int, n_features: int = 64) -> tuple[np.ndarray, np.ndarray]:
+    """Ten overlapping Gaussian classes, in float32."""
+    rng = np.random.default_rng(0)
+    labels = rng.integers(10, size=n_rows)
+    centres = 0.4 * rng.standard_normal((10, n_features), np.float32)
+    return centres[labels] + rng.standard_normal((n_rows, n_features), np.float32), labels
+
+
+def friedman(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Eight continuous columns, and an amount that depends on five of them (Friedman's #1)."""
+    from sklearn.datasets import make_friedman1
+
+    X, y = make_friedman1(n_rows, 8, noise=1.0, random_state=0)
+    return X.astype(np.float32), y
+
+
+def made_up_cities(n_rows: int) -> Any:
+    """A table like `datasets.city_table`, with names of random syllables."""
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    syllables = [first + second for first in "bdfghklmnprstvz" for second in "aeiou"]
+    names = ["".join(rng.choice(syllables, size)) for size in rng.integers(2, 6, n_rows)]
+    lat, lon = rng.uniform(-1, 1, (2, n_rows)) * [[60], [170]]
+    return pd.DataFrame({"id": range(n_rows), "name": names, "lat": lat, "lon": lon})
+
+
+def metric_options(metric: str, rows: np.ndarray) -> dict[str, Any]:
+    """Return the estimator arguments that set up ``metric``, the same for every library."""
+    match metric:
+        case "minkowski":
+            return {"metric": metric, "p": 3}
+        case "seuclidean":
+            return {"metric": metric, "metric_params": {"V": rows.var(axis=0, dtype=np.float64)}}
+        case "mahalanobis":
+            return {"metric": metric, "metric_params": {"VI": np.linalg.inv(np.cov(rows.T))}}
+    return {"metric": metric}
 
 
 def for_metric(metric: str, n_rows: int, n_queries: int) -> Workload:
@@ -73,11 +174,14 @@ def fashion_196() -> Workload:
     )
 
 
-def _hold_out(load: Callable[[], np.ndarray], n_queries: int, width: int | None = None) -> Workload:
+def hold_out(values: Any, n_queries: int) -> Workload:
     """Take random rows as queries. The others keep their stored order, as a user's would."""
-    values = load()[:, :width]
-    held_out = np.random.default_rng(0).choice(len(values), n_queries, replace=False)
-    return Workload(np.ascontiguousarray(np.delete(values, held_out, axis=0)), values[held_out])
+    held_out = np.random.default_rng(0).choice(values.shape[0], n_queries, replace=False)
+    return Workload(values[np.delete(np.arange(values.shape[0]), held_out)], values[held_out])
+
+
+def _hold_out(load: Callable[[], np.ndarray], n_queries: int, width: int | None = None) -> Workload:
+    return hold_out(np.ascontiguousarray(load()[:, :width]), n_queries)
 
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {

@@ -1,27 +1,33 @@
-"""A sharded model on two local workers, at a size where Dask's own costs weigh on it."""
+"""A model on two local workers, at a size where Dask's own costs weigh on it."""
 
 import sys
-from importlib.util import find_spec
+from contextlib import ExitStack
+
+from asv_benchmarks.benchmarks.harness import TimedJob
+
+
+class Workers(TimedJob):
+    params = ("replicated", "sharded")
+    param_names = ("way",)
+
+    def job(self, way):
+        from asv_benchmarks.jobs import cluster
+
+        # The cluster serves every sample, and its workers stop when this process does.
+        self.stack = ExitStack()
+        self.stack.enter_context(cluster.workers(2))
+        return getattr(cluster, way)(cluster.Sizes(200_000, 20_000, 2))
 
 
 class Shards:
-    unit = "ratio"
-
     def setup(self):
-        if not find_spec("distributed") or sys.platform != "linux":
-            raise NotImplementedError  # asv skips the benchmark.
-
-    def track_time_over_one_process(self):
-        from asv_benchmarks.scaling_out import Job, one_process, sharded
-
-        job = Job(200_000, 20_000, 2)
-        here, there = one_process(job), sharded(job)
-        if here.checksum != there.checksum:
-            raise AssertionError("The predictions differ.")
-        return there.seconds / here.seconds
+        if sys.platform != "linux":
+            raise NotImplementedError("The workers' peaks are read from /proc.")
 
     def track_peak_memory_over_own_rows(self):
-        from asv_benchmarks.scaling_out import Job, memory_growth
+        from asv_benchmarks.jobs import cluster
 
-        job = Job(2_000_000, 100, 8)
-        return memory_growth(job, 2)[0] / (job.rows().nbytes / 2)
+        sizes = cluster.Sizes(2_000_000, 100, 8)
+        return cluster.memory_growth(sizes, 2)[0] / (sizes.rows().nbytes / 2)
+
+    track_peak_memory_over_own_rows.unit = "ratio"

@@ -1,27 +1,56 @@
-"""Time of fit and of ``kneighbors`` on a GPU that already holds the data. Skipped without one."""
+"""Fit and ``kneighbors`` on a GPU that already holds the data. They are skipped without one."""
 
-import knn_numba
-from asv_benchmarks.workloads import gaussian
+from unittest import mock
+
+from asv_benchmarks.benchmarks.harness import Timed
+from asv_benchmarks.jobs.searches import fitted
+from asv_benchmarks.workloads import Workload, gaussian
 
 
-class Gpu:
-    rounds, repeat, number = 1, 3, 1  # Each round compiles, and each repeat makes the data anew.
+def count_launches(call):
+    """Count a call's launches of our own kernels. Those that CuPy makes for arrays are left out."""
+    from knn_numba.search.cuda import toolchain
+
+    launches, configure, scan_kernel = [], toolchain.Kernel.__getitem__, toolchain.scan_kernel
+
+    def counted(launch):
+        return lambda *arguments: launches.append(launch(*arguments))
+
+    with (
+        mock.patch.object(toolchain.Kernel, "__getitem__", lambda *at: counted(configure(*at))),
+        mock.patch.object(toolchain, "scan_kernel", lambda form: counted(scan_kernel(form))),
+    ):
+        call()
+    return len(launches)
+
+
+class Gpu(Timed):
+    rounds, repeat = 2, 8  # Numba's GPU kernels are not cached, so each round compiles them.
     params = (("euclidean", "cosine", "manhattan", "chebyshev"), (1, 10_000))
     param_names = ("metric", "n_queries")
 
-    def setup(self, metric, n_queries):
-        self.model = knn_numba.NearestNeighbors(n_neighbors=10, metric=metric)
+    def prepare(self, metric, n_queries):
+        from knn_numba.search.cuda.devices import GpuUnavailableError, find_gpus
+
         try:
-            self.model.set_params(device="cuda").fit([[0.0]])
-        except ValueError as error:  # No GPU, or a commit from before the parameter.
+            find_gpus("cuda")
+        except GpuUnavailableError as error:
             raise NotImplementedError(str(error)) from None
         import cupy
 
-        self.rows, self.queries = map(cupy.asarray, gaussian(1_000_000, 128, n_queries)[:2])
-        self.model.fit(self.rows).kneighbors(self.queries)  # Compile.
+        self.work = Workload(*map(cupy.asarray, gaussian(1_000_000, 128, n_queries)[:2]))
+        self.model = fitted(self.work, metric=metric, device="cuda")
+        self.finish = cupy.cuda.Device().synchronize  # A launch returns before its work is done.
 
     def time_fit(self, *_):
-        self.model.fit(self.rows)
+        self.model.fit(self.work.rows)
+        self.finish()
 
     def time_search(self, *_):
-        self.model.kneighbors(self.queries)
+        self.model.kneighbors(self.work.queries)
+        self.finish()
+
+    def track_launches(self, *_):
+        return count_launches(self.time_search)
+
+    track_launches.unit = "launches"

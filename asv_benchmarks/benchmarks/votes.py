@@ -1,29 +1,18 @@
 """Shared ties, and the calibration of intervals."""
 
-import numpy as np
+from asv_benchmarks.benchmarks.harness import TimedJob
+from asv_benchmarks.jobs import searches
+from asv_benchmarks.workloads import gaussian, levels
 
-from knn_numba import KNeighborsRegressor
 
-
-class Ties:
+class Ties(TimedJob):
     params = (1, 3, 50)
     param_names = ("levels",)
 
-    def setup(self, levels):
-        rng = np.random.default_rng(0)
-        rows = rng.integers(levels, size=(200_000, 3)).astype(np.float32)
-        self.model = KNeighborsRegressor(10, ties="share").fit(rows, rng.random(len(rows)))
-        self.queries = rows[:20_000]
-        self.time_predict(levels)
-
-    def time_predict(self, levels):
-        self.model.predict(self.queries)
+    def job(self, n_levels):
+        return searches.vote(levels(n_levels, 200_000, 3, 20_000), "KNeighborsRegressor")
 
 
-class Interval:
-    def setup(self):
-        self.rows = np.random.default_rng(0).random((100_000, 3), np.float32)
-        self.time_fit_and_calibrate()
-
-    def time_fit_and_calibrate(self):
-        KNeighborsRegressor(10).fit(self.rows, self.rows[:, 0]).predict_interval(self.rows[:1])
+class Interval(TimedJob):
+    def job(self):
+        return searches.first_interval(gaussian(100_000, 3, 0))

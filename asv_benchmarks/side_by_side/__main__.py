@@ -9,48 +9,40 @@ import json
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from asv_benchmarks.side_by_side import chart, machine, report
-from asv_benchmarks.side_by_side.batch_files import FILE_PROBES
-from asv_benchmarks.side_by_side.batch_jobs import BATCH_PROBES
-from asv_benchmarks.side_by_side.cases import CASES
-from asv_benchmarks.side_by_side.contenders import CONTENDERS, US, library
-from asv_benchmarks.side_by_side.probes import PROBES
-from asv_benchmarks.side_by_side.race import race
-from asv_benchmarks.side_by_side.scaling import SCALING_PROBES
-from asv_benchmarks.side_by_side.search_jobs import SEARCH_PROBES
-
-_PROBES = [*SCALING_PROBES, *PROBES, *BATCH_PROBES, *FILE_PROBES, *SEARCH_PROBES]
-
-Task = tuple[Mapping[str, str], Callable[[], Any]]
+from asv_benchmarks.side_by_side.catalogue import CASES, PROBES, measure, named, run_case
+from asv_benchmarks.side_by_side.race import US, library
 
 
-def _run_apart(tasks: Sequence[Task]) -> Iterator[Any]:
-    """Yield each job's result from a child process that started with the job's environment.
+def _apart(task: Callable[[], Any], environment: Mapping[str, str] = {}) -> Any:
+    """Run a task in a process and a folder of its own, so that it inherits nothing from the last.
 
-    OpenBLAS and our kernels both read their settings once, as they load.
+    OpenBLAS and our kernels both read the environment once, as they load.
     """
-    for environment, alike in groupby(tasks, key=lambda task: task[0]):
-        with (
-            mock.patch.dict(os.environ, environment),
-            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child,
-        ):
-            for _, job in alike:
-                yield child.submit(job).result()
+    spawn = multiprocessing.get_context("spawn")
+    with (
+        mock.patch.dict(os.environ, environment),
+        tempfile.TemporaryDirectory() as folder,
+        ProcessPoolExecutor(1, spawn, os.chdir, [folder]) as child,
+    ):
+        return child.submit(task).result()
 
 
 def _parse_arguments() -> argparse.Namespace:
     groups: dict[str, list[str]] = {}
-    for item in (*CASES, *_PROBES):
+    for item in (*CASES.values(), *PROBES.values()):
         groups.setdefault(item.group, []).append(item.name)
-    libraries = sorted({library(name) for name in CONTENDERS} - {US})
+    libraries = sorted(
+        {library(name) for case in CASES.values() for name in case.contenders} - {US}
+    )
     parser = argparse.ArgumentParser(
         "python -m asv_benchmarks.side_by_side",
         description=__doc__,
@@ -62,7 +54,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("names", nargs="*", default=["wide", "narrow"], help="cases, groups or all (wide narrow)")
     add("--peers", default=",".join(libraries), help="other libraries, or none (%(default)s)")
     add("--repeats", type=int, default=3, help="timed runs of each contender (%(default)s)")
-    add("--rows", type=int, help="cut every race to this many rows, to try the script out")
+    add("--rows", type=int, help="cut plain searches to this many rows, to try the script out")
     add("--json", type=Path, metavar="FILE", help="also write every figure to this file")
     add("--chart", type=Path, metavar="FILE", help="also draw the races, as SVG or PNG")
     arguments = parser.parse_args()
@@ -79,23 +71,15 @@ def _parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = _parse_arguments()
-    names, libraries = set(arguments.names), arguments.peers | {US}
-    cases = [case for case in CASES if names & {"all", case.group, case.name}]
-    probes = [probe for probe in _PROBES if names & {"all", probe.group, probe.name}]
-
-    tasks: list[Task] = [({}, machine.describe)]
-    for case in cases:
-        peers = [peer for peer in case.peers if library(peer) in libraries]
-        job = partial(race, case, peers, arguments.repeats, arguments.rows)
-        tasks.append((case.environment, job))
-    tasks += [(probe.environment, probe.measure) for probe in probes]
-
+    cases, probes = (named(items.values(), arguments.names) for items in (CASES, PROBES))
     machine.choose_best_blas()
-    outcomes = _run_apart(tasks)
-    results = {"machine": next(outcomes), "cut_to_rows": arguments.rows, "races": [], "probes": []}
+    results = {"cut_to_rows": arguments.rows, "races": [], "probes": []}
+    results["machine"] = _apart(machine.describe)
     print(report.machine_lines(results["machine"]))
     if arguments.rows:
-        print(f"- Races are cut to {arguments.rows:,} rows, so their targets do not apply.")
+        print(
+            f"- Plain searches are cut to {arguments.rows:,} rows, so their targets do not apply."
+        )
 
     def keep(kind: str, record: report.Record, header: str, row: str) -> None:
         print(row if results[kind] else f"{header}\n{row}", flush=True)
@@ -105,14 +89,15 @@ def main() -> int:
 
     header = report.RACE_HEADER.format(repeats=arguments.repeats)
     for case in cases:
-        record = report.race_record(case, next(outcomes))
+        task = partial(run_case, case.name, arguments.peers, arguments.repeats, arguments.rows)
+        record = report.race_record(case, _apart(task, case.environment))
         keep("races", record, header, report.race_row(record, arguments.repeats))
-    if mean := report.wide_mean_row(results["races"]):
-        print(mean)
+    for row in report.mean_rows(results["races"], CASES.values()):
+        print(row)
     if arguments.chart:
         chart.draw(results, arguments.chart)
-    for probe, value in zip(probes, outcomes, strict=True):
-        record = report.probe_record(probe, value)
+    for probe in probes:
+        record = report.probe_record(probe, _apart(partial(measure, probe.name), probe.environment))
         keep("probes", record, report.PROBE_HEADER, report.probe_row(record))
     return any(
         entry["share_wrong"]

@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-from scipy.spatial.distance import cdist
-from sklearn.metrics import pairwise_distances
 
-from asv_benchmarks.side_by_side.cases import Case, metric_options
-from asv_benchmarks.workloads import Workload
+from asv_benchmarks.side_by_side.contenders import Search
+from asv_benchmarks.workloads import Workload, metric_options
 
 CHECKED_QUERIES = 100
 _TIE = 1e-12  # Distances this close, relatively, may be ordered by the reference's own rounding.
@@ -15,6 +13,9 @@ _TIE = 1e-12  # Distances this close, relatively, may be ordered by the referenc
 
 def _distances(metric: str, rows: np.ndarray, queries: np.ndarray) -> Iterator[np.ndarray]:
     """Yield each query's distance to every row."""
+    from scipy.spatial.distance import cdist
+    from sklearn.metrics import pairwise_distances
+
     options = metric_options(metric, rows)
     options = {**options.pop("metric_params", {}), **options}
     if metric == "precomputed":
@@ -34,15 +35,17 @@ def _distances(metric: str, rows: np.ndarray, queries: np.ndarray) -> Iterator[n
     return (cdist(query[None], rows, **options)[0] for query in queries)
 
 
-def share_wrong(case: Case, work: Workload, answers: Mapping[str, np.ndarray]) -> dict[str, float]:
+def share_wrong(
+    asked: Search, work: Workload, answers: Mapping[str, np.ndarray]
+) -> dict[str, float]:
     """Return each answer's share of queries with a wrong neighbour. Ties may go either way."""
     n_queries = len(work.queries)
     sample = np.linspace(0, n_queries - 1, min(n_queries, CHECKED_QUERIES), dtype=int)
     wrong = dict.fromkeys(answers, 0)
     for query, distances in zip(
-        sample, _distances(case.metric, work.rows, work.queries[sample]), strict=True
+        sample, _distances(asked.metric, work.rows, work.queries[sample]), strict=True
     ):
-        k = work.k if case.radius is None else np.count_nonzero(distances <= case.radius)
+        k = work.k if asked.radius is None else np.count_nonzero(distances <= asked.radius)
         nearest = np.sort(np.partition(distances, k - 1)[:k])
         for name, indices in answers.items():
             found = np.unique(indices[query])

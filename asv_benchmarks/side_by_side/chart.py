@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from asv_benchmarks.side_by_side.contenders import US
+from asv_benchmarks.side_by_side.race import US
 from asv_benchmarks.side_by_side.report import Record
 
 _INK, _OURS, _THEIRS = "#24292f", "#0b6bcb", "#b4bcc6"

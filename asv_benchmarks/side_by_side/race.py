@@ -1,18 +1,60 @@
-"""Time one case: fit plus search, warm, the best of several runs taken in turns."""
+"""What the race measures, and how it times: warm, the best of several runs taken in turns."""
 
 import gc
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from asv_benchmarks.side_by_side.answers import share_wrong
-from asv_benchmarks.side_by_side.cases import Case
-from asv_benchmarks.side_by_side.contenders import CONTENDERS, US, library
+from asv_benchmarks.jobs import Job, ready
 from asv_benchmarks.workloads import Workload
 
+US = "knn_numba"
 _SETTLE_SECONDS = 0.2  # OpenMP and BLAS threads spin after a job, and would slow the next one.
+_PEER_WARM_UP_ROWS = 1_000
+
+# A judge takes the input and each contender's answer, and gives the share of each that is wrong.
+Judge = Callable[[Any, Mapping[str, np.ndarray]], dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One race. ``target`` is the least ratio wanted: the fastest peer's time over ours."""
+
+    group: str
+    name: str
+    load: Callable[[], Any]
+    contenders: Mapping[str, Callable[[Any], Job]]  # Each makes a job of the input. One is `US`.
+    target: float | None = None
+    judge: Judge | None = None
+    answer: Callable[[Any], np.ndarray] | None = np.asarray  # It reads a job's result, untimed.
+    shrink: Callable[[Any, int], Any] | None = None  # It cuts the input to so many rows.
+    most_seconds: float | None = None  # A second target, for our own time.
+    is_long: bool = False  # If so, each contender is timed once.
+    device: str = "cpu"
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+class Reading(NamedTuple):
+    """A probe's figure, with others that explain it."""
+
+    value: float
+    beside: Mapping[str, float] = {}
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One figure that is not a race, wanted between ``low`` and ``high``."""
+
+    group: str
+    name: str
+    measure: Callable[[], float | Reading]
+    unit: str = ""
+    high: float | None = None
+    low: float | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -24,72 +66,92 @@ class Entry:
     failure: str | None = None
 
 
-def shrink(work: Workload, case: Case, n_rows: int) -> Workload:
-    """Cut a workload down to ``n_rows`` rows and a tenth as many queries."""
-    n_rows = max(n_rows, work.k + 1)
-    n_queries = n_rows if case.graph else n_rows // 10
-    columns = slice(n_rows if case.metric == "precomputed" else None)
-    return Workload(work.rows[:n_rows, columns], work.queries[:n_queries, columns], work.k)
+def library(contender: str) -> str:
+    """Name the library that a contender belongs to."""
+    return contender.partition("-")[0]
 
 
-def job_of(contender: str, case: Case, work: Workload) -> Callable[[], np.ndarray]:
-    """Return what is timed: fit plus search, or else each query alone on a fitted model."""
-    fit, search, queries = CONTENDERS[contender](case, work)
-    if not case.one_at_a_time:
-        return lambda: search(fit(), queries)
-    model = fit()
-    return lambda: np.concatenate([search(model, query[None]) for query in queries])
+def agreement(tolerance: float = 0, slack: float = 0) -> Judge:
+    """Make a judge that holds our answer to every peer's, in all but a ``slack`` share of it."""
+
+    def judge(_: Any, answers: Mapping[str, np.ndarray]) -> dict[str, float]:
+        share = max(
+            1 - np.isclose(answers[US], answer, rtol=0, atol=tolerance).mean()
+            for answer in answers.values()
+        )
+        return {US: float(share) if share > slack else 0}
+
+    return judge
 
 
-def settle(work: Workload) -> None:
-    """Give each run the same start, whichever contender came before it.
+def timed(job: Job, spare_bytes: int = 0) -> tuple[float, Any]:
+    """Return the seconds and the result of one run, which starts alike whatever came before it.
 
     A virtual machine may hand memory that lies free back to its host, and the next run to touch it
-    then waits for the host, unless the run before has just freed some. So some is freed before all.
+    then waits for the host, unless the run before has just freed some. So ``spare_bytes`` are freed
+    before all.
     """
+    run = ready(job)
     gc.collect()
     time.sleep(_SETTLE_SECONDS)
-    result_bytes = 16 * work.k * len(work.queries)
-    np.ones(2 * (work.rows.nbytes + work.queries.nbytes + result_bytes), np.uint8)
+    np.ones(spare_bytes, np.uint8)
+    start = time.perf_counter()
+    result = run()
+    return time.perf_counter() - start, result
 
 
-def race(case: Case, peers: Sequence[str], repeats: int, n_rows: int | None) -> dict[str, Entry]:
+def best_seconds(jobs: Sequence[Job], repeats: int) -> list[float]:
+    """Time the jobs in turns, and return the best run of each."""
+    return np.min([[timed(job)[0] for job in jobs] for _ in range(repeats)], axis=0).tolist()
+
+
+def _spare_bytes(work: Any) -> int:
+    if not (isinstance(work, Workload) and isinstance(work.rows, np.ndarray)):
+        return 0
+    return 2 * (work.rows.nbytes + work.queries.nbytes + 16 * work.k * len(work.queries))
+
+
+def _warm_job(case: Case, contender: str, work: Any) -> Job:
+    make = case.contenders[contender]
+    if library(contender) == US:  # Which kernels get compiled depends on the data.
+        ready(make(work))()
+    elif case.shrink:
+        ready(make(case.shrink(work, _PEER_WARM_UP_ROWS)))()
+    return make(work)
+
+
+def race(
+    case: Case, libraries: Collection[str], repeats: int, n_rows: int | None = None
+) -> dict[str, Entry]:
     """Run ``case``, leaving out after the first round any peer over twice the best peer's time."""
-    # `against` loads this module beside other commits, which may lack these names.
     from knn_numba.search.cuda.devices import GpuUnavailableError, find_gpus
 
     try:
         find_gpus(case.device)
     except GpuUnavailableError as error:
         return {US: Entry(failure=f"skipped: {error}")}
-    work = case.load() if n_rows is None else shrink(case.load(), case, n_rows)
-    entries = {name: Entry() for name in (US, *peers)}
-    jobs, answers = {}, {}
-    for name, entry in entries.items():
-        # We warm up in full, since which kernels get compiled depends on the data.
-        warm_up = work if name == US else shrink(work, case, 1_000)
+    work = case.shrink(case.load(), n_rows) if n_rows and case.shrink else case.load()
+    entries = {name: Entry() for name in case.contenders if library(name) in {US, *libraries}}
+    jobs, answers = {US: _warm_job(case, US, work)}, {}
+    for name in filter(US.__ne__, entries):
         try:
-            job_of(name, case, warm_up)()
+            jobs[name] = _warm_job(case, name, work)
         except ModuleNotFoundError as error:
-            if library(name) == US:
-                raise
-            entry.failure = f"no module {error.name}"
+            entries[name].failure = f"no module {error.name}"
         except ValueError as error:
-            entry.failure = f"refused: {error}"
-        else:
-            jobs[name] = job_of(name, case, work)
+            entries[name].failure = f"refused: {error}"
 
-    for _ in range(repeats):
+    for _ in range(1 if case.is_long else repeats):
         for name, job in jobs.items():
-            settle(work)
-            start = time.perf_counter()
-            answers[name] = job()
-            entries[name].runs.append(time.perf_counter() - start)
+            seconds, result = timed(job, _spare_bytes(work))
+            entries[name].runs.append(seconds)
+            if case.judge:
+                answers[name] = case.answer(result)
         first = {name: entries[name].runs[0] for name in jobs if name != US}
         for name, seconds in first.items():
             if seconds > 2 * min(first.values()):
                 del jobs[name]
 
-    for name, share in share_wrong(case, work, answers).items():
+    for name, share in case.judge(work, answers).items() if case.judge else ():
         entries[name].share_wrong = share
     return entries

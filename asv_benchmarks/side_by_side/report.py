@@ -2,25 +2,25 @@
 
 import math
 import statistics
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from asv_benchmarks.side_by_side.answers import CHECKED_QUERIES
-from asv_benchmarks.side_by_side.cases import WIDE, WIDE_MEAN_TARGET, Case
-from asv_benchmarks.side_by_side.contenders import US
-from asv_benchmarks.side_by_side.probes import Probe
-from asv_benchmarks.side_by_side.race import Entry
+from asv_benchmarks.side_by_side.race import US, Case, Entry, Probe, Reading
+from asv_benchmarks.side_by_side.searches import MEAN_TARGETS
 
 Record = dict[str, Any]
 
-RACE_HEADER = f"""
-Seconds for fit plus search, warm, best of {{repeats}} in turns. A peer marked * took over twice the
-best peer's time and was not repeated. The ratio is the fastest peer's time over ours. "Wrong" is
-the share of {CHECKED_QUERIES} queries with a wrong neighbour, shown wherever it is not zero.
+RACE_HEADER = """
+Seconds, warm, best of {repeats} in turns. A contender marked * ran once: its job is long, or it
+took over twice the best peer's time. The ratio is the fastest peer's time over ours. "Wrong" is the
+share of the checked answers that were, and is shown wherever it is not zero.
 
 | Case | knn_numba | Peers | Ratio | Target | Met |
 |---|---|---|---|---|---|"""
-PROBE_HEADER = "\n| Measurement | Value | Target | Met |\n|---|---|---|---|"
+PROBE_HEADER = "\n| Measurement | Value | Beside it | Target | Met |\n|---|---|---|---|---|"
+_FEWEST_FOR_MEAN = 4
 
 
 def race_record(case: Case, entries: dict[str, Entry]) -> Record:
@@ -28,27 +28,34 @@ def race_record(case: Case, entries: dict[str, Entry]) -> Record:
     best = {name: min(entry.runs) for name, entry in entries.items() if entry.runs}
     ours = best.pop(US, None)
     ratio = min(best.values()) / ours if best and ours else None
-    in_time = not (ours and case.most_seconds and ours > case.most_seconds)
-    sound = in_time and not entries[US].share_wrong
+    verdicts = [False] if entries[US].share_wrong else []
+    if ratio and case.target:
+        verdicts.append(ratio >= case.target)
+    if ours and case.most_seconds:
+        verdicts.append(ours <= case.most_seconds)
     return {
+        "group": case.group,
         "name": case.name,
         "ratio": ratio,
         "target": case.target,
         "most_seconds": case.most_seconds,
-        "met": None if ratio is None else ratio >= case.target and sound,
+        "met": all(verdicts) if verdicts else None,
         "contenders": {name: asdict(entry) for name, entry in entries.items()},
     }
 
 
-def probe_record(probe: Probe, value: float) -> Record:
+def probe_record(probe: Probe, measured: float | Reading) -> Record:
     """Sum up a measurement."""
+    value, beside = measured if isinstance(measured, Reading) else Reading(measured)
+    is_met = bool((probe.low or -math.inf) <= value <= (probe.high or math.inf))
     return {
         "name": probe.name,
         "value": float(value),
         "unit": probe.unit,
+        "beside": {name: float(figure) for name, figure in beside.items()},
         "low": probe.low,
         "high": probe.high,
-        "met": bool((probe.low or -math.inf) <= value <= (probe.high or math.inf)),
+        "met": is_met if probe.low or probe.high else None,
     }
 
 
@@ -60,7 +67,7 @@ def _timing(entry: Record, repeats: int) -> str:
     if entry["failure"]:
         return f"({entry['failure'].splitlines()[0]})"
     dropped = "*" if len(entry["runs"]) < repeats else ""
-    wrong = f" ({entry['share_wrong']:.0%} wrong)" if entry["share_wrong"] else ""
+    wrong = f" ({100 * entry['share_wrong']:.3g}% wrong)" if entry["share_wrong"] else ""
     return f"{min(entry['runs']):.3g}{dropped}{wrong}"
 
 
@@ -70,28 +77,28 @@ def race_row(record: Record, repeats: int) -> str:
     ours = timings.pop(US)
     peers = ", ".join(f"{name} {timing}" for name, timing in timings.items())
     ratio = "-" if record["ratio"] is None else f"{record['ratio']:.2f}"
-    limit = f", within {record['most_seconds']} s" if record["most_seconds"] else ""
-    return _row(
-        record["name"], ours, peers, ratio, f"{record['target']:.2g}{limit}", met=record["met"]
-    )
+    wanted = {"{:.2g}": record["target"], "within {} s": record["most_seconds"]}
+    target = ", ".join(form.format(figure) for form, figure in wanted.items() if figure)
+    return _row(record["name"], ours, peers, ratio, target, met=record["met"])
 
 
-def wide_mean_row(races: list[Record]) -> str | None:
-    """Format the geometric mean of the wide races, if they all have a ratio."""
-    ratios = [race["ratio"] for race in races if race["name"] in WIDE and race["ratio"]]
-    if len(ratios) < len(WIDE):
-        return None
-    mean = statistics.geometric_mean(ratios)
-    cells = "geometric mean of the wide four", "", "", f"{mean:.2f}", f"{WIDE_MEAN_TARGET}"
-    return _row(*cells, met=mean >= WIDE_MEAN_TARGET)
+def mean_rows(races: list[Record], cases: Iterable[Case]) -> Iterator[str]:
+    """Format the geometric mean of each larger group, if all its ``cases`` have a ratio."""
+    for group, size in Counter(case.group for case in cases).items():
+        ratios = [race["ratio"] for race in races if race["group"] == group and race["ratio"]]
+        if len(ratios) == size >= _FEWEST_FOR_MEAN:
+            mean, target = statistics.geometric_mean(ratios), MEAN_TARGETS.get(group)
+            cells = f"geometric mean of {group}", "", "", f"{mean:.2f}", f"{target or ''}"
+            yield _row(*cells, met=target and mean >= target)
 
 
 def probe_row(record: Record) -> str:
     """Format a line under ``PROBE_HEADER``."""
     value = f"{record['value']:.4g} {record['unit']}".strip()
+    beside = ", ".join(f"{name} {figure:.4g}" for name, figure in record["beside"].items())
     limits = {"at least": record["low"], "at most": record["high"]}
     target = ", ".join(f"{words} {limit}" for words, limit in limits.items() if limit is not None)
-    return _row(record["name"], value, target, met=record["met"])
+    return _row(record["name"], value, beside, target, met=record["met"])
 
 
 def machine_lines(machine: Record) -> str:

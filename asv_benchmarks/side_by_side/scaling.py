@@ -1,46 +1,17 @@
 """How the search scales: to the processor's limit, over threads, and with the size of the job."""
 
 import time
-import tracemalloc
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-import knn_numba
-from asv_benchmarks.side_by_side.probes import Probe
+from asv_benchmarks.jobs import Job, allocated, searches
+from asv_benchmarks.side_by_side.race import Probe, best_seconds
 from asv_benchmarks.workloads import WORKLOADS, Workload, gaussian
 
 _STEPS = 10_000_000
-
-
-Job = Callable[[], object]
-
-
-def _best_seconds(*jobs: Job) -> np.ndarray:
-    """Time the jobs in turns. The first round is only a warm-up."""
-    runs = np.empty((6, len(jobs)))
-    for turn, position in np.ndindex(runs.shape):
-        start = time.perf_counter()
-        jobs[position]()
-        runs[turn, position] = time.perf_counter() - start
-    return runs[1:].min(axis=0)
-
-
-def _peak_bytes(job: Job) -> int:
-    tracemalloc.start()
-    job()
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    return peak
-
-
-def _fit(work: Workload, **options: object) -> "knn_numba.NearestNeighbors":
-    return knn_numba.NearestNeighbors(n_neighbors=work.k, **options).fit(work.rows)
-
-
-def _search(work: Workload, **options: object) -> object:
-    return _fit(work, **options).kneighbors(work.queries)
+_RUNS = 6  # The first of them may compile.
 
 
 def int8_peak() -> float:
@@ -67,27 +38,27 @@ def int8_peak() -> float:
         store(words, (3, 0), c)
 
     operands = [np.ones((4, lanes), np.int32) for _ in range(usable_cores())]
-    (seconds,) = _best_seconds(lambda: parallel_map(spin, operands, len(operands)))
+    (seconds,) = best_seconds([lambda: parallel_map(spin, operands, len(operands))], _RUNS)
     return len(operands) * _STEPS * 3 * lanes * 4 / seconds / 1e9
 
 
 def share_of_peak() -> float:
     """The byte products a second of a whole ``kneighbors`` call on gauss-128, over the peak."""
     work = WORKLOADS["gauss-128"]()
-    (seconds,) = _best_seconds(partial(_fit(work).kneighbors, work.queries))
+    (seconds,) = best_seconds([searches.search(work)], _RUNS)
     return work.rows.size * len(work.queries) / seconds / 1e9 / int8_peak()
 
 
 def gain_from_a_second_thread(workload: str) -> float:
     work = WORKLOADS[workload]()
-    one, two = _best_seconds(*(partial(_search, work, n_jobs=n_jobs) for n_jobs in (1, 2)))
+    one, two = best_seconds([searches.fit_and_search(work, n_jobs=n) for n in (1, 2)], _RUNS)
     return one / two
 
 
 def work_on_many_threads(n_jobs: int, n_queries: int, k: int, of: str) -> float:
     """The processor time, or the rows refined, of a search on glosses over that on two threads."""
     rows, queries, _ = WORKLOADS["glosses"]()
-    model = _fit(Workload(rows, queries, k))
+    model = searches.fitted(Workload(rows, queries, k))
     model.kneighbors(queries, 10)  # This makes the projection filter, as any model in use has.
     history, runs = model._fitted.index.history, {2: [], n_jobs: []}
     for threads in [*runs] * (2 if n_queries * k > 10_000 else 20):
@@ -102,31 +73,33 @@ def serial_share() -> float:
     work, shares = WORKLOADS["glosses"](), []
     for _ in range(5):
         start, work_start = time.perf_counter(), time.process_time()
-        _search(work, n_jobs=2)
+        searches.fit_and_search(work, n_jobs=2)()
         shares.append(2 * (time.perf_counter() - start) / (time.process_time() - work_start) - 1)
     return min(shares)
 
 
-def growth(step: Callable[[Workload], object], large: tuple[int, ...], part: str, of: str) -> float:
+def growth(step: Callable[[Workload], Job], large: tuple[int, ...], part: str, of: str) -> float:
     """How the time or memory ``of`` a step grows from a tenth of the rows or queries to all."""
     work = gaussian(*large)
     whole = getattr(work, part)
     tenth = work._replace(**{part: whole[: len(whole) // 10]})
-    jobs = partial(step, tenth), partial(step, work)
+    jobs = [step(tenth), step(work)]
     jobs[1]()
-    small, big = _best_seconds(*jobs) if of == "time" else map(_peak_bytes, jobs)
+    small, big = (
+        best_seconds(jobs, _RUNS) if of == "time" else (allocated(job).peak for job in jobs)
+    )
     return big / small
 
 
 _GROWTH = {  # The step, the larger workload's shape, what grows, and the limit.
-    "brute-rows": (_search, (1_000_000, 128, 2_000), "rows", 11),
-    "brute-queries": (_search, (100_000, 128, 20_000), "queries", 11),
-    "tree-rows": (_search, (2_000_000, 3, 200_000), "rows", 11),
-    "tree-queries": (_search, (200_000, 3, 2_000_000), "queries", 11),
-    "tree-build": (_fit, (2_000_000, 3, 0), "rows", 13),
+    "brute-rows": (searches.fit_and_search, (1_000_000, 128, 2_000), "rows", 11),
+    "brute-queries": (searches.fit_and_search, (100_000, 128, 20_000), "queries", 11),
+    "tree-rows": (searches.fit_and_search, (2_000_000, 3, 200_000), "rows", 11),
+    "tree-queries": (searches.fit_and_search, (200_000, 3, 2_000_000), "queries", 11),
+    "tree-build": (searches.fit, (2_000_000, 3, 0), "rows", 13),
 }
 
-SCALING_PROBES = [
+PROBES = [
     Probe("cores", "serial-share", serial_share, "", 0.03),
     *(
         Probe(

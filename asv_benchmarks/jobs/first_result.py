@@ -1,10 +1,12 @@
 """Jobs that are timed from the start of their process, with an empty kernel cache or a full one."""
 
 import os
-import subprocess
-import sys
 import tempfile
-import time
+from functools import partial
+from pathlib import Path
+
+from asv_benchmarks.jobs import Fresh, Job
+from asv_benchmarks.jobs.commands import python
 
 _IRIS = """
 from knn_numba import KNeighborsClassifier, datasets
@@ -39,30 +41,35 @@ _COMMANDS = {
     "fit": "fit {iris} --target species -o iris.knn",
     "predict": "predict iris.knn {iris} -o scored.csv",
 }
-JOBS = ("iris", *_COMMANDS, *_SEARCHES)
+NAMES = ("iris", *_COMMANDS, *_SEARCHES)
 
 
-def _time(job: str, folder: str) -> float:
+def _run(name: str, folder: str) -> None:
     from knn_numba.datasets import table_path
 
-    if job in _COMMANDS:
-        words = [word.format(iris=table_path("iris")) for word in _COMMANDS[job].split()]
+    if name in _COMMANDS:
+        words = [word.format(iris=table_path("iris")) for word in _COMMANDS[name].split()]
         arguments = ["-m", "knn_numba", *words]
     else:
-        arguments = ["-c", _SEARCH.format(_SEARCHES[job]) if job in _SEARCHES else _IRIS]
+        arguments = ["-c", _SEARCH.format(_SEARCHES[name]) if name in _SEARCHES else _IRIS]
     environment = os.environ | {"NUMBA_CACHE_DIR": folder, "XDG_CACHE_HOME": folder}
     environment.pop("KNN_NUMBA_ALWAYS_COMPILE", None)
-    start = time.perf_counter()
-    subprocess.run(
-        [sys.executable, *arguments], cwd=folder, env=environment, check=True, capture_output=True
-    )
-    return time.perf_counter() - start
+    python(*arguments, cwd=folder, env=environment)
 
 
-def seconds(job: str, *, again: bool = False) -> float:
-    """Time a job's first process or, ``again``, a second one that has the first one's cache."""
-    with tempfile.TemporaryDirectory() as folder:
-        if job == "predict":
-            _time("fit", folder)
-        first = _time(job, folder)
-        return _time(job, folder) if again else first
+def _new_folder(name: str) -> str:
+    folder = tempfile.mkdtemp(dir=Path.cwd())
+    if name == "predict":
+        _run("fit", folder)
+    return folder
+
+
+def first_process(name: str) -> Job:
+    """Run one of `NAMES` with an empty cache. Here compiling is part of what is timed."""
+    return Fresh(partial(_new_folder, name), partial(_run, name))
+
+
+def later_process(name: str) -> Job:
+    """Run it with the cache that a first process has left."""
+    _run(name, folder := _new_folder(name))
+    return partial(_run, name, folder)

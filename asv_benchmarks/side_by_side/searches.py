@@ -1,17 +1,18 @@
-"""The races that ``side_by_side`` runs, as one table."""
+"""The races of plain searches, as one table."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from asv_benchmarks.cliffs import CLIFFS, RADII
 from asv_benchmarks.hard_inputs import HARD_INPUTS
+from asv_benchmarks.side_by_side.answers import share_wrong
+from asv_benchmarks.side_by_side.contenders import Search, job_of
+from asv_benchmarks.side_by_side.race import US, Case
 from asv_benchmarks.workloads import (
     COMPONENT_WIDTHS,
     GAUSSIAN_WIDTHS,
+    OTHER_METRICS,
     WORKLOADS,
     Workload,
     for_metric,
@@ -19,23 +20,7 @@ from asv_benchmarks.workloads import (
 )
 
 WIDE = ("fashion", "tokens", "gauss-128", "gauss-32")
-OTHER_METRICS = (
-    "sqeuclidean",
-    "chebyshev",
-    "minkowski",
-    "correlation",
-    "seuclidean",
-    "mahalanobis",
-    "haversine",
-    "canberra",
-    "braycurtis",
-    "hamming",
-    "jaccard",
-    "nan_euclidean",
-    "precomputed",
-)
-
-WIDE_MEAN_TARGET = 7.5  # For the geometric mean of the "wide" group.
+MEAN_TARGETS = {"wide": 7.5}  # For the geometric mean of a group's ratios.
 
 _HELD_TO_AVX2 = {
     "KNN_NUMBA_ISA": "avx2",
@@ -58,65 +43,48 @@ _AUTO_WORKLOADS = (
 )
 
 
-@dataclass(frozen=True)
-class Case:
-    """One race. ``target`` is the least ratio wanted: the fastest peer's time over ours."""
-
-    group: str
-    name: str
-    workload: Callable[[], Workload]
-    peers: tuple[str, ...]
-    target: float
-    metric: str = "euclidean"
-    algorithm: str = "auto"
-    dtype: str | None = None
-    k: int | None = None
-    n_queries: int | None = None
-    n_rows: int | None = None
-    radius: float | None = None  # If there is one, it takes the place of k.
-    graph: bool = False  # If so, each row is searched among the others, and counts towards k.
-    one_at_a_time: bool = False  # If so, the fit is not timed.
-    device: str = "cpu"  # On a GPU, the data is put there before the clock starts.
-    most_seconds: float | None = None  # A second target, for our own time.
-    environment: Mapping[str, str] = field(default_factory=dict)
-
-    def load(self) -> Workload:
-        """Make the workload, with this case's dtype, batch size and k where it has its own."""
-        rows, queries, k = self.workload()
-        rows = rows[: self.n_rows]
-        queries = rows if self.graph else queries
-        arrays = (np.asarray(array, self.dtype) for array in (rows, queries[: self.n_queries]))
-        return Workload(*arrays, self.k or k)
-
-
-def metric_options(metric: str, rows: np.ndarray) -> dict[str, Any]:
-    """Return the estimator arguments that set up ``metric``, the same for every contender."""
-    match metric:
-        case "minkowski":
-            return {"metric": metric, "p": 3}
-        case "seuclidean":
-            return {"metric": metric, "metric_params": {"V": rows.var(axis=0, dtype=np.float64)}}
-        case "mahalanobis":
-            return {"metric": metric, "metric_params": {"VI": np.linalg.inv(np.cov(rows.T))}}
-    return {"metric": metric}
+def search_case(
+    group: str,
+    name: str,
+    workload: Callable[[], Workload],
+    peers: tuple[str, ...],
+    target: float,
+    environment: Mapping[str, str] = {},
+    most_seconds: float | None = None,
+    **settings: Any,
+) -> Case:
+    """Make the race of one `Search`, whose answers are checked against float64."""
+    search = Search(workload, **settings)
+    return Case(
+        group,
+        name,
+        search.load,
+        {contender: partial(job_of, contender, search) for contender in (US, *peers)},
+        target,
+        judge=partial(share_wrong, search),
+        shrink=search.shrink,
+        most_seconds=most_seconds,
+        device=search.device,
+        environment=environment,
+    )
 
 
 def _case(
     group: str, workload: str, peers: tuple[str, ...], target: float, **settings: Any
 ) -> Case:
     name = workload if group in ("wide", "real", "narrow") else f"{group}-{workload}"
-    return Case(group, name, WORKLOADS[workload], peers, target, **settings)
+    return search_case(group, name, WORKLOADS[workload], peers, target, **settings)
 
 
 def _metric_case(metric: str) -> Case:
     n_rows = 10_000 if metric == "precomputed" else 50_000  # Its training matrix is square.
     n_queries = 200 if metric == "mahalanobis" else 1_000  # 4,096 products a pair for the peer.
     workload = partial(for_metric, metric, n_rows, n_queries)
-    return Case("metrics", metric, workload, ("sklearn",), 3, metric=metric)
+    return search_case("metrics", metric, workload, ("sklearn",), 3, metric=metric)
 
 
 def _hard_case(name: str) -> Case:
-    return Case("hard", name, partial(hard, name, 100_000), ("sklearn-brute",), 1 / 2)
+    return search_case("hard", name, partial(hard, name, 100_000), ("sklearn-brute",), 1 / 2)
 
 
 CASES = [
@@ -131,7 +99,7 @@ CASES = [
     _case("single", "glosses", _BRUTE_PEERS, 1, n_rows=1_000, n_queries=3_000, one_at_a_time=True),
     *(_case("graph", name, ("pynndescent",), 1, k=16, graph=True) for name in _GRAPHS),
     *(
-        Case(
+        search_case(
             "cliffs",
             name,
             load,
@@ -160,13 +128,13 @@ CASES = [
     _case("cover_tree", "flights", ("sklearn-ball_tree",), 2, algorithm="cover_tree"),
     *(_case("auto", name, _FORCED, 1 / 1.3) for name in _AUTO_WORKLOADS),
     _case("gpu", "gauss-million", ("torch",), 10, device="cuda", most_seconds=0.015),
-    Case(
+    search_case(
         "gpu",
         "gpu-manhattan",
         WORKLOADS["gauss-million"],
         ("torch",),
         3,
-        "manhattan",
+        metric="manhattan",
         device="cuda",
     ),
 ]

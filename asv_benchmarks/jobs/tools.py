@@ -1,0 +1,59 @@
+"""What is built on searches, and the baselines beside them.
+
+Each takes its estimator from ``library``, so that scikit-learn can be given the same job.
+"""
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from asv_benchmarks.jobs import Job
+
+Table = tuple[np.ndarray, np.ndarray]
+
+GRID = {"n_neighbors": list(range(1, 50, 2)), "weights": ["uniform", "distance"]}
+N_FOLDS = 5
+
+
+def impute(rows: np.ndarray, library: str = "knn_numba") -> Job:
+    make = import_module(library).KNNImputer
+    return lambda: make().fit_transform(rows)
+
+
+def outlier_factors(rows: np.ndarray, library: str = "knn_numba") -> Job:
+    make = import_module(library).LocalOutlierFactor
+    return lambda: make(n_jobs=-1).fit(rows).negative_outlier_factor_
+
+
+def choose_k(table: Table) -> Job:
+    """Score every candidate of the `GRID`."""
+    from knn_numba import KNeighborsClassifier
+    from knn_numba.model_selection import NeighborsSearchCV
+
+    search = NeighborsSearchCV(KNeighborsClassifier(), GRID, cv=N_FOLDS)
+    return lambda: search.fit(*table).cv_results_["mean_test_score"]
+
+
+def halves(table: Table) -> tuple[Table, Table]:
+    """Split a table into a part to fit and a part to predict."""
+    return tuple(zip(*(np.split(part, 2) for part in table), strict=True))
+
+
+def forest(
+    table: Table, task: str, step: str, library: str = "knn_numba.baselines", **options: Any
+) -> Job:
+    """Fit a random forest to the first of the `halves`, or predict the second."""
+    (X, y), (queries, _) = halves(table)
+    make = getattr(import_module(library), f"RandomForest{task}")
+    model = make(n_jobs=-1, random_state=0, **options)
+    if step == "fit":
+        return lambda: model.fit(X, y)
+    model.fit(X, y)
+    return lambda: model.predict(queries)
+
+
+def for_task(table: Table, task: str, cut: float | None = None) -> Table:
+    """For a classifier, label the amounts by whether they pass the ``cut``, or their median."""
+    X, y = table
+    return (X, y > (np.median(y) if cut is None else cut)) if task == "Classifier" else table

@@ -1,0 +1,42 @@
+"""Every case and probe of the race."""
+
+from collections.abc import Collection, Iterable
+from typing import Any, TypeVar
+
+from asv_benchmarks.side_by_side import (
+    accuracy,
+    baselines,
+    choosing_k,
+    cluster,
+    grid,
+    living_index,
+    probes,
+    scaling,
+    searches,
+    sparse_and_tools,
+    tables,
+    votes,
+)
+from asv_benchmarks.side_by_side.race import Case, Entry, Probe, Reading, race
+
+_RACED = searches, grid, living_index, votes, sparse_and_tools, tables, choosing_k, baselines
+_PROBED = scaling, probes, tables, votes, accuracy, baselines, cluster
+
+CASES: dict[str, Case] = {case.name: case for module in _RACED for case in module.CASES}
+PROBES: dict[str, Probe] = {probe.name: probe for module in _PROBED for probe in module.PROBES}
+
+Item = TypeVar("Item", Case, Probe)
+
+
+def named(items: Iterable[Item], names: Collection[str]) -> list[Item]:
+    """Pick the items that have one of the names, or whose group has. "all" picks every one."""
+    return [item for item in items if {"all", item.group, item.name}.intersection(names)]
+
+
+def run_case(name: str, *settings: Any) -> dict[str, Entry]:
+    """Run a `race` by its name, which unlike the case can be sent to another process."""
+    return race(CASES[name], *settings)
+
+
+def measure(name: str) -> float | Reading:
+    return PROBES[name].measure()
