@@ -184,8 +184,8 @@ def _command(words, **settings):
 class Command(_Core):
     jobs: ClassVar = {
         "read_csv": (
-            partial(gaussian, 100, 2, 8_000),
-            _command("predict model.knn new.csv -o out.parquet", n_unused=200),
+            partial(gaussian, 100, 2, 4_000),
+            _command("predict model.knn new.csv -o out.parquet", n_unused=100),
         ),
         "write_csv": (
             partial(gaussian, 100, 2, 10_000),

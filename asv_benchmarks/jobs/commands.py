@@ -83,10 +83,13 @@ def write_model(rows: np.ndarray, labels: Any) -> None:
 def on_tables(work: Workload, command: str, n_unused: int = 0, n_jobs: int = -1) -> Job:
     """Run a command in this process, given model.knn, and train and new as .csv and .parquet.
 
-    new.csv has ``n_unused`` more columns, which are read but neither parsed nor scored.
+    new.csv has ``n_unused`` more columns of text, which are read but not scored.
     """
+    import pyarrow as pa
+
     write_model(work.rows, labels := np.where(work.rows[:, 0] > 0, "yes", "no"))
     write("train.csv", features(work.rows) | {"label": labels})
     write("new.parquet", new := features(work.queries))
-    write("new.csv", new | {f"note{at}": work.queries[:, 0] for at in range(n_unused)})
+    notes = [f'Row {row} has "quoted words", a comma and others. ' * 2 for row in new["id"]]
+    write("new.csv", new | dict.fromkeys(map("note{}".format, range(n_unused)), pa.array(notes)))
     return in_this_process(f"{command} --jobs {n_jobs}")

@@ -6,7 +6,7 @@
 import os
 from collections.abc import Iterator
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle
 
 import numpy as np
 
@@ -45,10 +45,10 @@ def _shapes(rng: np.random.Generator) -> Iterator[tuple[int, int, int, int]]:
             yield n_rows, width, n_queries, k
 
 
-def _case(kind: str, shape: tuple[int, int, int, int]) -> Case:
-    name = "grid-{}-{}x{}-q{}-k{}".format(kind, *shape)
+def _case(number: int, kind: str, shape: tuple[int, int, int, int]) -> Case:
+    name = "grid{}-{}-{}x{}-q{}-k{}".format(number, kind, *shape)
     return search_case("grid", name, partial(_workload, kind, *shape), ("sklearn",), 1)
 
 
 _RNG = np.random.default_rng(int(os.environ.get("KNN_NUMBA_SEED", 0)))
-CASES = list(map(_case, cycle(_KINDS), islice(_shapes(_RNG), _N_CASES)))
+CASES = list(map(_case, range(_N_CASES), cycle(_KINDS), _shapes(_RNG)))
