@@ -6,34 +6,14 @@ is wrong; a missed target only shows in the table.
 
 import argparse
 import json
-import multiprocessing
-import os
 import sys
-import tempfile
-from collections.abc import Callable, Mapping
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 from asv_benchmarks.side_by_side import chart, machine, report
 from asv_benchmarks.side_by_side.catalogue import CASES, PROBES, measure, named, run_case
+from asv_benchmarks.side_by_side.processes import apart
 from asv_benchmarks.side_by_side.race import US, library
-
-
-def _apart(task: Callable[[], Any], environment: Mapping[str, str] = {}) -> Any:
-    """Run a task in a process and a folder of its own, so that it inherits nothing from the last.
-
-    OpenBLAS and our kernels both read the environment once, as they load.
-    """
-    spawn = multiprocessing.get_context("spawn")
-    with (
-        mock.patch.dict(os.environ, environment),
-        tempfile.TemporaryDirectory() as folder,
-        ProcessPoolExecutor(1, spawn, os.chdir, [folder]) as child,
-    ):
-        return child.submit(task).result()
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -74,7 +54,7 @@ def main() -> int:
     cases, probes = (named(items.values(), arguments.names) for items in (CASES, PROBES))
     machine.choose_best_blas()
     results = {"cut_to_rows": arguments.rows, "races": [], "probes": []}
-    results["machine"] = _apart(machine.describe)
+    results["machine"] = apart(machine.describe)
     print(report.machine_lines(results["machine"]))
     if arguments.rows:
         print(
@@ -90,14 +70,14 @@ def main() -> int:
     header = report.RACE_HEADER.format(repeats=arguments.repeats)
     for case in cases:
         task = partial(run_case, case.name, arguments.peers, arguments.repeats, arguments.rows)
-        record = report.race_record(case, _apart(task, case.environment))
+        record = report.race_record(case, apart(task, case.environment))
         keep("races", record, header, report.race_row(record, arguments.repeats))
     for row in report.mean_rows(results["races"], CASES.values()):
         print(row)
     if arguments.chart:
         chart.draw(results, arguments.chart)
     for probe in probes:
-        record = report.probe_record(probe, _apart(partial(measure, probe.name), probe.environment))
+        record = report.probe_record(probe, apart(partial(measure, probe.name), probe.environment))
         keep("probes", record, report.PROBE_HEADER, report.probe_row(record))
     return any(
         entry["share_wrong"]
