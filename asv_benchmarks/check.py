@@ -13,6 +13,7 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -27,7 +28,6 @@ from asv.machine import Machine
 from asv.results import Results, get_filename
 
 from asv_benchmarks import CASES_VARIABLE
-from asv_benchmarks.side_by_side.catalogue import CASES, named
 
 FACTOR = 1.1  # asv calls a figure worse if it grows by more than this, and not by chance.
 
@@ -78,7 +78,7 @@ def _suspects(before: list[Figure], after: list[Figure]) -> list[str]:
     return [name for *_, name in ranked[:_MOST_SUSPECTS]]
 
 
-def _faults(before: list[Figure], after: list[Figure]) -> Iterator[str]:
+def _faults(before: list[Figure], after: list[Figure], patterns: list[str]) -> Iterator[str]:
     """Describe what asv's verdict overlooks. It takes a failure on both commits for no change."""
     for old, new in zip(before, after, strict=True):
         sides = [side for side, each in (("base", old), ("branch", new)) if each.value is None]
@@ -88,8 +88,10 @@ def _faults(before: list[Figure], after: list[Figure]) -> Iterator[str]:
             yield f"{new.name} ran on the base, but was skipped on the branch."
         elif new.benchmark["unit"] == "checksum" and abs(new.value - old.value) > 0:
             yield f"{new.name} shows that the two commits give different answers."
-    if all(each.value is not None and math.isnan(each.value) for each in after):
-        yield "Every benchmark was skipped."
+    tried = [each.name for each in after if each.value is None or not math.isnan(each.value)]
+    for pattern in patterns:
+        if not any(re.search(pattern, name) for name in tried):
+            yield f"Nothing was measured for {pattern}, whose benchmarks are absent or skipped."
 
 
 def compare(conf: Config, base: str, branch: str, patterns: list[str]) -> int:
@@ -117,10 +119,10 @@ def compare(conf: Config, base: str, branch: str, patterns: list[str]) -> int:
 
     tables = (map(Figure.for_table, side) for side in (before, after))
     is_worse, _ = Compare.print_table(conf, base, branch, FACTOR, True, *tables, sort="ratio")
-    faults = list(_faults(before, after))
+    faults = list(_faults(before, after, patterns))
     if has_failed:  # This includes a failure in one round, which a later round's figure hides.
         faults.append("asv reported a failure above.")
-    if is_worse:
+    if is_worse and not faults:  # asv also takes a new failure for a loss.
         faults.append(f"Performance decreased. A + marks a rise of more than {FACTOR - 1:.0%}.")
     print("", *faults or ["No benchmark got worse."], sep="\n")
     return 1 if faults else 0
@@ -140,8 +142,9 @@ def _parse_arguments() -> argparse.Namespace:
     add("--gpu", choices=("cuda12", "cuda13"), help="install this extra, and check the GPU too")
     arguments = parser.parse_args()
 
-    if arguments.branch == "HEAD" and _git("status", "--porcelain", "--", "../knn_numba"):
-        parser.error("asv measures only commits, so commit or stash your changes to knn_numba/")
+    changes = _git("status", "--short", "--", "../knn_numba", "../pyproject.toml")
+    if arguments.branch == "HEAD" and changes:
+        parser.error(f"asv measures only commits, so commit or stash these changes:\n{changes}")
     for name in ("base", "branch"):
         given = getattr(arguments, name)
         if not (commit := _git("rev-parse", "--quiet", "--verify", f"{given}^{{commit}}")):
@@ -154,29 +157,46 @@ def _parse_arguments() -> argparse.Namespace:
             re.compile(pattern)
         except re.error as error:
             parser.error(f"{pattern} is not a regular expression: {error}")
-    for name in arguments.cases:
+    if arguments.cases:
+        _choose_cases(arguments.cases, parser)
+    return arguments
+
+
+def _choose_cases(names: list[str], parser: argparse.ArgumentParser) -> None:
+    """Tell the benchmarks' processes which cases of the race to run, and in what environment."""
+    from asv_benchmarks.side_by_side.catalogue import CASES, named
+
+    for name in names:
         if not named(CASES.values(), [name]):
             parser.error(f"no such case or group of cases: {name}")
-    arguments.cases = named(CASES.values(), arguments.cases)
-    if len({str(case.environment) for case in arguments.cases}) > 1:
+    first, *others = cases = named(CASES.values(), names)
+    if any(case.environment != first.environment for case in others):
         parser.error("these cases need different instruction sets, so check each group by itself")
-    return arguments
+    os.environ.update(first.environment, **{CASES_VARIABLE: " ".join(case.name for case in cases)})
+
+
+def _requirements(commit: str) -> list[Any]:
+    project = tomllib.loads(_git("show", f"{commit}:pyproject.toml")).get("project", {})
+    return [project.get("dependencies"), project.get("optional-dependencies")]
+
+
+def _caveats(base: str, branch: str) -> Iterator[str]:
+    if n_behind := int(_git("rev-list", "--count", f"{branch}..{base}")):
+        yield f"The branch lacks {n_behind} of the base's commits, whose gains look like losses."
+    with contextlib.suppress(tomllib.TOMLDecodeError):  # The build will report that.
+        if _requirements(base) != _requirements(branch):
+            yield "The commits' dependencies differ, but both are measured on the same ones."
 
 
 def main() -> int:
     os.chdir(Path(__file__).parent)  # The paths in asv's configuration start there.
     arguments = _parse_arguments()
-    if n_behind := int(_git("rev-list", "--count", f"{arguments.branch}..{arguments.base}")):
-        print(
-            f"The branch lacks {n_behind} of the base's commits, whose gains will look like losses."
-        )
-    conf, patterns = Config.load("asv.conf.json"), arguments.bench
-    if arguments.cases:
-        os.environ[CASES_VARIABLE] = " ".join(case.name for case in arguments.cases)
-        os.environ.update(arguments.cases[0].environment)
-        patterns.append(r"^races\.")
-    patterns = patterns or [r"^core\.", *([r"^gpu\."] if arguments.gpu else [])]
+    base, branch = arguments.base, arguments.branch
+    print(f"Checking {branch[:8]} against {base[:8]}, in {Path.cwd().parent}.", flush=True)
+    conf = Config.load("asv.conf.json")
+    patterns = arguments.bench + [r"^races\."] * bool(arguments.cases) or [r"^core\."]
     if arguments.gpu:
+        patterns.append(r"^gpu\.")
         conf.install_command.append(
             f"in-dir={{env_dir}} python -m pip install {{wheel_file}}[{arguments.gpu}]"
         )
@@ -184,12 +204,15 @@ def main() -> int:
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # It prints questions, and answers them.
             Machine.load(interactive=True, use_defaults=True)
-        return compare(conf, arguments.base, arguments.branch, patterns)
+        status = compare(conf, base, branch, patterns)
     except util.UserError as error:
         log.error(str(error))
         return 1
     finally:
         log.flush()
+    for caveat in _caveats(base, branch):
+        print(caveat)
+    return status
 
 
 if __name__ == "__main__":

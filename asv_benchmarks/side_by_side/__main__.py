@@ -44,8 +44,11 @@ def _parse_arguments() -> argparse.Namespace:
         parser.error(f"no such case or group: {', '.join(sorted(unknown))}")
     if unknown := arguments.peers.difference(libraries):
         parser.error(f"no such peer: {', '.join(sorted(unknown))}")
-    if arguments.repeats < 1:
-        parser.error("--repeats must be at least 1")
+    if arguments.repeats < 1 or (arguments.rows is not None and arguments.rows < 10):
+        parser.error("--repeats must be at least 1, and --rows at least 10")
+    for file in filter(None, (arguments.json, arguments.chart)):
+        if not file.parent.is_dir():
+            parser.error(f"no such folder: {file.parent}")
     return arguments
 
 
@@ -79,12 +82,7 @@ def main() -> int:
     for probe in probes:
         record = report.probe_record(probe, apart(partial(measure, probe.name), probe.environment))
         keep("probes", record, report.PROBE_HEADER, report.probe_row(record))
-    return any(
-        entry["share_wrong"]
-        for record in results["races"]
-        for name, entry in record["contenders"].items()
-        if library(name) == US
-    )
+    return any(record["is_wrong"] for record in results["races"] + results["probes"])
 
 
 if __name__ == "__main__":

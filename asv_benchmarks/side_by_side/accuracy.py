@@ -82,7 +82,9 @@ def _beside_boosting(table: Table) -> Reading:
     parts = table.split(seed=0)
     plain, (learned, reported, seconds) = _tuned(table, *parts), _tuned(table, *parts, _LEARN)
     others = {"without weights": plain[0], "boosting": _boosted(table, *parts)}
-    return Reading(learned, {"reported": reported, "seconds": seconds} | others)
+    return Reading(
+        learned, {"reported": reported, "seconds (30 at most are wanted)": seconds} | others
+    )
 
 
 def _over_splits(table: Table) -> Reading:

@@ -82,7 +82,9 @@ def _lead_in_score(model: str, task: str, name: str, n_seeds: int) -> Reading:
 
 def _score_probe(model: str, task: str, table: str, n_seeds: int) -> Probe:
     measure = partial(_lead_in_score, model, task, table, n_seeds)
-    return Probe("scores", f"score-{model}{task}-{table}", measure, low=_LEAST_LEAD)
+    return Probe(
+        "scores", f"score-{model}{task}-{table}", measure, low=_LEAST_LEAD, checks_answers=True
+    )
 
 
 def _coefficient_gap(table: str, solver: str) -> float:
@@ -97,6 +99,8 @@ def _probability_gap(table: str) -> float:
     ours, theirs = (model.fit(X, y).predict_proba(X) for model in _both("LogisticRegression"))
     return np.abs(ours - theirs).max()
 
+
+_linear_probe = partial(Probe, "linear", checks_answers=True)
 
 CASES = [
     _forest_case(table, task, step)
@@ -117,8 +121,7 @@ PROBES = [
         )
     ),
     *(
-        Probe(
-            "linear",
+        _linear_probe(
             f"linear-{table}-{solver}",
             partial(_coefficient_gap, table, solver),
             high=1e-8,
@@ -127,7 +130,7 @@ PROBES = [
         for solver in ("svd", "qr")
     ),
     *(
-        Probe("linear", f"logistic-{table}", partial(_probability_gap, table), high=1e-3)
+        _linear_probe(f"logistic-{table}", partial(_probability_gap, table), high=1e-3)
         for table in ("flights", "breast_cancer", "digits")
     ),
 ]

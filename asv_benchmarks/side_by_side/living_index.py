@@ -76,7 +76,15 @@ def _refits(work: Workload) -> Job:
 
 
 def _first_on_live_rows(work: Workload) -> Job:
-    return searches.first_search(work._replace(rows=work.rows[~a_tenth(work)]))
+    """Search a fresh fit, and give its neighbours the numbers that they have among all the rows."""
+    live = np.flatnonzero(~a_tenth(work))
+    fit, search = searches.first_search(work._replace(rows=work.rows[live]))
+
+    def renumbered(model: Any) -> tuple[np.ndarray, np.ndarray]:
+        distances, found = search(model)
+        return distances, live[found]
+
+    return Fresh(fit, renumbered)
 
 
 def _next(first: Fresh) -> Job:
@@ -98,6 +106,6 @@ CASES = [
     _filter_case("same", first_filtered, "-first"),
     Case("filters", "filter-same-faiss", _GLOSSES, _SAME, None, agreement(1e-3), _DISTANCES),
     Case("changes", "appends", _GLOSSES, _APPENDS, answer=None, is_long=True),
-    Case("changes", "first-after-changes", _GLOSSES, _FIRST, None, agreement(), _DISTANCES),
-    Case("changes", "next-after-changes", _GLOSSES, _NEXT, None, agreement(), _DISTANCES),
+    Case("changes", "first-after-changes", _GLOSSES, _FIRST, None, agreement(), np.hstack),
+    Case("changes", "next-after-changes", _GLOSSES, _NEXT, None, agreement(), np.hstack),
 ]

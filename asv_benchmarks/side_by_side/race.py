@@ -54,6 +54,7 @@ class Probe:
     unit: str = ""
     high: float | None = None
     low: float | None = None
+    checks_answers: bool = False  # If so, a miss is a wrong answer, and not only a missed target.
     environment: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -75,11 +76,12 @@ def agreement(tolerance: float = 0, slack: float = 0) -> Judge:
     """Make a judge that holds our answer to every peer's, in all but a ``slack`` share of it."""
 
     def judge(_: Any, answers: Mapping[str, np.ndarray]) -> dict[str, float]:
-        share = max(
-            1 - np.isclose(answers[US], answer, rtol=0, atol=tolerance).mean()
-            for answer in answers.values()
-        )
-        return {US: float(share) if share > slack else 0}
+        shares = [
+            float(1 - np.isclose(answers[US], answer, rtol=0, atol=tolerance).mean())
+            for name, answer in answers.items()
+            if name != US
+        ]
+        return {US: max(shares) * (max(shares) > slack)} if shares else {}
 
     return judge
 

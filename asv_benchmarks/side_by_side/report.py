@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from asv_benchmarks.side_by_side.race import US, Case, Entry, Probe, Reading
+from asv_benchmarks.side_by_side.race import US, Case, Entry, Probe, Reading, library
 from asv_benchmarks.side_by_side.searches import MEAN_TARGETS
 
 Record = dict[str, Any]
@@ -40,6 +40,8 @@ def race_record(case: Case, entries: dict[str, Entry]) -> Record:
         "target": case.target,
         "most_seconds": case.most_seconds,
         "met": all(verdicts) if verdicts else None,
+        "is_wrong": any(entries[name].share_wrong for name in entries if library(name) == US),
+        "is_unchecked": bool(ours and case.judge) and entries[US].share_wrong is None,
         "contenders": {name: asdict(entry) for name, entry in entries.items()},
     }
 
@@ -56,6 +58,7 @@ def probe_record(probe: Probe, measured: float | Reading) -> Record:
         "low": probe.low,
         "high": probe.high,
         "met": is_met if probe.low or probe.high else None,
+        "is_wrong": probe.checks_answers and not is_met,
     }
 
 
@@ -74,7 +77,7 @@ def _timing(entry: Record, repeats: int) -> str:
 def race_row(record: Record, repeats: int) -> str:
     """Format a line under ``RACE_HEADER``."""
     timings = {name: _timing(entry, repeats) for name, entry in record["contenders"].items()}
-    ours = timings.pop(US)
+    ours = timings.pop(US) + " (no peer to check it)" * record["is_unchecked"]
     peers = ", ".join(f"{name} {timing}" for name, timing in timings.items())
     ratio = "-" if record["ratio"] is None else f"{record['ratio']:.2f}"
     wanted = {"{:.2g}": record["target"], "within {} s": record["most_seconds"]}

@@ -73,11 +73,11 @@ def _addresses(n_points: int) -> str:
     return tables.write_addresses(datasets.city_table(), n_points)
 
 
-def _written(column: str, _: object) -> np.ndarray:
-    """Read a column of the output that the last command or script wrote."""
+def _written(columns: str, _: object) -> np.ndarray:
+    """Read some columns of the output that the last command or script wrote."""
     import pandas as pd
 
-    return pd.read_parquet(tables.OUTPUT)[column].to_numpy(np.float64)
+    return pd.read_parquet(tables.OUTPUT)[columns.split()].to_numpy(np.float64)
 
 
 def _against_script(
@@ -86,20 +86,21 @@ def _against_script(
     write: Callable[[], str],
     peer: tuple[str, str],
     target: float,
-    column: str,
+    columns: str,
     judge: Judge,
 ) -> Case:
     """Race a command and a script, which each build their index from the same rows."""
     library, script = peer
     contenders = {US: in_new_process, f"{library}-script": lambda _: partial(python, "-c", script)}
     return Case(
-        group, name, write, contenders, target, judge, partial(_written, column), is_long=True
+        group, name, write, contenders, target, judge, partial(_written, columns), is_long=True
     )
 
 
 def _predict_case(group: str, name: str, n_rows: int) -> Case:
-    peer, judge = ("sklearn", _PREDICT_BY_HAND), agreement(slack=0.001)  # They treat ties apart.
-    return _against_script(group, name, partial(_flights, n_rows), peer, 5, "prediction", judge)
+    # scikit-learn does not share ties, which may change one prediction in a thousand rows.
+    peer, judge = ("sklearn", _PREDICT_BY_HAND), agreement(slack=0.0005)
+    return _against_script(group, name, partial(_flights, n_rows), peer, 5, "id prediction", judge)
 
 
 def _in_memory(_: str) -> Job:
@@ -132,7 +133,7 @@ def _growth_probe(group: str, name: str, write: Callable[[int], str], n_rows: in
     return Probe(group, name, partial(_memory_growth, write, n_rows), "x", 1.15)
 
 
-_PREDICTIONS = partial(_written, "prediction")
+_PREDICTIONS = partial(_written, "id prediction")
 
 CASES = [
     Case(

@@ -114,13 +114,14 @@ def test_only_a_rise_beyond_the_factor_fails(conf, capsys, changes, expected):
     [
         ({"a": None}, {"a": None}, "time", "time_it('a') failed on the base and the branch."),
         ({}, {"a": "skip"}, "time", "time_it('a') ran on the base, but was skipped on the branch."),
-        ({"a": "skip"}, {"a": "skip"}, r"time_it\('a", "Every benchmark was skipped."),
+        ({"a": "skip"}, {"a": "skip"}, r"time_it\('a", "Nothing was measured for time_it"),
         ({}, {"checksum": 999}, "checksum", "the two commits give different answers."),
+        ({}, {}, "count absent", "Nothing was measured for absent"),
         ({}, {}, "absent", ""),
     ],
 )
 def test_what_asv_would_pass_unmeasured_fails(conf, capsys, before, after, pattern, message):
-    assert check.compare(conf, commit(**before), commit(**after), [pattern]) == 1
+    assert check.compare(conf, commit(**before), commit(**after), pattern.split()) == 1
     assert message in capsys.readouterr().out
 
 

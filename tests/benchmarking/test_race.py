@@ -40,6 +40,11 @@ def test_the_ratio_is_the_fastest_chosen_peer_s_time_over_ours():
 def test_a_wrong_answer_misses_any_target():
     found = record({US: taking(1, [1, 2.05, 3, 5]), "quick": taking(9)}, target=2)
     assert (found["contenders"][US]["share_wrong"], found["met"]) == (0.25, False)
+    assert found["is_wrong"]
+
+
+def test_an_answer_without_a_peer_is_not_called_right():
+    assert "1 (no peer to check it)" in report.race_row(record({US: taking(1)}), 3)
 
 
 def test_agreement_allows_its_slack_and_no_more():
@@ -51,6 +56,8 @@ def test_agreement_allows_its_slack_and_no_more():
 def test_a_probe_shows_the_figures_beside_its_own():
     found = report.probe_record(Probe("", "name", float, "x", 2), Reading(2.5, {"MiB": 300}))
     assert report.probe_row(found) == "| name | 2.5 x | MiB 300 | at most 2 | NO |"
+    assert not found["is_wrong"]
+    assert report.probe_record(Probe("", "", float, high=2, checks_answers=True), 2.5)["is_wrong"]
 
 
 def test_no_name_hides_another():
