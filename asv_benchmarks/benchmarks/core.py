@@ -1,8 +1,8 @@
 """The core set: a short job for each path of the engine, for the votes and for the command line.
 
-Each job spends most of its time in the part that it is named for, so that a slowdown there shows
-nearly in full. All but ``Threads`` use one thread, which is steadier, and which gives the same
-counts on any number of cores.
+Each job is sized so that the part it is named for takes as much of its time as it can, since only
+that share of a slowdown shows. All but ``Start`` and ``Threads`` use one thread, which is steadier,
+and which gives the same counts on any number of cores.
 """
 
 from functools import partial
