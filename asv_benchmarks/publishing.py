@@ -42,17 +42,22 @@ def setup() -> None:
         conf.branches = sorted(branches, key=lambda name: name != "main") + ["HEAD"] * is_detached
         conf.project_url, conf.show_commit_url = "project.html", "project.html#"
         status = publish(conf, range_spec, pull)
-        _write_page(conf)
+        index = json.loads((file := Path(conf.html_dir, "index.json")).read_text("utf-8"))
+        # The front page would have an empty panel for each benchmark that was never recorded.
+        recorded = {graph.stem for graph in Path(conf.html_dir, "graphs", "summary").glob("*.json")}
+        index["benchmarks"] = {k: v for k, v in index["benchmarks"].items() if k in recorded}
+        file.write_text(json.dumps(index), "utf-8")
+        _write_page(conf, index["revision_to_hash"])
         return status
 
     Publish.run = run
 
 
-def _write_page(conf) -> None:
-    index = json.loads(Path(conf.html_dir, "index.json").read_text("utf-8"))
-    hashes = index["revision_to_hash"]
+def _write_page(conf, hashes: dict[str, str]) -> None:
+    # The graphs link to a commit by its short hash, and the feed of regressions by its whole one.
     commits = [
-        f'<pre id="{commit}">{html.escape(_git(conf, "show", "--stat", commit))}</pre>'
+        f'<pre id="{commit[: conf.hash_length]}"><a id="{commit}"></a>'
+        f"{html.escape(_git(conf, 'show', '--stat', commit))}</pre>"
         for commit in map(hashes.get, sorted(hashes, key=int, reverse=True))
     ]
     project = tomllib.loads(Path(conf.repo, "pyproject.toml").read_text("utf-8"))["project"]

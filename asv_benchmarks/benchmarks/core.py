@@ -87,6 +87,8 @@ class Scan(_Weighed):
         return searches.rows_refined_per_query(make, load(), n_jobs=self.n_jobs)
 
     track_rows_refined_per_query.unit = "rows"
+    # These jobs have no queries, and a count of 0 would flatten the site's graph of the mean.
+    track_rows_refined_per_query.skip_params = (("pack",), ("seuclidean",), ("mahalanobis",))
 
 
 class Tree(_Weighed):

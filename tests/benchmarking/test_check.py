@@ -149,10 +149,11 @@ def test_the_site_has_every_branch_and_its_links_lead_to_the_commits(conf, monke
     Publish.run(conf)
     index = json.loads(Path("html/index.json").read_text())
     assert index["params"]["branch"] == ["main", "feature"]
+    assert list(index["benchmarks"]) == ["toy.Toy.track_count"]
     (graph,) = Path("html/graphs").glob("**/branch-feature/**/toy.Toy.track_count.json")
     shown = [index["revision_to_hash"][str(at)] for at, _ in json.loads(graph.read_text())]
     assert shown == [base, branch]
-    file, anchor = (index["show_commit_url"] + branch).split("#")
+    file, anchor = (index["show_commit_url"] + branch[: index["hash_length"]]).split("#")
     page = Path("html", file).read_text()
     assert file == index["project_url"]
     assert f'id="{anchor}"' in page
