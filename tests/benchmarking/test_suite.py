@@ -23,6 +23,7 @@ import numba
 from asv_benchmarks.benchmarks import core
 
 os.chdir(sys.argv[1])
+core.Threads.n_jobs = 2  # This process may be held to one core.
 for _, group in inspect.getmembers(core, lambda each: hasattr(each, "jobs")):
     for name in group.params:
         (benchmark := group()).setup(name)
