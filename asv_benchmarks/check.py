@@ -32,7 +32,7 @@ from asv_benchmarks import CASES_VARIABLE
 FACTOR = 1.1  # asv calls a figure worse if it grows by more than this, and not by chance.
 
 # Noise can carry a ratio across the factor either way, so one well below it is still a suspect. The
-# other limits keep the whole check within ten minutes, however much has slowed.
+# other limits bound the time spent on measuring again, however many benchmarks have slowed.
 _SUSPECT_RATIO, _MOST_SUSPECTS, _MORE_LOOKS, _ROUNDS_A_LOOK = 1.04, 8, 2, 8
 
 

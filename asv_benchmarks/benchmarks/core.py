@@ -214,7 +214,7 @@ class Start(TimedJob):
     rounds, repeat = 6, 2
 
     def job(self):
-        commands.on_tables(gaussian(1_000, 2, 100), "")
+        commands.write_tables(gaussian(1_000, 2, 100))
         return commands.in_new_process("predict model.knn new.csv -o out.csv")
 
 

@@ -18,6 +18,9 @@ from asv_benchmarks.jobs import ready
 
 _COMPILER = "numba:compiler_lock"  # Numba takes it to compile a kernel, and to load a cached one.
 _MOST_WARM_UPS = 5
+
+# A core counts as slowed while this loop takes over _NOISY times its best time. A process waits for
+# _MOST_WAIT_SECONDS in all, and each wait in vain raises that best time by the factor _FORGETTING.
 _LOOP = "sum(i * i for i in range(20_000))"
 _NOISY, _MOST_WAIT_SECONDS, _FORGETTING = 1.35, 0.3, 1.002
 

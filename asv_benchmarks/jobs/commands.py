@@ -80,8 +80,8 @@ def write_model(rows: np.ndarray, labels: Any) -> None:
     in_this_process("fit train.parquet --target label --id id -o model.knn")()
 
 
-def on_tables(work: Workload, command: str, n_unused: int = 0, n_jobs: int = -1) -> Job:
-    """Run a command in this process, given model.knn, and train and new as .csv and .parquet.
+def write_tables(work: Workload, n_unused: int = 0) -> None:
+    """Write model.knn, and the rows as "train" and the queries as "new", in CSV and Parquet.
 
     new.csv has ``n_unused`` more columns of text, which are read but not scored.
     """
@@ -92,4 +92,9 @@ def on_tables(work: Workload, command: str, n_unused: int = 0, n_jobs: int = -1)
     write("new.parquet", new := features(work.queries))
     notes = [f'Row {row} has "quoted words", a comma and others. ' * 2 for row in new["id"]]
     write("new.csv", new | dict.fromkeys(map("note{}".format, range(n_unused)), pa.array(notes)))
+
+
+def on_tables(work: Workload, command: str, n_unused: int = 0, n_jobs: int = -1) -> Job:
+    """Run a command in this process, on the files of `write_tables`."""
+    write_tables(work, n_unused)
     return in_this_process(f"{command} --jobs {n_jobs}")
