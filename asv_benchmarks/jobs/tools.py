@@ -12,8 +12,8 @@ from asv_benchmarks.jobs import Job
 
 Table = tuple[np.ndarray, np.ndarray]
 
-GRID = {"n_neighbors": list(range(1, 50, 2)), "weights": ["uniform", "distance"]}
-N_FOLDS = 5
+_GRID = {"n_neighbors": list(range(1, 50, 2)), "weights": ["uniform", "distance"]}
+ON_FOLDS = {"param_grid": _GRID, "cv": 5}
 
 
 def impute(rows: np.ndarray, library: str = "knn_numba") -> Job:
@@ -26,12 +26,12 @@ def outlier_factors(rows: np.ndarray, library: str = "knn_numba") -> Job:
     return lambda: make(n_jobs=-1).fit(rows).negative_outlier_factor_
 
 
-def choose_k(table: Table) -> Job:
-    """Score every candidate of the `GRID`."""
+def choose_k(table: Table, settings: dict[str, Any] = ON_FOLDS) -> Job:
+    """Score every candidate of a `NeighborsSearchCV` that has these settings."""
     from knn_numba import KNeighborsClassifier
     from knn_numba.model_selection import NeighborsSearchCV
 
-    search = NeighborsSearchCV(KNeighborsClassifier(), GRID, cv=N_FOLDS)
+    search = NeighborsSearchCV(KNeighborsClassifier(), **settings)
     return lambda: search.fit(*table).cv_results_["mean_test_score"]
 
 

@@ -63,7 +63,8 @@ def _lead_in_score(model: str, task: str, name: str, n_seeds: int) -> Reading:
     """Take the mean over seeds: of one split of a large table, or five folds of a small one."""
     from sklearn.model_selection import KFold, cross_val_score
 
-    table, options = _load(name, task), {"n_jobs": -1} if name in _LARGE and n_seeds == 1 else {}
+    table = _load(name, task)
+    options = {"n_jobs": -1} if model == "RandomForest" and name in _LARGE else {}
 
     def score(estimator: Any, seed: int) -> float:
         if name in _LARGE:

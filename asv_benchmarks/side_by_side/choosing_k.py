@@ -6,7 +6,7 @@ import numpy as np
 
 from asv_benchmarks import datasets
 from asv_benchmarks.jobs import Job, searches
-from asv_benchmarks.jobs.tools import GRID, N_FOLDS, Table, choose_k
+from asv_benchmarks.jobs.tools import ON_FOLDS, Table, choose_k
 from asv_benchmarks.side_by_side.race import US, Case, agreement
 from asv_benchmarks.workloads import Workload, labelled
 
@@ -15,7 +15,7 @@ def _grid_search(table: Table, n_jobs: int | None) -> Job:
     from sklearn.model_selection import GridSearchCV
     from sklearn.neighbors import KNeighborsClassifier
 
-    search = GridSearchCV(KNeighborsClassifier(), GRID, cv=N_FOLDS, n_jobs=n_jobs)
+    search = GridSearchCV(KNeighborsClassifier(), n_jobs=n_jobs, **ON_FOLDS)
     return lambda: search.fit(*table).cv_results_["mean_test_score"]
 
 
@@ -34,19 +34,11 @@ def _fashion() -> Table:
     return datasets.fashion_images()[rows].astype(np.float32), datasets.fashion_labels()[rows]
 
 
-def _default_search(table: Table) -> Job:
-    from knn_numba import KNeighborsClassifier
-    from knn_numba.model_selection import NeighborsSearchCV
-
-    search = NeighborsSearchCV(KNeighborsClassifier())
-    return lambda: search.fit(*table).cv_results_["mean_test_score"]
-
-
 def _one_search(table: Table) -> Job:
     return searches.search(Workload(table[0], table[0], 50))
 
 
-_LEAVE_ONE_OUT = {US: _default_search, "knn_numba-kneighbors": _one_search}
+_LEAVE_ONE_OUT = {US: partial(choose_k, settings={}), "knn_numba-kneighbors": _one_search}
 
 CASES = [
     *map(_folds_case, (4_000, 8_000)),
