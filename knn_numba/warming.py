@@ -19,9 +19,9 @@ from knn_numba.neighbors import (
     NearestNeighbors,
     pairwise_distances,
 )
+from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.compiling import always_compiling
-from knn_numba.runtime.sparse_rows import SparseRows
 from knn_numba.search.choose import build_index
 from knn_numba.search.topk import SORTED_K
 

@@ -152,7 +152,7 @@ def test_compiled_code_uses_only_sources_that_the_cache_watches():
     unwatched = []
     for module, name, local in own_imports():
         own = module.partition(".")[0]
-        watched = within(name, "runtime", "distances", own, ALSO_CALLS.get(own, own))
+        watched = within(name, "runtime", "rows", "distances", own, ALSO_CALLS.get(own, own))
         if local in used[module] and not watched:
             unwatched.append(f"{module} compiles {name}")
     assert not unwatched

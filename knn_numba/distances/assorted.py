@@ -7,9 +7,9 @@ import numpy as np
 
 from knn_numba.distances.metric import Metric, Parameters, Space, Tabulated
 from knn_numba.distances.summation import Columnwise, Framed, finish, fold, summed
+from knn_numba.rows.sparse import dense
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import as_float64, copy, subroutine
-from knn_numba.runtime.sparse_rows import dense
 from knn_numba.runtime.vector import Lanes, maximum, select, sqrt
 
 _SHRINK = 2.0**-600  # Brings the square of any gap back within float64.

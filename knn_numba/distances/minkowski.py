@@ -13,11 +13,11 @@ from knn_numba.distances.metric import (
     numbers,
 )
 from knn_numba.distances.moments import variance
+from knn_numba.distances.power import power
 from knn_numba.distances.summation import Columnwise, add, finish, summed, terms
+from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import as_float64, helper, subroutine
-from knn_numba.runtime.power import power
-from knn_numba.runtime.sparse_rows import SparseRows
 from knn_numba.runtime.vector import Lanes, maximum, select, sqrt
 
 # Above this, terms lost to underflow cannot reach a total's last bit.

@@ -5,11 +5,11 @@ BLAS would round differently from one machine to the next.
 
 import numpy as np
 
+from knn_numba.rows.gpu import to_host
+from knn_numba.rows.sparse import SparseRows, dense
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import to_host
 from knn_numba.runtime.halves import for_kernels
 from knn_numba.runtime.jit import as_float64, kernel
-from knn_numba.runtime.sparse_rows import SparseRows, dense
 from knn_numba.runtime.threads import spans
 
 _TASK_PRODUCTS = 2**24  # A kernel returns after this many, so that Ctrl-C can get through.

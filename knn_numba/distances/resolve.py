@@ -8,8 +8,8 @@ from knn_numba.distances import angular, assorted, boolean, mahalanobis, minkows
 from knn_numba.distances.callback import UserFunction, from_function
 from knn_numba.distances.inner_product import InnerProduct
 from knn_numba.distances.metric import Metric, Parameters
+from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.sparse_rows import SparseRows
 
 MetricLike: TypeAlias = str | Callable[..., Any]
 

@@ -21,9 +21,9 @@ from knn_numba.distances.summation import (
     from_zeros,
     terms,
 )
+from knn_numba.rows.sparse import MAX_SPARSE_WIDTH, SparseRows
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import helper, implement, kernel, signed, subroutine, unsigned
-from knn_numba.runtime.sparse_rows import MAX_SPARSE_WIDTH, SparseRows
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import fill, first_lanes, lane, load, select, store, zeros
 

@@ -19,9 +19,9 @@ from knn_numba.estimator.targets import Labels, Targets, encode_labels, real_tar
 from knn_numba.estimator.validation import as_matrix, check_values
 from knn_numba.neighbors.fitted import FittedRows, IndexParams, metric_domain
 from knn_numba.neighbors.voters import row_weights
+from knn_numba.rows.gpu import to_host
+from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import to_host
-from knn_numba.runtime.sparse_rows import SparseRows
 from knn_numba.search.checks import check_nearest
 from knn_numba.search.merge import merge
 from knn_numba.search.request import NO_ROW, Neighbors, Request, empty_neighbors

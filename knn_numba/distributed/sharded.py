@@ -34,8 +34,8 @@ from knn_numba.metrics import accuracy_score, r2_score
 from knn_numba.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from knn_numba.neighbors.base import neighbor_count
 from knn_numba.neighbors.fitted import IndexParams, metric_domain
+from knn_numba.rows.sparse import for_users
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.sparse_rows import for_users
 from knn_numba.voting.ballots import Ballots
 from knn_numba.voting.vote import Vote, check_ties, check_weights
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from knn_numba.estimator.sparse_input import from_parts
+from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.sparse_rows import SparseRows
 
 _STORED_KINDS = "biufU"
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from knn_numba.rows.sparse import MAX_SPARSE_WIDTH, SparseRows
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.sparse_rows import MAX_SPARSE_WIDTH, SparseRows
 
 
 def is_scipy_sparse(X: Any) -> bool:
@@ -35,7 +35,7 @@ def from_scipy(X: Any, name: str) -> SparseRows:
     rows = SparseRows(starts, columns, values, width)
     if _columns_rise(starts, columns):
         return rows
-    from knn_numba.runtime.sparse_sort import sort_short_rows  # Scores need not wait for Numba.
+    from knn_numba.rows.sparse_sort import sort_short_rows  # Scores need not wait for Numba.
 
     if (ordered := sort_short_rows(rows)) is not None:
         return ordered

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from knn_numba.estimator.validation import FINITE, as_real_array, check_values, has_masked_cells
+from knn_numba.rows.gpu import to_host
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import to_host
 
 
 class Labels(NamedTuple):

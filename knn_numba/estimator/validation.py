@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from knn_numba.estimator.sparse_input import from_scipy, is_scipy_sparse
+from knn_numba.rows.gpu import as_cupy, holding, is_on_gpu, to_host
+from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array, read_only
-from knn_numba.runtime.gpu_arrays import as_cupy, holding, is_on_gpu, to_host
-from knn_numba.runtime.sparse_rows import SparseRows
 from knn_numba.runtime.threads import parallel_map, spans
 
 MAX_MAGNITUDE = 1e300

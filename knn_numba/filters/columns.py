@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from knn_numba.estimator.targets import as_label_array, is_missing
+from knn_numba.rows.gpu import to_host
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import to_host
 
 # NumPy's dates have no time zone, so those that had one are the only field of a record, in UTC.
 UTC_FIELD = "utc"

@@ -13,8 +13,8 @@ from knn_numba.estimator.scores import accuracy_of, balanced_accuracy_of, mean_a
 from knn_numba.estimator.targets import Labels, Targets, real_targets
 from knn_numba.estimator.validation import InvalidParameterError
 from knn_numba.neighbors.base import vote_of
+from knn_numba.rows.gpu import to_host
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import to_host
 
 Scorer: TypeAlias = Callable[[Any, Any, Any], float]
 Scoring: TypeAlias = str | Scorer | None

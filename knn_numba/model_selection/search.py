@@ -29,8 +29,8 @@ from knn_numba.model_selection.sweep import Voter, fewest_training_rows, sweep
 from knn_numba.neighbors import Explanation, KNeighborsClassifier
 from knn_numba.neighbors.fitted import FittedRows, IndexParams, check_square, metric_domain
 from knn_numba.neighbors.voters import row_weights
+from knn_numba.rows.sparse import for_users
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.sparse_rows import for_users
 from knn_numba.runtime.threads import thread_count
 
 _NESTED = "estimator__"

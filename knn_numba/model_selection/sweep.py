@@ -35,8 +35,8 @@ from knn_numba.model_selection.splits import Split
 from knn_numba.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from knn_numba.neighbors.fitted import FittedRows
 from knn_numba.neighbors.voters import check_any_weight
+from knn_numba.rows.sparse import for_users
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.sparse_rows import for_users
 from knn_numba.runtime.threads import thread_count
 from knn_numba.voting.polls import whole_poll
 from knn_numba.voting.vote import Vote, check_weights

@@ -21,8 +21,8 @@ from knn_numba.estimator.validation import as_matrix, positive_integer
 from knn_numba.filters.conditions import Where
 from knn_numba.neighbors.fitted import FittedRows, IndexParams
 from knn_numba.neighbors.numbering import Numbering
+from knn_numba.rows.gpu import to_host
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import to_host
 from knn_numba.runtime.threads import thread_count
 from knn_numba.search.choose import choose_gpus
 from knn_numba.search.request import Request

@@ -19,8 +19,8 @@ from knn_numba.neighbors.changes import changes_rows
 from knn_numba.neighbors.nearest import KNeighborsVoter
 from knn_numba.neighbors.voters import Voters, row_weights
 from knn_numba.neighbors.within import RadiusNeighborsMixin
+from knn_numba.rows.gpu import beside
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import beside
 from knn_numba.search.request import Request
 from knn_numba.voting.ballots import Ballots
 from knn_numba.voting.class_weight import ClassWeight, class_sizes, largest_class

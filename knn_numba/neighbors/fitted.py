@@ -12,9 +12,9 @@ from knn_numba.distances.resolve import MetricLike, choose_metric
 from knn_numba.estimator.validation import Domain, in_stored_dtype, training_rows
 from knn_numba.filters.conditions import Sizes, Translator, Where, as_filter
 from knn_numba.neighbors.numbering import Numbering
+from knn_numba.rows.gpu import is_on_gpu, to_host
+from knn_numba.rows.sparse import SparseRows, dense
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import is_on_gpu, to_host
-from knn_numba.runtime.sparse_rows import SparseRows, dense
 from knn_numba.runtime.threads import Once, spans
 from knn_numba.search.checks import check_nearest
 from knn_numba.search.choose import build_index, choose_gpus, with_gpu_in_reserve

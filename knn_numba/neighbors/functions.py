@@ -19,9 +19,9 @@ from knn_numba.filters.conditions import Sizes, Where, as_filter
 from knn_numba.neighbors.base import fitted_rows
 from knn_numba.neighbors.fitted import check_square, metric_domain, sparse_device
 from knn_numba.neighbors.unsupervised import NearestNeighbors
+from knn_numba.rows.gpu import beside, holding, is_on_gpu
+from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import beside, holding, is_on_gpu
-from knn_numba.runtime.sparse_rows import SparseRows
 from knn_numba.runtime.threads import thread_count
 from knn_numba.search.choose import choose_gpus
 from knn_numba.search.cuda.auto import gpus_for_table

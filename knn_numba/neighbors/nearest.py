@@ -10,8 +10,8 @@ from knn_numba.estimator.validation import positive_integer
 from knn_numba.filters.conditions import Where
 from knn_numba.neighbors.base import NeighborsBase, neighbor_count
 from knn_numba.neighbors.graph import as_graph, check_mode
+from knn_numba.rows.gpu import beside, is_on_gpu, to_host
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import beside, is_on_gpu, to_host
 from knn_numba.search.request import NO_ROW, Neighbors, Request, unpadded
 from knn_numba.voting.ballots import Ballots
 from knn_numba.voting.polls import polls, whole_poll

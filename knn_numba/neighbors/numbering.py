@@ -10,8 +10,8 @@ import numpy as np
 
 from knn_numba.estimator.targets import as_label_array
 from knn_numba.filters.columns import false_where_missing
+from knn_numba.rows.gpu import to_host
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import to_host
 from knn_numba.search.request import NO_ROW
 
 

@@ -16,11 +16,11 @@ from knn_numba.estimator.feature_names import feature_names
 from knn_numba.estimator.validation import InvalidParameterError, check_flag, positive_integer
 from knn_numba.neighbors.base import neighbor_count
 from knn_numba.neighbors.nearest import KNeighborsMixin
+from knn_numba.rows.equal import first_copies
+from knn_numba.rows.gpu import beside, to_host
+from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import beside, to_host
-from knn_numba.runtime.sparse_rows import SparseRows
 from knn_numba.runtime.threads import thread_count
-from knn_numba.search.equal_rows import first_copies
 from knn_numba.search.request import Neighbors, Request, only_rows
 
 # These two are scikit-learn's.

@@ -17,8 +17,8 @@ from knn_numba.neighbors.changes import changes_rows
 from knn_numba.neighbors.nearest import KNeighborsVoter
 from knn_numba.neighbors.voters import Voters, row_weights
 from knn_numba.neighbors.within import RadiusNeighborsMixin
+from knn_numba.rows.gpu import beside, to_host
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import beside, to_host
 from knn_numba.voting.intervals import Margins, margins_for
 from knn_numba.voting.vote import Vote, Weights
 

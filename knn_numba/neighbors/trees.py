@@ -10,8 +10,8 @@ from knn_numba.distances.resolve import METRICS, MetricLike, kind_of
 from knn_numba.estimator.validation import InvalidParameterError, as_matrix, positive_integer
 from knn_numba.neighbors.base import fitted_rows
 from knn_numba.neighbors.unsupervised import NearestNeighbors
+from knn_numba.rows.sparse import for_users
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.sparse_rows import for_users
 
 
 class _Tree:

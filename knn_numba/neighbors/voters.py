@@ -8,8 +8,8 @@ from knn_numba.distances.resolve import kind_of
 from knn_numba.estimator.targets import Targets
 from knn_numba.estimator.validation import as_real_array
 from knn_numba.neighbors.changes import Changeable
+from knn_numba.rows.gpu import to_host
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import to_host
 from knn_numba.runtime.threads import thread_count
 from knn_numba.voting.class_weight import LEAST_WEIGHT, MOST_WEIGHT
 from knn_numba.voting.vote import Vote, Weights, check_ties, check_weights

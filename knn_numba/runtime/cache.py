@@ -33,7 +33,7 @@ ALSO_CALLS = {"voting": "search"}  # One more package whose helpers a package's 
 def _source_digest(own: str) -> str:
     """Digest all that a kernel can call, at any depth: its own package and the lowest floors."""
     digest = hashlib.sha256()
-    for package in sorted({"runtime", "distances", own, ALSO_CALLS.get(own, own)}):
+    for package in sorted({"runtime", "rows", "distances", own, ALSO_CALLS.get(own, own)}):
         for source in sorted((_PACKAGE / package).rglob("*.py")):
             digest.update(source.read_bytes())
     return digest.hexdigest()[:12]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from knn_numba.distances.metric import FAILED, Metric
+from knn_numba.rows.gpu import holding
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import holding
 from knn_numba.runtime.warning import warn_caller
 from knn_numba.search.request import NO_ROW, Neighbors
 

@@ -10,8 +10,9 @@ import numpy as np
 from knn_numba.distances.boolean import Boolean
 from knn_numba.distances.metric import Metric, Tabulated
 from knn_numba.distances.summation import Columnwise
+from knn_numba.rows.sampling import sample_rows
+from knn_numba.rows.sparse import SparseRows, dense
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.sparse_rows import SparseRows, dense
 from knn_numba.runtime.threads import Once
 from knn_numba.search.bit_scan import BitScan
 from knn_numba.search.brute.index import SCANS_PER_PACK, BruteForce, brute_force, query_cost
@@ -19,7 +20,7 @@ from knn_numba.search.cover_tree.index import CoverTree
 from knn_numba.search.cuda.auto import FasterDevice
 from knn_numba.search.cuda.devices import find_gpus
 from knn_numba.search.direct import row_cost
-from knn_numba.search.embedding import embed_rows, sample_rows
+from knn_numba.search.embedding import embed_rows
 from knn_numba.search.index import Index
 from knn_numba.search.kd_tree.index import KDTree
 from knn_numba.search.nan_scan import NanScan

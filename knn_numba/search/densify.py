@@ -1,6 +1,6 @@
 """Sparse queries for an index of dense rows."""
 
-from knn_numba.runtime.sparse_rows import SparseRows, dense
+from knn_numba.rows.sparse import SparseRows, dense
 from knn_numba.runtime.threads import spans
 from knn_numba.search.index import Index
 from knn_numba.search.request import Neighbors, Request, empty_neighbors

@@ -44,11 +44,3 @@ def _embed_compiled(metric: Metric, rows: Array, n_threads: int) -> tuple[Array,
         n_threads,
     )
     return points, errors
-
-
-def sample_rows(rows: Array, count: int) -> Array:
-    """Copy up to ``count`` rows, spread evenly but in step with no period in the data."""
-    if count >= len(rows):
-        return np.array(rows)
-    golden_ratio = (5**0.5 - 1) / 2
-    return rows[(np.arange(count) * golden_ratio % 1.0 * len(rows)).astype(np.int64)]

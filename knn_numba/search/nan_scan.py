@@ -11,6 +11,7 @@ import numpy as np
 
 from knn_numba.distances.assorted import NanEuclidean
 from knn_numba.distances.metric import UNDERFLOW_ERROR, Metric, distance
+from knn_numba.rows.sampling import sample_rows
 from knn_numba.runtime.arrays import Array, aligned_zeros
 from knn_numba.runtime.halves import for_kernels
 from knn_numba.runtime.instructions import lowest_bit, without_lowest_bit
@@ -18,7 +19,6 @@ from knn_numba.runtime.jit import helper, kernel, unsigned
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import Vector, bits, fill, first_lanes, load, multiply_add, zeros
 from knn_numba.search import topk
-from knn_numba.search.embedding import sample_rows
 from knn_numba.search.index import TASK_COST, Index, query_blocks
 from knn_numba.search.request import Neighbors, Request, empty_neighbors, is_eligible
 from knn_numba.search.topk import Shortlists, admits, offer, worst

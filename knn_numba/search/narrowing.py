@@ -13,11 +13,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from knn_numba.distances.metric import Metric, Tabulated, distance
+from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.halves import for_kernels
 from knn_numba.runtime.instructions import prefetch_row
 from knn_numba.runtime.jit import kernel
-from knn_numba.runtime.sparse_rows import SparseRows
 from knn_numba.runtime.threads import Once, parallel_map
 from knn_numba.search import topk
 from knn_numba.search.densify import index_for

@@ -9,10 +9,10 @@ from collections.abc import Callable
 import numpy as np
 
 from knn_numba.distances.metric import Metric, by_column
+from knn_numba.rows.gpu import to_host
+from knn_numba.rows.sparse import dense
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.compiling import StandIn
-from knn_numba.runtime.gpu_arrays import to_host
-from knn_numba.runtime.sparse_rows import dense
 from knn_numba.runtime.threads import Once, spans
 from knn_numba.search.index import Index
 from knn_numba.search.request import NO_ROW, Neighbors, Request, no_neighbors

@@ -8,9 +8,9 @@ from knn_numba.distances import sparse
 from knn_numba.distances.metric import Metric, Tabulated
 from knn_numba.distances.sparse import StagedRows, measure
 from knn_numba.distances.summation import Columnwise
+from knn_numba.rows.sparse import SparseRows, dense
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import kernel
-from knn_numba.runtime.sparse_rows import SparseRows, dense
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.search import direct, numpy_scan
 from knn_numba.search.checks import check_distances

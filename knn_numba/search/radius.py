@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from knn_numba.rows.gpu import to_host
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import to_host
 from knn_numba.runtime.threads import spans
 from knn_numba.search.checks import check_neighbors
 from knn_numba.search.index import Index

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import helper
-from knn_numba.runtime.sparse_rows import SparseRows
 
 NO_ROW = np.iinfo(np.int64).max
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from knn_numba.rows.gpu import to_host
+from knn_numba.rows.sparse import stacked
 from knn_numba.runtime.arrays import Array, read_only
-from knn_numba.runtime.gpu_arrays import to_host
-from knn_numba.runtime.sparse_rows import stacked
 from knn_numba.runtime.threads import Once
 from knn_numba.search.densify import index_for
 from knn_numba.search.index import Index

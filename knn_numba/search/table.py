@@ -3,9 +3,9 @@
 import numpy as np
 
 from knn_numba.distances.metric import Metric, Tabulated
+from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import kernel
-from knn_numba.runtime.sparse_rows import SparseRows
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.search import topk
 from knn_numba.search.index import TASK_COST, Index, query_blocks

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_numba.estimator.validation import InvalidParameterError
+from knn_numba.rows.equal import first_copies, row_hashes
+from knn_numba.rows.gpu import to_host
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import to_host
-from knn_numba.search.equal_rows import first_copies, row_hashes
 from knn_numba.search.request import Request, leaving_out_equals
 from knn_numba.voting.polls import polls
 from knn_numba.voting.ties import IndexedRows

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from knn_numba.rows.gpu import to_host
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import to_host
 from knn_numba.search.checks import check_nearest
 from knn_numba.search.request import NO_ROW, Eligible, Neighbors, Request, offsets_of, unpadded
 from knn_numba.search.segments import Segments

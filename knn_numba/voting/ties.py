@@ -12,10 +12,10 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from knn_numba.rows.equal import first_copies
+from knn_numba.rows.gpu import to_host
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import to_host
 from knn_numba.runtime.threads import Once, spans
-from knn_numba.search.equal_rows import first_copies
 from knn_numba.search.index import Index
 from knn_numba.search.narrowing import search_rows
 from knn_numba.search.request import EVERY_ROW, NO_ROW, Neighbors, Request, empty_neighbors

@@ -5,7 +5,7 @@ import pytest
 
 from knn_numba import NearestNeighbors, pairwise_distances
 from knn_numba.distances.resolve import METRICS
-from knn_numba.runtime import sparse_rows
+from knn_numba.rows import sparse as sparse_rows
 from knn_numba.search.sparse import scan
 from tests.differential import draws
 from tests.differential.draws import draw_storage, one_of

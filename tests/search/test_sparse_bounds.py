@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse
 
 from knn_numba import NearestNeighbors
-from knn_numba.runtime import sparse_rows
+from knn_numba.rows import sparse as sparse_rows
 from knn_numba.search.sparse import bounds, index
 from tests import reference
 

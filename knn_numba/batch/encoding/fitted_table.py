@@ -26,8 +26,8 @@ from knn_numba.batch.wording import counted, listing
 from knn_numba.estimator.model_file import Record
 from knn_numba.model_selection.sweep import Voter
 from knn_numba.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+from knn_numba.rows.gpu import to_host
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import to_host
 from knn_numba.runtime.threads import thread_count
 
 TableEstimator: TypeAlias = Voter | NearestNeighbors

@@ -24,8 +24,8 @@ from knn_numba.batch.reading.chunk import Chunk, Faults
 from knn_numba.batch.reading.table import Table
 from knn_numba.estimator.model_file import check_model_size
 from knn_numba.model_selection.weighting.columns import ColumnWeights
+from knn_numba.rows.sparse import SparseRows, stacked
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.sparse_rows import SparseRows, stacked
 from knn_numba.runtime.threads import spans
 
 MAX_WIDTH = 65_536

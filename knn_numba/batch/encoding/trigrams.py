@@ -13,8 +13,8 @@ from knn_numba.batch.parsing import cells
 from knn_numba.batch.parsing.saved import Saved
 from knn_numba.batch.parsing.text import texts
 from knn_numba.batch.reading.chunk import Column
+from knn_numba.rows.sparse import SparseRows, stacked
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.sparse_rows import SparseRows, stacked
 from knn_numba.runtime.threads import spans
 
 # Under the cosine, texts with no trigram in common are 1 apart but for rounding, and others nearer.

@@ -19,10 +19,10 @@ from knn_numba.batch.jobs.queries import Queries
 from knn_numba.batch.jobs.scorer import Scored
 from knn_numba.batch.parsing.ids import id_type
 from knn_numba.filters import Before, Filter
+from knn_numba.rows.equal import first_copies
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import helper, plain_kernel
 from knn_numba.runtime.threads import spans
-from knn_numba.search.equal_rows import first_copies
 
 GROUP_COLUMNS = ("row", "group", "group_size", "first_row")
 

@@ -9,13 +9,13 @@ from collections.abc import Callable
 import numpy as np
 
 from knn_numba.distances.metric import Metric
+from knn_numba.rows.sampling import sample_rows
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import helper, kernel, subroutine
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import Vector, lane_sum, load, multiply_add, store, zeros
 from knn_numba.search.brute.codes import OUTLIER, POINT_LANES
 from knn_numba.search.brute.grid import Grid, ProductGrid, move_row
-from knn_numba.search.embedding import sample_rows
 from knn_numba.search.index import MARGIN
 
 # These were set on the "glosses", "fashion" and "descriptors" workloads.

@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from knn_numba.rows.sampling import sample_rows
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.search import direct
-from knn_numba.search.embedding import sample_rows
 from knn_numba.search.index import Index
 from knn_numba.search.merge import merge
 from knn_numba.search.request import Neighbors, Request, no_neighbors

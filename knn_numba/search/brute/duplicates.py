@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from knn_numba.rows.equal import first_copies
+from knn_numba.rows.sampling import sample_rows
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import kernel
 from knn_numba.runtime.threads import parallel_map
 from knn_numba.search import topk
-from knn_numba.search.embedding import sample_rows
-from knn_numba.search.equal_rows import first_copies
 from knn_numba.search.index import Index, query_blocks
 from knn_numba.search.request import EVERY_ROW, NO_ROW, Neighbors, Request, empty_neighbors
 from knn_numba.search.sorting import before

@@ -7,6 +7,7 @@ import numpy as np
 
 from knn_numba.distances.metric import Metric, Space, embed, in_space
 from knn_numba.distances.summation import fold
+from knn_numba.rows.sampling import sample_rows
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import dispatched, helper
 from knn_numba.runtime.vector import lane_sum, load, store, zeros
@@ -18,7 +19,7 @@ from knn_numba.search.brute.codes import (
     Codec,
     squared_doubt,
 )
-from knn_numba.search.embedding import embed_rows, sample_rows
+from knn_numba.search.embedding import embed_rows
 from knn_numba.search.index import MARGIN
 
 SAMPLE_ROWS = 255

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from knn_numba.distances.metric import Metric, Space
+from knn_numba.rows.sampling import sample_rows
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.cpu import ISA
 from knn_numba.runtime.threads import Once
@@ -22,7 +23,7 @@ from knn_numba.search.brute.pack import RowCodes, pack
 from knn_numba.search.brute.projection import Projection, project_rows
 from knn_numba.search.brute.search import Filter
 from knn_numba.search.brute.ties import are_whole, search_past_ties
-from knn_numba.search.embedding import embed_rows, sample_rows
+from knn_numba.search.embedding import embed_rows
 from knn_numba.search.index import TASK_COST, Index
 from knn_numba.search.request import NO_ROW, Neighbors, Request
 

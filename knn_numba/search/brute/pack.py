@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.distances.metric import Metric
+from knn_numba.rows.sampling import sample_rows
 from knn_numba.runtime.arrays import Array, aligned_zeros
 from knn_numba.runtime.halves import for_kernels
 from knn_numba.runtime.instructions import prefetch_row
@@ -20,7 +21,6 @@ from knn_numba.search.brute.codes import (
     fixed_terms,
 )
 from knn_numba.search.brute.grid import Grid, choose_grid, move_row, restate, sample_size
-from knn_numba.search.embedding import sample_rows
 from knn_numba.search.index import MARGIN, TASK_COST, scrambling_stride
 
 BASE, SCALE, ERROR, NORM = range(4)  # The rows of `RowCodes.terms`.

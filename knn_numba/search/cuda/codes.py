@@ -10,8 +10,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from knn_numba.distances.metric import Metric, embed
+from knn_numba.rows.gpu import to_host
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import to_host
 from knn_numba.runtime.jit import copy
 from knn_numba.runtime.threads import spans
 from knn_numba.search.brute.codes import (

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from knn_numba.distances.metric import Metric
+from knn_numba.rows.gpu import is_on_gpu
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import is_on_gpu
 from knn_numba.runtime.threads import spans
 from knn_numba.search.checks import check_distances
 from knn_numba.search.cuda import codes, collect, direct, filters, memory, self_test, toolchain

@@ -3,8 +3,8 @@
 import numpy as np
 
 from knn_numba.distances.metric import Metric
+from knn_numba.rows.gpu import to_host
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import to_host
 from knn_numba.runtime.threads import parallel_map
 from knn_numba.search.cuda import index
 from knn_numba.search.index import Index

@@ -30,8 +30,8 @@ from knn_numba.distances.summation import (
     terms,
     value_at,
 )
+from knn_numba.rows.gpu import as_cupy, to_host
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.gpu_arrays import as_cupy, to_host
 from knn_numba.runtime.jit import GPU_FORMS, Function
 
 __all__ = ["cuda"]

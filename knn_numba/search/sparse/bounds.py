@@ -14,11 +14,11 @@ from knn_numba.distances.boolean import Boolean, of_counts
 from knn_numba.distances.metric import SUBNORMAL_ERROR, UNDERFLOW_ERROR, Space, in_space
 from knn_numba.distances.sparse import StagedRows
 from knn_numba.distances.summation import Columnwise, from_zeros
+from knn_numba.rows.sampling import sample_rows
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import dispatched, kernel
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import Lanes, load, select, store, zeros
-from knn_numba.search.embedding import sample_rows
 
 OUTLIER = -math.inf  # The size of a row that cannot be bounded, and so the key that always passes.
 

@@ -19,8 +19,8 @@ from knn_numba.model_selection.sweep import fewest_training_rows, sweep
 from knn_numba.neighbors import NearestNeighbors
 from knn_numba.neighbors.base import fitted_rows
 from knn_numba.neighbors.fitted import FittedRows
+from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.sparse_rows import SparseRows
 from knn_numba.search.request import NO_ROW, Request
 
 _CHOSEN = ("metric", "n_neighbors", "weights")

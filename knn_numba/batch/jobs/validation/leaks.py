@@ -9,9 +9,9 @@ from knn_numba.batch.parsing.training_set import TrainingColumn, TrainingSet
 from knn_numba.batch.wording import listing
 from knn_numba.estimator.targets import encode_labels
 from knn_numba.model_selection.separation import NO_SEPARATION, Separation
+from knn_numba.rows.equal import first_copies, row_hashes
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import spans
-from knn_numba.search.equal_rows import first_copies, row_hashes
 
 _COPIED_SHARE = 0.05  # Of the rows, from which on copies sway a score.
 _BEYOND_CHANCE = 4  # Times as many copies as independent columns would give.

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from knn_numba.rows.sparse import MAX_SPARSE_WIDTH, SparseRows
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.instructions import count_bits
 from knn_numba.runtime.jit import kernel, unsigned
-from knn_numba.runtime.sparse_rows import MAX_SPARSE_WIDTH, SparseRows
 from knn_numba.runtime.threads import spans
 from knn_numba.runtime.vector import bits, fill, load, store, zeros
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import helper, plain_kernel, signed, unsigned
-from knn_numba.runtime.sparse_rows import SparseRows
 from knn_numba.runtime.threads import parallel_map, spans
 
 _BLOCK_VALUES = 1 << 16

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from knn_numba.runtime.sparse_rows import SparseRows
-from knn_numba.search import equal_rows
-from knn_numba.search.equal_rows import first_copies
+from knn_numba.rows import equal as equal_rows
+from knn_numba.rows.equal import first_copies
+from knn_numba.rows.sparse import SparseRows
 
 ROWS = np.array([[1, 0], [np.nan, 2], [1, -0.0], [0, 1], [-np.nan, 2], [1, 0], [0, 0]])
 

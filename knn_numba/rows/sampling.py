@@ -1,0 +1,13 @@
+"""Samples of the rows, from which indexes and the planner learn what the data are like."""
+
+import numpy as np
+
+from knn_numba.runtime.arrays import Array
+
+
+def sample_rows(rows: Array, count: int) -> Array:
+    """Copy up to ``count`` rows, spread evenly but in step with no period in the data."""
+    if count >= len(rows):
+        return np.array(rows)
+    golden_ratio = (5**0.5 - 1) / 2
+    return rows[(np.arange(count) * golden_ratio % 1.0 * len(rows)).astype(np.int64)]
