@@ -11,7 +11,6 @@ from knn_numba.distances import resolve
 from knn_numba.distances.boolean import Boolean
 from knn_numba.distances.metric import Metric, Space
 from knn_numba.distances.resolve import MetricChoice, choose_metric, kind_of
-from knn_numba.estimator.validation import in_stored_dtype
 from knn_numba.filters import Same
 from knn_numba.neighbors import (
     KNeighborsClassifier,
@@ -22,7 +21,7 @@ from knn_numba.neighbors import (
 from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.compiling import always_compiling
-from knn_numba.search.choose import build_index
+from knn_numba.runtime.steering import steer
 from knn_numba.search.topk import SORTED_K
 
 METRICS, DTYPES = ("euclidean", "cosine"), ("float32", "float64")
@@ -128,8 +127,17 @@ def _run_searches(choice: MetricChoice, dtype: np.dtype[Any]) -> None:
             settings |= {"metric_params": {"V": np.ones(300)}}
         _ask(NearestNeighbors(**settings).fit(sparse), sparse, len(sparse))
     if kind.space is not None:
-        wide = in_stored_dtype(rows_of(4096, 192))
-        build_index(wide, choice.build(wide), "brute", leaf_size=1, n_threads=1).rehearse()
+        _run_large_steps(searcher(n_neighbors=1, algorithm="brute", n_jobs=2), rows_of(4096, 192))
+
+
+def _run_large_steps(model: NearestNeighbors, rows: Array) -> None:
+    """Force the steps that only large or awkward jobs would reach."""
+    for steps in ["self_join"], ["projection", "self_join"], ["float32_scan"]:
+        with steer(force=steps):
+            model.fit(rows).kneighbors()
+            model.kneighbors(rows[:64])
+    with steer(force=["scan"], waking_seconds=1e-9):  # The threads then share one query's rows.
+        model.kneighbors(rows[:1])
 
 
 def _run_votes(choice: MetricChoice, dtype: np.dtype[Any]) -> None:

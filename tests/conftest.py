@@ -9,6 +9,8 @@ import pytest
 os.environ["KNN_NUMBA_ALWAYS_COMPILE"] = "1"
 
 from knn_numba.runtime import steering
+from knn_numba.search.plan.runners import RUNNERS
+from knn_numba.search.plan.steps import TECHNIQUES
 
 
 @pytest.fixture(scope="session")
@@ -24,6 +26,7 @@ def steer(size_names):
 
         def apply(force=(), forbid=(), **sizes):
             assert size_names >= set(sizes), "The package reads no size of this name."
+            assert {*RUNNERS, *TECHNIQUES, "tie_groups"} >= {*force, *forbid}, "No such step."
             stack.enter_context(
                 steering.steer(force=force, forbid=forbid, everywhere=True, **sizes)
             )

@@ -5,7 +5,8 @@ import numpy as np
 from knn_numba.distances.resolve import choose_metric
 from knn_numba.runtime.arrays import read_only
 from knn_numba.search.brute.pack import pack
-from knn_numba.search.choose import build_index
+from knn_numba.search.plan.segments import Segments
+from knn_numba.search.plan.survey import Options
 from knn_numba.search.radius import blocks_within
 from knn_numba.search.request import Request
 
@@ -178,7 +179,7 @@ def within(table, radius, eligible=True):
 def index_of(rows, algorithm="brute", metric="euclidean", leaf_size=30, **metric_params):
     rows = read_only(np.ascontiguousarray(rows))
     metric = choose_metric(metric, 2, metric_params).build(rows)
-    return build_index(rows, metric, algorithm, leaf_size, 2)
+    return Segments.of(rows, metric, Options(algorithm, leaf_size), 2)
 
 
 def packed_with(codec, index):

@@ -24,6 +24,7 @@ from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.checks import check_nearest
 from knn_numba.search.merge import merge
+from knn_numba.search.plan import execute
 from knn_numba.search.request import NO_ROW, Neighbors, Request, empty_neighbors
 from knn_numba.voting.ballots import Ballots
 from knn_numba.voting.polls import Poll, open_queries
@@ -184,7 +185,7 @@ def search(
     if len(queries):
         request = _request(question, location, shard, of_rows, queries, query_keys)
         # Nothing is checked here: a distance that overflows is an error only if it is kept.
-        distances, rows = shard.fitted.segments.search(request._replace(k=k))
+        distances, rows = execute.search(shard.fitted.segments, request._replace(k=k))
     targets: Array = np.empty((*rows.shape, 0))
     weights = targets
     if question.vote:

@@ -24,7 +24,7 @@ from knn_numba.neighbors.numbering import Numbering
 from knn_numba.rows.gpu import to_host
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import thread_count
-from knn_numba.search.choose import choose_gpus
+from knn_numba.search.plan.devices import choose_gpus
 from knn_numba.search.request import Request
 from knn_numba.voting.ballots import Ballots
 from knn_numba.voting.vote import Vote
@@ -60,7 +60,7 @@ class NeighborsBase(Estimator):
     @property
     def device_(self) -> str:
         """The device in use. With ``device="auto"``, that is the one that searched last."""
-        return self._fitted.index.device
+        return self._fitted.segments.largest.device
 
     @property
     def n_samples_seen_(self) -> int:
@@ -91,7 +91,10 @@ class NeighborsBase(Estimator):
 
     def _adopt(self, fitted: FittedRows) -> None:
         self._fitted, self.n_samples_fit_ = fitted, fitted.segments.n_rows
-        self.algorithm_, self.effective_metric_ = fitted.index.name, fitted.choice.name
+        self.algorithm_, self.effective_metric_ = (
+            fitted.segments.largest.algorithm,
+            fitted.choice.name,
+        )
         self.effective_metric_params_ = dict(fitted.params.metric_params or {})
         if "p" in kind_of(fitted.choice.name).parameters:
             self.effective_metric_params_.setdefault("p", fitted.params.p)

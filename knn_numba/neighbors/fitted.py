@@ -14,13 +14,15 @@ from knn_numba.filters.conditions import Sizes, Translator, Where, as_filter
 from knn_numba.neighbors.numbering import Numbering
 from knn_numba.rows.gpu import is_on_gpu, to_host
 from knn_numba.rows.sparse import SparseRows, dense
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import Once, spans
 from knn_numba.search.checks import check_nearest
-from knn_numba.search.choose import build_index, choose_gpus, with_gpu_in_reserve
-from knn_numba.search.index import Index
+from knn_numba.search.plan.devices import choose_gpus
+from knn_numba.search.plan.execute import block_size, search
+from knn_numba.search.plan.segments import Segments
+from knn_numba.search.plan.survey import Options, stay_sparse
 from knn_numba.search.request import Eligible, Neighbors, Request, leaving_out
-from knn_numba.search.segments import Segments
 
 Derived = TypeVar("Derived")
 
@@ -106,9 +108,9 @@ class FittedRows:
             check_square(rows)
         self.metric = self.choice.build(rows, restoring=restoring) if metric is None else metric
         self.numbering = numbering or Numbering(len(rows))
-        builder = _Builder(self.metric, params, self.gpus, device)
-        index = builder.build(rows, n_threads)
-        self.segments = Segments(rows, index, builder.build_later, in_stored_dtype)
+        may_use_gpu = device == "auto" and self.metric.runs_on_gpu
+        options = Options(params.algorithm, params.leaf_size, self.gpus, may_use_gpu)
+        self.segments = Segments.of(rows, self.metric, options, n_threads, in_stored_dtype)
         self._derived: dict[Hashable, Once[Any]] = {}
         self._translator = Translator()
 
@@ -116,11 +118,6 @@ class FittedRows:
     def rows(self) -> Array:
         """The live rows. After a change they are gathered afresh each time."""
         return self.segments.rows
-
-    @property
-    def index(self) -> Index:
-        """The index of all the rows or, after a change, of most of them."""
-        return self.segments.largest
 
     def on(self, device: str, n_threads: int) -> "FittedRows":
         """Return the same rows under the same metric, indexed on another device."""
@@ -131,8 +128,10 @@ class FittedRows:
 
     def reindexed(self, rows: Array, n_threads: int, algorithm: str = "") -> "FittedRows":
         """Index some of these rows under the same metric, perhaps by another ``algorithm``."""
-        is_too_sparse = isinstance(rows, SparseRows) and not rows.suits_dense
-        algorithm = "brute" if is_too_sparse else algorithm or self.params.algorithm
+        # Only ``fit`` is to warn that no tree takes sparse rows.
+        algorithm = (
+            "brute" if stay_sparse(rows, type(self.metric)) else algorithm or self.params.algorithm
+        )
         settings = self.params._replace(algorithm=algorithm), self.device, n_threads
         return FittedRows(rows, *settings, metric=self.metric, domain=self.domain)
 
@@ -177,9 +176,7 @@ class FittedRows:
     ) -> Request:
         """Ask about checked queries or, if there are none, about each row among the others."""
         if queries is None:
-            index = self.segments.whole(n_threads)
-            # An index may have made sparse rows dense.
-            rows = index.rows if self.is_sparse else self.rows
+            rows = self.segments.compact(n_threads).rows  # These may be sparse rows made dense.
             request = Request(rows, k, n_threads, eligible=leaving_out(len(rows)))
         else:
             self.metric.check_rows(queries)
@@ -199,7 +196,7 @@ class FittedRows:
 
     def nearest(self, request: Request) -> Neighbors:
         """Answer a request, unless a distance failed. The result may be where the queries are."""
-        found = self.segments.search(request)
+        found = search(self.segments, request)
         check_nearest(self.metric, found, request.is_filtered)
         return found
 
@@ -212,34 +209,15 @@ class FittedRows:
     def unchecked_blocks(self, request: Request) -> Iterator[tuple[slice, Neighbors]]:
         """As `nearest_blocks`, for a caller that checks those distances which it uses.
 
-        Memory is bounded, unless the index would lose much by not taking the queries all at once.
+        Memory is bounded, except in a self-join, which needs all the queries at once.
         """
-        size = min(_BLOCK_QUERIES, max(1, _BLOCK_NEIGHBORS // request.k))
-        if self.segments.takes_all_at_once(request):
-            whole = self.segments.search(request)
-            for span in spans(len(request.queries), size):
-                yield span, Neighbors(whole.distances[span], whole.rows[span])
-            return
-        for span in spans(len(request.queries), size):
-            yield span, Neighbors(*map(to_host, self.segments.search(request.of_queries(span))))
-
-
-class _Builder(NamedTuple):
-    """All that indexing takes, besides the rows."""
-
-    metric: Metric
-    params: IndexParams
-    gpus: tuple[int, ...]
-    device: str
-
-    def build(self, rows: Array, n_threads: int) -> Index:
-        metric, params, gpus, device = self
-        index = build_index(rows, metric, params.algorithm, params.leaf_size, n_threads, gpus)
-        return with_gpu_in_reserve(index) if device == "auto" else index
-
-    def build_later(self, rows: Array, n_threads: int) -> Index:
-        """Index a group or a segment. Only ``fit`` is to warn that no tree takes sparse rows."""
-        if isinstance(rows, SparseRows) and not rows.suits_dense:
-            params = self.params._replace(algorithm="brute")
-            return self._replace(params=params).build(rows, n_threads)
-        return self.build(rows, n_threads)
+        most = min(
+            _BLOCK_QUERIES, max(1, steering.size("block_neighbors", _BLOCK_NEIGHBORS) // request.k)
+        )
+        n_queries = len(request.queries)
+        for asked in spans(n_queries, block_size(self.segments, request, most)):
+            block = request if asked.stop - asked.start == n_queries else request.of_queries(asked)
+            distances, rows = map(to_host, search(self.segments, block))
+            for span in spans(len(rows), most):
+                queries = slice(asked.start + span.start, asked.start + span.stop)
+                yield queries, Neighbors(distances[span], rows[span])

@@ -23,9 +23,8 @@ from knn_numba.rows.gpu import beside, holding, is_on_gpu
 from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import thread_count
-from knn_numba.search.choose import choose_gpus
-from knn_numba.search.cuda.auto import gpus_for_table
 from knn_numba.search.pairwise import all_distances
+from knn_numba.search.plan.devices import choose_gpus, gpus_for_table
 from knn_numba.search.topk import smallest
 
 

@@ -23,6 +23,7 @@ from knn_numba.neighbors.fitted import FittedRows, IndexParams
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import spans, thread_count
 from knn_numba.search.checks import check_nearest
+from knn_numba.search.plan.execute import search
 from knn_numba.search.request import NO_ROW, Neighbors, Request, only_rows
 from knn_numba.voting.polls import Poll, polls
 from knn_numba.voting.ties import TieFinder
@@ -192,7 +193,7 @@ class KNNImputer(Transformer):
         for span in spans(len(receivers), 1 + _BLOCK_NEIGHBORS // depth):
             block = receivers[span]
             request = Request(self._marking.for_metric(matrix[block]), depth, n_threads)
-            found = self._fitted.segments.search(request)
+            found = search(self._fitted.segments, request)
             check_nearest(self._fitted.metric, found, warns=False)
             for column in np.flatnonzero(wanted[block].any(axis=0)).tolist():
                 which = np.flatnonzero(wanted[block, column])

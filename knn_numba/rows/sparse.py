@@ -8,11 +8,8 @@ import numpy as np
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.extras import require
 
-# A metric has a weight for each column, and an index a place, whether or not any row uses it.
+# The width is limited, since a metric and an index take memory for every column, even an empty one.
 MAX_SPARSE_WIDTH = 2**26
-
-# A matrix with at most this many cells for each stored value is searched faster dense.
-_CELLS_PER_VALUE = 16
 
 
 class SparseRows:
@@ -58,11 +55,6 @@ class SparseRows:
     @property
     def nbytes(self) -> int:
         return self.starts.nbytes + self.columns.nbytes + self.values.nbytes
-
-    @property
-    def suits_dense(self) -> bool:
-        """Say whether the matrix is so narrow or so full that it may as well be made dense."""
-        return len(self) * self.shape[1] <= _CELLS_PER_VALUE * (len(self.values) + len(self))
 
     def owners(self) -> Array:
         """Return the row of each stored value."""

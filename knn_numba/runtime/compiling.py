@@ -1,9 +1,9 @@
 """When a kernel that is not cached gets compiled, and how a small job does without it.
 
-Compiling takes seconds, which a small job does not repay. So such a job first tries its kernels
-with the compiler forbidden. If one is missing, a *stand-in* gives the same bits in plain Python
-or NumPy. Each stand-in has an allowance of time, below what compiling would take. Once a process
-has spent that, its jobs compile.
+Compiling takes seconds, which a small job does not repay. Such a job therefore first tries its
+kernels with the compiler forbidden. If a kernel is missing, a *stand-in* gives the same bits in
+plain Python or NumPy. Once a process has spent a good part of the compiling time on a stand-in, it
+compiles after all. `StandIn` does this for single loops, and the planner for whole searches.
 """
 
 import contextlib
@@ -16,6 +16,8 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 import numpy as np
+
+from knn_numba.runtime import record
 
 Result = TypeVar("Result")
 
@@ -31,6 +33,7 @@ def before_compiling() -> None:
     """Stop a job that is to do without the compiler, and tell a user who is to wait for it."""
     if _is_forbidden.get():
         raise _NotCompiledError
+    record.count("kernels compiled")
     _announce()
 
 
@@ -51,36 +54,44 @@ def always_compiling() -> Iterator[None]:
         _is_required.reset(token)
 
 
-class StandIn:
-    """The seconds that a process may still spend on doing without some kernels.
+@contextlib.contextmanager
+def unless_compiling() -> Iterator[None]:
+    """Run a ``with`` block, but abandon it at the first kernel that would have to be compiled."""
+    token = _is_forbidden.set(True)
+    try:
+        yield
+    except _NotCompiledError:
+        pass
+    finally:
+        _is_forbidden.reset(token)
 
-    They steer speed alone, so threads may race to update them.
+
+def may_stand_in() -> bool:
+    return not _is_required.get()
+
+
+class StandIn:
+    """The seconds that a process may still spend on running one loop without its kernel.
+
+    Threads may race to update the seconds, since they affect only speed.
     """
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
 
-    def affords(self, seconds: float) -> bool:
-        return seconds < self.seconds and not _is_required.get()
-
     def run(
-        self, seconds: float, compiled: Callable[[], Result], plain: Callable[[], Result | None]
+        self, seconds: float, compiled: Callable[[], Result], plain: Callable[[], Result]
     ) -> Result:
         """Return ``compiled()`` or, if that would have to compile, ``plain()``.
 
-        ``plain`` should take about so many ``seconds``, and may decline by returning None.
-        ``compiled`` may be stopped at any kernel and called again.
+        ``seconds`` estimates the time of ``plain``. ``compiled`` may be stopped at any kernel.
         """
-        if not self.affords(seconds):
+        if seconds >= self.seconds or not may_stand_in():
             return compiled()
-        start, token = time.thread_time(), _is_forbidden.set(True)
-        try:
+        start = time.thread_time()
+        with unless_compiling():
             return compiled()
-        except _NotCompiledError:
-            pass
-        finally:
-            _is_forbidden.reset(token)
         with np.errstate(all="ignore"):  # Kernels do not warn either.
             result = plain()
         self.seconds -= time.thread_time() - start
-        return compiled() if result is None else result
+        return result

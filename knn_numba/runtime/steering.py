@@ -31,6 +31,12 @@ def size(name: str, default: Number) -> Number:
     return current().sizes.get(name, default)  # type: ignore[no-any-return]
 
 
+def decides(step: str, is_wanted: bool) -> bool:
+    """Say whether to take a step: as the costs want, unless it is forced or forbidden."""
+    force, forbid, _ = current()
+    return step in force or (is_wanted and step not in forbid)
+
+
 @contextmanager
 def steer(
     *, force: Iterable[str] = (), forbid: Iterable[str] = (), everywhere: bool = False, **sizes: Any

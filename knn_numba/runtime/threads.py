@@ -6,19 +6,20 @@ layer aborts when two threads call it, and neither lets Ctrl-C through.
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
+from functools import partial
 from numbers import Integral
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from knn_numba.runtime.cgroups import cpu_quota
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-# Windows lets no signal end a wait, so one that may be long wakes this often to notice Ctrl-C.
+# On Windows no signal can end a wait. A long wait therefore wakes this often, to notice Ctrl-C.
 WAKE_SECONDS = 0.1
 
 _MAX_THREADS = 1024  # The pool starts a thread only when none is idle.
@@ -40,10 +41,16 @@ class Once(Generic[Result]):
 
     def __init__(self) -> None:
         self._made: list[Result] = []
-        self._locks: dict[int, threading.Lock] = {}  # A forked child must not wait on its parent's.
+        # Each process has its own lock, since a forked child must not wait on its parent's.
+        self._locks: dict[int, threading.Lock] = {}
 
     def __bool__(self) -> bool:
         return bool(self._made)
+
+    @property
+    def value(self) -> Result | None:
+        """The value if it has been made, and otherwise None."""
+        return self._made[0] if self._made else None
 
     def get(self, make: Callable[[], Result]) -> Result:
         """Return the value, calling ``make`` if no earlier call has succeeded."""
@@ -125,3 +132,11 @@ def parallel_map(
     if errors:
         raise errors[0]
     return [results[position] for position in range(len(tasks))]
+
+
+def map_on(n_threads: int) -> Callable[..., Iterable[Any]]:
+    """Return `parallel_map` on these threads or, for one thread, the built-in ``map``.
+
+    The built-in is lazy. It adds no frame between a search and its kernel.
+    """
+    return map if n_threads == 1 else partial(parallel_map, n_threads=n_threads)

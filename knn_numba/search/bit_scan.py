@@ -10,14 +10,13 @@ from knn_numba.runtime.instructions import add_bit_differences, lowest_bit, with
 from knn_numba.runtime.jit import kernel
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import bits, cast, first_lanes, load, store, zeros
-from knn_numba.search import topk
-from knn_numba.search.index import TASK_COST, Index, query_blocks
-from knn_numba.search.request import Neighbors, Request, empty_neighbors
+from knn_numba.search import costs
+from knn_numba.search.index import Index, query_blocks
+from knn_numba.search.request import Request
 from knn_numba.search.topk import Shortlists, admits, offer, worst
 
 _PANEL_ROWS, _WORD_BITS = 16, 32
 _BLOCK_QUERIES, _TASK_CELLS = 256, 2**20
-_WORD_COST, _PAIR_COST = 2, 10  # In the units of `Metric.cost`.
 
 
 class _Bits(NamedTuple):
@@ -66,7 +65,6 @@ def _scan(
 class BitScan(Index):
     """Keeps a bit for each cell, and counts the bits in which each row differs from a query."""
 
-    name = "brute"
     metric: Boolean
 
     def __init__(self, rows: Array, metric: Boolean, n_threads: int) -> None:
@@ -75,15 +73,10 @@ class BitScan(Index):
         panels = words.reshape(-1, _PANEL_ROWS, words.shape[1]).transpose(0, 2, 1)
         self._bits = _Bits(panels.copy(), counts)
 
-    def search(self, request: Request) -> Neighbors:
-        def scan(ids: Array) -> None:
-            best = topk.start(block := request.of_queries(ids))
-            queries = _packed(block.queries, 0, 1)
-            _scan(self.metric, self._bits, len(self.rows), queries, best, np.empty(_PANEL_ROWS))
-            topk.finish(best, ids, found)
+    def blocks(self, request: Request) -> list[Array]:
+        seconds = len(self.rows) * costs.bit_pair(self.rows.shape[1])
+        return query_blocks(request, min(_BLOCK_QUERIES, costs.TASK / seconds))
 
-        found = empty_neighbors(len(request.queries), request.k)
-        cost = len(self.rows) * (_WORD_COST * self._bits.words.shape[1] + _PAIR_COST)
-        blocks = query_blocks(request, min(_BLOCK_QUERIES, TASK_COST / cost))
-        parallel_map(scan, blocks, request.n_threads)
-        return found
+    def fill(self, block: Request, best: Shortlists) -> None:
+        queries = _packed(block.queries, 0, 1)
+        _scan(self.metric, self._bits, len(self.rows), queries, best, np.empty(_PANEL_ROWS))

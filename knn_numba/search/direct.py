@@ -10,19 +10,17 @@ from knn_numba.runtime.cpu import ISA
 from knn_numba.runtime.halves import for_kernels
 from knn_numba.runtime.instructions import lowest_bit, without_lowest_bit
 from knn_numba.runtime.jit import helper, kernel
-from knn_numba.runtime.threads import checkpoint, parallel_map
+from knn_numba.runtime.threads import checkpoint
 from knn_numba.runtime.vector import Vector, bits, store, zeros
-from knn_numba.search import topk
-from knn_numba.search.index import TASK_COST, query_blocks, useful_threads
-from knn_numba.search.merge import merge
-from knn_numba.search.request import Neighbors, Request, empty_neighbors
+from knn_numba.search import costs
+from knn_numba.search.index import query_blocks
+from knn_numba.search.request import Request
 from knn_numba.search.topk import Shortlists, offer, worst
 
 PANEL_ROWS = ISA.register_bytes // 2  # One column of a panel fills four registers.
 
 _FEWEST_QUERIES = 4  # Fewer do not repay turning the rows into a panel.
 _BLOCK_BYTES = 2**19  # This much of the queries' values stays in the second-level cache.
-_PAIR_COST = 4  # What a pair costs besides its columns.
 
 
 class Scratch(NamedTuple):
@@ -90,42 +88,26 @@ def _scan(
                 offer(best, query, value, own[lane])
 
 
-def row_cost(metric: Metric, n_features: int) -> float:
-    """Estimate what one row costs one query, in the units of `Metric.cost`."""
-    return metric.cost(n_features) + _PAIR_COST
+def fill(metric: Metric, rows: Array, ids: Array, block: Request, best: Shortlists) -> None:
+    """Offer the rows in the rising ``ids`` to a block's queries, with pauses for Ctrl-C."""
+    values = block.values()
+    scratch = scratch_for(metric, values)
+    count = 1 + int(costs.TASK / costs.direct_pair(metric, rows.shape[1]) / len(values))
+    for first in range(0, len(ids), count):
+        checkpoint()
+        _scan(metric, for_kernels(rows), ids[first : first + count], values, best, scratch)
 
 
-def search(metric: Metric, rows: Array, ids: Array, request: Request) -> Neighbors:
-    """Answer a request among ``rows[ids]``. They are cut into parts if the queries are few."""
-    cost = len(ids) * row_cost(metric, rows.shape[1])
-    found = empty_neighbors(len(request.queries), request.k)
-    most = min(_BLOCK_BYTES / (8 * rows.shape[1] + 16 * request.k), max(32, TASK_COST / 4 / cost))
-    blocks = query_blocks(request, most)
-    n_parts = useful_threads(cost * len(blocks[0]), max(1, request.n_threads // len(blocks)))
+def blocks(request: Request, query_seconds: float) -> list[Array]:
+    """Cut a request's queries into tasks."""
+    cached = _BLOCK_BYTES / (8 * request.queries.shape[1] + 16 * request.k)
+    return query_blocks(request, min(cached, max(32, costs.TASK / 4 / query_seconds)))
 
-    def search_part(block: Request, part: Array, places: Array, out: Neighbors) -> Neighbors:
-        best, values = topk.start(block), block.values()
-        scratch, step = scratch_for(metric, values), int(TASK_COST * len(ids) / cost / len(values))
-        for first in range(0, len(part), step + 1):
-            checkpoint()
-            _scan(metric, for_kernels(rows), part[first : first + step + 1], values, best, scratch)
-        topk.finish(best, places, out)
-        return out
 
-    def search_block(queries: Array) -> None:
-        block, shape = request.of_queries(queries), (len(queries), request.k)
-        if n_parts == 1:
-            search_part(block, ids, queries, found)
-            return
-        parts = parallel_map(
-            lambda part: search_part(block, part, np.arange(len(queries)), empty_neighbors(*shape)),
-            np.array_split(ids, n_parts),
-            n_parts,
-        )
-        found.distances[queries], found.rows[queries] = merge(parts, request.k)[0]
-
-    parallel_map(search_block, blocks, request.n_threads)
-    return found
+def table(metric: Metric, queries: Array, rows: Array) -> Array:
+    """Return the distance from every query to every row, on the calling thread."""
+    tabulate(metric, rows, slice(0, len(rows)), queries, out := np.empty((len(queries), len(rows))))
+    return out
 
 
 def tabulate(metric: Metric, rows: Array, span: slice, queries: Array, out: Array) -> None:

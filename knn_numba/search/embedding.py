@@ -10,10 +10,9 @@ from knn_numba.runtime.compiling import StandIn
 from knn_numba.runtime.halves import for_kernels
 from knn_numba.runtime.jit import kernel
 from knn_numba.runtime.threads import parallel_map, spans
-from knn_numba.search.index import TASK_COST
+from knn_numba.search import costs
 
-_STAND_IN = StandIn(0.25)
-_VALUE_SECONDS, _COLUMN_SECONDS = 3e-8, 3e-5  # What NumPy takes.
+_STAND_IN = StandIn(costs.EMBEDDING_ALLOWANCE)
 
 
 @kernel
@@ -30,7 +29,7 @@ def embed_rows(metric: Metric, rows: Array, n_threads: int = 1) -> tuple[Array, 
         error = embed(metric, by_column(rows), points)
         return np.ascontiguousarray(points.T), np.full(len(rows), error)
 
-    seconds = rows.shape[1] * (len(rows) * _VALUE_SECONDS + _COLUMN_SECONDS)
+    seconds = costs.numpy_embedding(*rows.shape)
     compiled = partial(_embed_compiled, metric, rows, n_threads)
     return _STAND_IN.run(seconds, compiled, in_numpy) if metric.runs_in_numpy else compiled()
 
@@ -40,7 +39,7 @@ def _embed_compiled(metric: Metric, rows: Array, n_threads: int) -> tuple[Array,
     errors, rows = np.empty(len(rows)), read_only(for_kernels(rows))
     parallel_map(
         lambda span: _embed_each(metric, rows[span], points[span], errors[span]),
-        spans(len(rows), max(1, int(TASK_COST / 64 / metric.cost(rows.shape[1])))),
+        spans(len(rows), max(1, int(costs.SHORT_TASK / costs.distance(metric, rows.shape[1])))),
         n_threads,
     )
     return points, errors

@@ -18,9 +18,9 @@ from knn_numba.runtime.instructions import lowest_bit, without_lowest_bit
 from knn_numba.runtime.jit import helper, kernel, unsigned
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import Vector, bits, fill, first_lanes, load, multiply_add, zeros
-from knn_numba.search import topk
-from knn_numba.search.index import TASK_COST, Index, query_blocks
-from knn_numba.search.request import Neighbors, Request, empty_neighbors, is_eligible
+from knn_numba.search import costs
+from knn_numba.search.index import Index, query_blocks
+from knn_numba.search.request import Request, is_eligible
 from knn_numba.search.topk import Shortlists, admits, offer, worst
 
 _WIDEST = 2**14  # The allowances hold up to this many columns.
@@ -37,7 +37,7 @@ class Allowances(NamedTuple):
     largest_square: float = 2.0**80
 
 
-ALLOWANCES = Allowances()
+_ALLOWANCES = Allowances()
 
 
 class _Panels(NamedTuple):
@@ -105,14 +105,15 @@ def _medians(values: Array) -> Array:
 class NanScan(Index):
     """Screens every row in float32, and measures those that may belong."""
 
-    name = "brute"
-
     @staticmethod
     def serves(rows: Array, metric: Metric) -> bool:
         return isinstance(metric, NanEuclidean) and rows.shape[1] <= _WIDEST
 
-    def __init__(self, rows: Array, metric: Metric, n_threads: int) -> None:
+    def __init__(
+        self, rows: Array, metric: Metric, n_threads: int, allowances: Allowances = _ALLOWANCES
+    ) -> None:
         super().__init__(rows, metric)
+        self._allowances = allowances
         sample = sample_rows(rows, _SAMPLE_ROWS).astype(np.float64)
         self._centre = _medians(sample)
         spreads = np.abs(sample - self._centre).reshape(-1, 1)
@@ -138,8 +139,8 @@ class NanScan(Index):
         with np.errstate(over="ignore"):
             points = np.where(present, (rows - self._centre) * self._unit, 0.0)
             squares = np.square(points).sum(axis=1)
-            errors = squares * ALLOWANCES.per_square + ALLOWANCES.float32_underflow
-            too_far = squares > ALLOWANCES.largest_square
+            errors = squares * self._allowances.per_square + self._allowances.float32_underflow
+            too_far = squares > self._allowances.largest_square
             points[too_far], errors[too_far] = 0.0, np.inf
             return points.astype(np.float32), present, errors.astype(np.float32)
 
@@ -149,14 +150,11 @@ class NanScan(Index):
         coordinates = np.take_along_axis(coordinates, columns, axis=1)
         return _Queries(values, columns.astype(np.uint32), coordinates, present.sum(axis=1), errors)
 
-    def search(self, request: Request) -> Neighbors:
-        def scan(ids: Array) -> None:
-            best = topk.start(block := request.of_queries(ids))
-            queries = self._queries(block.values())
-            _scan(self.metric, rows, self._panels, self._unit, ALLOWANCES, queries, best)
-            topk.finish(best, ids, found)
+    def blocks(self, request: Request) -> list[Array]:
+        seconds = len(self.rows) * costs.nan_pair(self.rows.shape[1])
+        most = min(_BLOCK_QUERIES, costs.TASK / seconds)
+        return query_blocks(request, most, 32 * self.rows.shape[1])
 
-        rows, found = for_kernels(self.rows), empty_neighbors(len(request.queries), request.k)
-        most = min(_BLOCK_QUERIES, TASK_COST / self.rows.size)
-        parallel_map(scan, query_blocks(request, most, 32 * self.rows.shape[1]), request.n_threads)
-        return found
+    def fill(self, block: Request, best: Shortlists) -> None:
+        rows, queries = for_kernels(self.rows), self._queries(block.values())
+        _scan(self.metric, rows, self._panels, self._unit, self._allowances, queries, best)

@@ -1,6 +1,6 @@
 """The full table of distances between two sets of rows."""
 
-from functools import partial
+import time
 
 import numpy as np
 
@@ -8,13 +8,17 @@ from knn_numba.distances import sparse
 from knn_numba.distances.metric import Metric, Tabulated
 from knn_numba.distances.sparse import StagedRows, measure
 from knn_numba.distances.summation import Columnwise
-from knn_numba.rows.sparse import SparseRows, dense
+from knn_numba.rows.sparse import dense
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.compiling import unless_compiling
 from knn_numba.runtime.jit import kernel
 from knn_numba.runtime.threads import parallel_map, spans
-from knn_numba.search import direct, numpy_scan
+from knn_numba.search import costs, direct, numpy_scan
 from knn_numba.search.checks import check_distances
-from knn_numba.search.index import TASK_COST
+from knn_numba.search.plan.devices import shares
+from knn_numba.search.plan.small_jobs import charge_since, suits_numpy
+from knn_numba.search.plan.survey import stay_sparse
 from knn_numba.search.request import Request
 
 _BLOCK_VALUES = 2**16  # A block of queries this large stays in the second-level cache.
@@ -40,7 +44,9 @@ def _sparse_distances(queries: Array, rows: Array, metric: Columnwise, n_threads
         _tabulate_sparse(metric, block, staged, table[span], scratch)
         check_distances(metric, table[span], table[span])
 
-    size = min(_BLOCK_QUERIES, TASK_COST / len(rows) / sparse.pair_cost(metric, staged))
+    size = min(
+        _BLOCK_QUERIES, costs.TASK / len(rows) / costs.columns(sparse.pair_cost(metric, staged))
+    )
     parallel_map(fill, spans(len(queries), max(1, int(size))), n_threads)
     return table
 
@@ -50,24 +56,40 @@ def all_distances(
 ) -> Array:
     """Return the float64 distance from every query to every row, with a search's very bits."""
     if gpus:
-        from knn_numba.search.cuda import several
-
-        return several.all_distances(queries, rows, metric, gpus)
+        return _on_gpus(queries, rows, metric, gpus)
     if isinstance(metric, Tabulated):
         table = metric.tabulate(dense(queries).astype(np.float64), rows)
         check_distances(metric, table, table)
         return table
-    if isinstance(rows, SparseRows) and isinstance(metric, Columnwise) and not rows.suits_dense:
+    if isinstance(metric, Columnwise) and stay_sparse(rows, type(metric)):
         return _sparse_distances(queries, rows, metric, n_threads)
+    rows = dense(rows)
+    if suits_numpy(metric, len(rows), *queries.shape):
+        start = time.thread_time()
+        if "numpy" not in steering.current().force:
+            with unless_compiling():
+                return _dense_distances(queries, rows, metric, n_threads)
+        in_numpy = numpy_scan.tabulate(metric, queries, rows)
+        charge_since(start)
+        if in_numpy is not None:
+            check_distances(metric, in_numpy, in_numpy)
+            return in_numpy
+    return _dense_distances(queries, rows, metric, n_threads)
 
-    def in_numpy() -> Array | None:
-        if (table := numpy_scan.tabulate(metric, queries, rows)) is not None:
-            check_distances(metric, table, table)
-        return table
 
-    seconds = numpy_scan.seconds_for(metric, len(rows), *queries.shape)
-    compiled = partial(_dense_distances, queries, dense(rows), metric, n_threads)
-    return numpy_scan.STAND_IN.run(seconds, compiled, in_numpy)
+def _on_gpus(queries: Array, rows: Array, metric: Metric, gpus: tuple[int, ...]) -> Array:
+    """Several GPUs share out the queries, and their table is on the host."""
+    from knn_numba.search.cuda.index import all_distances as on_gpu  # This loads CUDA.
+
+    if len(gpus) == 1:
+        return on_gpu(queries, rows, metric, *gpus)
+    table, parts = np.empty((len(queries), len(rows))), shares(len(queries), gpus)
+    parallel_map(
+        lambda part: on_gpu(queries[part[1]], rows, metric, part[0], table[part[1]]),
+        parts,
+        steering.size("gpu_threads", len(gpus)),
+    )
+    return table
 
 
 def _dense_distances(queries: Array, rows: Array, metric: Metric, n_threads: int) -> Array:
@@ -79,7 +101,9 @@ def _dense_distances(queries: Array, rows: Array, metric: Metric, n_threads: int
         check_distances(metric, table[tile], table[tile])
 
     n_queries = max(8, min(_BLOCK_QUERIES, _BLOCK_VALUES // rows.shape[1]))
-    n_rows = max(1, min(_TILE_ROWS, int(TASK_COST / n_queries / metric.cost(rows.shape[1]))))
+    n_rows = max(
+        1, min(_TILE_ROWS, int(costs.TASK / n_queries / costs.distance(metric, rows.shape[1])))
+    )
     tiles = [(q, r) for q in spans(len(queries), n_queries) for r in spans(len(rows), n_rows)]
     parallel_map(fill, tiles, n_threads)
     return table

@@ -1,9 +1,11 @@
 """What a search is asked, and what it answers."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from knn_numba.rows.gpu import to_host
 from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import helper
@@ -46,6 +48,30 @@ def no_neighbors(request: "Request") -> Neighbors:
     found.distances[:] = np.inf if request.radii is None else request.radii[:, None]
     found.rows[:] = NO_ROW
     return found
+
+
+def padded(found: Neighbors, request: "Request") -> Neighbors:
+    """Widen the result from fewer than k rows to the k that the request asks for."""
+    wide, width = no_neighbors(request), found.rows.shape[1]
+    wide.distances[:, :width], wide.rows[:, :width] = map(to_host, found)
+    return wide
+
+
+def renumbered(found: Neighbors, numbers: Array | int) -> Neighbors:
+    """Give a result's rows other ``numbers``, in place: one for each row, or that of the first."""
+    if isinstance(numbers, np.ndarray) or numbers:
+        held = found.rows != NO_ROW
+        rows = found.rows[held]
+        found.rows[held] = numbers[rows] if isinstance(numbers, np.ndarray) else numbers + rows
+    return found
+
+
+class Answer(NamedTuple):
+    """What one step of a search returns."""
+
+    found: Neighbors | None = None  # It is None if the step answered no query.
+    left: Array = np.empty(0, np.int64)  # The queries whose entries in ``found`` are not valid.
+    work: Mapping[str, int] = {}  # Counts for the record, such as "rows measured".
 
 
 class Eligible(NamedTuple):

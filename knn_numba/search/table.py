@@ -1,15 +1,18 @@
 """Search by reading distances: a precomputed table or graph, or those of a Python function."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
-from knn_numba.distances.metric import Metric, Tabulated
+from knn_numba.distances.metric import Tabulated
 from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import kernel
-from knn_numba.runtime.threads import parallel_map, spans
+from knn_numba.runtime.threads import spans
 from knn_numba.search import topk
-from knn_numba.search.index import TASK_COST, Index, query_blocks
-from knn_numba.search.request import NO_ROW, Neighbors, Request, empty_neighbors
+from knn_numba.search.index import Index, query_blocks
+from knn_numba.search.request import NO_ROW, Neighbors, Request
 from knn_numba.search.topk import Shortlists, offer
 
 _BLOCK_NEIGHBORS = 2**16
@@ -22,42 +25,29 @@ def _offer_edges(best: Shortlists, starts: Array, rows: Array, distances: Array)
             offer(best, query, distances[edge], np.int64(rows[edge]))
 
 
-def _search_graph(graph: SparseRows, request: Request) -> Neighbors:
-    """Search among the distances that a graph stores. One that it leaves out is unknown, not 0."""
+class TableScan(Index):
+    """Reads each query's distances. One that a sparse graph leaves out is unknown, not 0."""
 
-    def scan(span: slice) -> None:
-        best, edges = topk.start(request.of_queries(span)), graph[span]
-        _offer_edges(best, edges.starts, edges.columns, edges.values.astype(np.float64))
-        topk.finish(best, np.arange(span.start, span.stop), found)
+    metric: Tabulated
 
-    found = empty_neighbors(len(graph), request.k)
-    parallel_map(scan, spans(len(graph), 1 + _BLOCK_NEIGHBORS // request.k), request.n_threads)
-    if request.radii is None and (fewest := (found.rows != NO_ROW).sum(axis=1).min()) < request.k:
+    def blocks(self, request: Request) -> Sequence[topk.Block]:
+        if isinstance(request.queries, SparseRows):
+            return spans(len(request.queries), 1 + _BLOCK_NEIGHBORS // request.k)
+        return query_blocks(request, math.inf, 16 * len(self.rows))
+
+    def fill(self, block: Request, best: Shortlists) -> None:
+        if isinstance(graph := block.queries, SparseRows):
+            _offer_edges(best, graph.starts, graph.columns, graph.values.astype(np.float64))
+        else:
+            topk.offer_table(best, read_only(self.metric.tabulate(block.values(), self.rows)))
+
+
+def check_graph(request: Request, found: Neighbors) -> None:
+    """Refuse a request for more neighbours than a precomputed graph stores."""
+    if not isinstance(request.queries, SparseRows) or request.radii is not None:
+        return
+    if (fewest := (found.rows != NO_ROW).sum(axis=1).min()) < request.k:
         raise ValueError(
             f"{request.k} neighbors per sample are required, but the precomputed sparse graph "
             f"offers some samples only {fewest}. Ask for fewer, or make the graph with more."
         )
-    return found
-
-
-class TableScan(Index):
-    name = "brute"
-    metric: Tabulated
-
-    def __init__(self, rows: Array, metric: Metric) -> None:
-        super().__init__(rows, metric)
-        self.takes_sparse = metric.is_precomputed
-
-    def search(self, request: Request) -> Neighbors:
-        if isinstance(request.queries, SparseRows):
-            return _search_graph(request.queries, request)
-
-        def scan(ids: Array) -> None:
-            best = topk.start(block := request.of_queries(ids))
-            topk.offer_table(best, read_only(self.metric.tabulate(block.values(), self.rows)))
-            topk.finish(best, ids, found)
-
-        found = empty_neighbors(len(request.queries), request.k)
-        blocks = query_blocks(request, TASK_COST, 16 * len(self.rows))
-        parallel_map(scan, blocks, request.n_threads if self.metric.thread_safe else 1)
-        return found

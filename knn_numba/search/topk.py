@@ -10,7 +10,8 @@ The two kinds differ in type, so a kernel is compiled with the code of only one.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numba.types import none
@@ -30,6 +31,9 @@ from knn_numba.search.request import (
     is_eligible,
 )
 from knn_numba.search.sorting import PADDING, Spare, before, bring_forward, sort_into, spare_for
+
+Outcome = TypeVar("Outcome")
+Block: TypeAlias = slice | Array  # Some of a request's queries.
 
 SORTED_K = _LANES = 16
 _TASK_VALUES = 2**18
@@ -188,6 +192,16 @@ def finish(best: Shortlists, ids: Array, out: Neighbors) -> None:
         _write_sorted(best.distances, best.rows, ids, out)
 
 
+def collect(
+    fill: Callable[[Request, Shortlists], Outcome], request: Request, out: Neighbors, ids: Block
+) -> Outcome:
+    """Have ``fill`` offer rows to a block of the queries, and write their neighbours to ``out``."""
+    best = start(block := request.of_queries(ids))
+    outcome = fill(block, best)
+    finish(best, np.arange(ids.start, ids.stop) if isinstance(ids, slice) else ids, out)
+    return outcome
+
+
 @kernel
 def offer_table(best: Shortlists, table: Array) -> None:
     """Offer ``table[query, row]`` for every query and row."""
@@ -206,11 +220,8 @@ def offer_table(best: Shortlists, table: Array) -> None:
 def smallest(values: Array, k: int, n_threads: int) -> tuple[Array, Array]:
     """Return each row's k smallest values, ascending, and their columns; ties go by column."""
     out = empty_neighbors(len(values), k)
-
-    def pick(span: slice) -> None:
-        best = start(block := Request(values[span], k))
-        offer_table(best, block.values())
-        finish(best, np.arange(span.start, span.stop), out)
-
+    pick = partial(
+        collect, lambda block, best: offer_table(best, block.values()), Request(values, k), out
+    )
     parallel_map(pick, spans(len(values), max(1, _TASK_VALUES // values.shape[1])), n_threads)
     return out

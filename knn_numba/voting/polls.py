@@ -6,10 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.rows.gpu import to_host
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
+from knn_numba.search import costs
 from knn_numba.search.checks import check_nearest
+from knn_numba.search.plan.execute import search
+from knn_numba.search.plan.segments import Segments
 from knn_numba.search.request import NO_ROW, Eligible, Neighbors, Request, offsets_of, unpadded
-from knn_numba.search.segments import Segments
 from knn_numba.voting.ballots import Ballots
 from knn_numba.voting.pools import Pools, pool_ties
 from knn_numba.voting.sums import Terms, TieSums
@@ -22,7 +25,6 @@ _MOST_KINDS = 1 << 12  # Until some ties have been summed, each is taken to have
 # A sample of a batch tells whether its queries tie, if the batch is large enough to pay for one.
 _SAMPLE_SHARE, _SAMPLE_QUERIES = 32, (8, 32)
 _SAMPLE_SPARE = 64  # The sample's ties are followed for this many ranks beyond twice k.
-_NEIGHBOR_COST = 0.008  # What one neighbour more costs a scan, as a share of scanning again.
 
 
 class Poll(NamedTuple):
@@ -180,7 +182,7 @@ def _search(
         deeper = deeper._replace(k=_depth(index, deeper, n_eligible), n_sure=k)
     for block, found in fitted.unchecked_blocks(deeper):
         if may_be_short and (found.rows[:, k - 1] == NO_ROW).any():
-            index.search(request.of_queries(block))  # A graph that lacks even k refuses this.
+            search(index, request.of_queries(block))  # A graph that lacks even k refuses this.
         is_padded = request.is_filtered or request.radii is not None
         # Shared ties give rows that are all infinitely far equal votes, whatever their order.
         check_nearest(index.metric, found.first(k), is_padded, warns=not shares_ties)
@@ -200,12 +202,12 @@ def _depth(index: Segments, request: Request, most: int) -> int:
         return k + 1
     sample = request._replace(queries=to_host(request.queries))
     sample = sample.of_queries(np.arange(n_sampled) * len(request.queries) // n_sampled)
-    if len(open_queries(index.search(sample._replace(k=k + 1)), k)) < 2:
+    if len(open_queries(search(index, sample._replace(k=k + 1)), k)) < 2:
         return k + 1
-    distances, rows = index.search(sample._replace(k=min(2 * k + _SAMPLE_SPARE, most)))
+    distances, rows = search(index, sample._replace(k=min(2 * k + _SAMPLE_SPARE, most)))
     is_open = (distances[:, k:] == distances[:, k - 1 : k]) & (rows[:, k:] != NO_ROW)
-    costs = is_open.mean(axis=0) + _NEIGHBOR_COST * np.arange(is_open.shape[1])
-    return k + 1 + int(costs.argmin())
+    scans = is_open.mean(axis=0) + costs.NEIGHBOUR_SHARE * np.arange(is_open.shape[1])
+    return k + 1 + int(scans.argmin())
 
 
 def _last_ties(
@@ -216,12 +218,13 @@ def _last_ties(
         yield slice(0, len(found.rows)), None
         return
     terms, start = finder.terms, 0
-    most_queries = 1 + _BLOCK_VALUES // (request.k * (1 + terms.amounts.shape[1] // 8))
+    most_values = steering.size("vote_block_values", _BLOCK_VALUES)
+    most_queries = 1 + most_values // (request.k * (1 + terms.amounts.shape[1] // 8))
     n_kinds = min(terms.n_kinds, _MOST_KINDS)
     if len(opened):
         request = request._replace(queries=to_host(request.queries))
     while start < len(found.rows):
-        most_open = 1 + _BLOCK_VALUES // (n_kinds * terms.width)
+        most_open = 1 + most_values // (n_kinds * terms.width)
         stop = min(len(found.rows), start + most_queries, *opened[most_open:][:1].tolist())
         own, opened = np.split(opened, [opened.searchsorted(stop)])
         last = None

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import helper, plain_kernel
 from knn_numba.runtime.threads import parallel_map, spans
@@ -162,7 +163,7 @@ def sum_ties(found: Neighbors, radii: Array, terms: Terms, n_threads: int) -> Ti
 
 def _tasks(n_queries: int, n_neighbors: int, n_threads: int) -> list[Span]:
     """Cut the queries into equal spans, as many for each thread if there are enough."""
-    n_tasks = 1 + n_neighbors // _TASK_NEIGHBORS
+    n_tasks = 1 + n_neighbors // steering.size("vote_task_neighbors", _TASK_NEIGHBORS)
     n_tasks += -n_tasks % n_threads if n_tasks > n_threads else 0
     return [(span.start, span.stop) for span in spans(n_queries, 1 + n_queries // n_tasks)]
 

@@ -14,12 +14,13 @@ import numpy as np
 
 from knn_numba.rows.equal import first_copies
 from knn_numba.rows.gpu import to_host
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import Once, spans
-from knn_numba.search.index import Index
-from knn_numba.search.narrowing import search_rows
+from knn_numba.search import costs
+from knn_numba.search.plan import execute
+from knn_numba.search.plan.segments import Segments
 from knn_numba.search.request import EVERY_ROW, NO_ROW, Neighbors, Request, empty_neighbors
-from knn_numba.search.segments import Segments
 from knn_numba.voting.cells import Cells
 from knn_numba.voting.pools import sum_ties
 from knn_numba.voting.sums import Terms, TieSums
@@ -28,8 +29,6 @@ Derived = TypeVar("Derived")
 
 _BLOCK_ENTRIES = 1 << 20
 _FEWEST_MEMBERS = 4  # Fewer equal rows, or equal queries, are not worth a group.
-_FEWEST_COPIES = 16  # If the average row has fewer, visiting them costs less than new indexes.
-_VISIT_COST = 32  # Brute force scans about this many rows while a tree measures one.
 
 # A search within a radius has room for this many times the rows that its query is known to have,
 # and then for `_GROWTH` times as many each time it fills. A tree repeats a search cheaply. A scan
@@ -53,7 +52,7 @@ class IndexedRows(Protocol):
 class _Part(NamedTuple):
     """An index of some of the training rows, and the ``numbers`` that results are to give them."""
 
-    own_index: Index
+    own_index: Segments
     numbers: Array | int = 0
 
 
@@ -62,9 +61,9 @@ class _Copies(NamedTuple):
 
     members: Array
     groups: Array  # The group of each member.
-    of_groups: Index  # It has one row of each.
+    of_groups: Segments  # It has one row of each.
     rest: Array
-    of_rest: Index | None
+    of_rest: Segments | None
 
 
 class _Answer(NamedTuple):
@@ -89,7 +88,7 @@ class _Answer(NamedTuple):
 
 
 def is_tree(index: Segments) -> bool:
-    return index.largest.name != "brute"
+    return index.largest.algorithm != "brute"
 
 
 class TieFinder:
@@ -104,7 +103,9 @@ class TieFinder:
     def sums(self, fitted: IndexedRows, request: Request) -> TieSums:
         """Sum the eligible rows at each query's radius. It is known to have k within that."""
         index, queries = fitted.segments, np.arange(len(request.queries))
-        request = request._replace(k=request.k * (_TREE_ROOM if is_tree(index) else _SCAN_ROOM))
+        request = request._replace(
+            k=request.k * (_TREE_ROOM if is_tree(index) else steering.size("tie_room", _SCAN_ROOM))
+        )
         parts = [TieSums.none(self.terms)]
         if not self._cells:  # Finding the copies reads every row, so it waits for a long tie.
             long = []
@@ -180,7 +181,7 @@ def _search_within(
     def search(some: Array, room: int) -> Iterator[_Answer]:
         for span in spans(len(some), 1 + _BLOCK_ENTRIES // room):
             block = request._replace(k=room, eligible=among).of_queries(some[span])
-            found = search_rows(index, block, numbers)
+            found = execute.search(index, block, numbers=numbers)
             is_full = (found.rows[:, -1] != NO_ROW) & (room < index.n_rows)
             assert block.radii is not None
             yield (answer := _Answer(some[span], found, np.where(is_full, np.nan, block.radii)))
@@ -202,13 +203,13 @@ def _search_within(
     yield from search(queries, room)
 
 
-def _grown(index: Index, room: int, queries: Array) -> int:
+def _grown(index: Segments, room: int, queries: Array) -> int:
     """Return the room for some queries that filled ``room``.
 
     Among sparse rows, a query with a long tie has to measure most of the rows each time that it is
     asked. If there are few such queries, it costs less to give them room for every row at once.
     """
-    is_sparse = isinstance(index, Segments) and index.largest.takes_sparse
+    is_sparse = index.largest.survey.method == "inverted_index" or index.metric.is_precomputed
     return index.n_rows if is_sparse and len(queries) < _FEWEST_FOR_SCOUTS else _GROWTH * room
 
 
@@ -220,9 +221,9 @@ def _copies_of(fitted: IndexedRows, n_threads: int) -> _Copies | None:
             return None
         firsts = first_copies(rows := to_host(fitted.segments.rows), n_threads)
         sizes = np.bincount(firsts)
-        if sizes @ sizes < _FEWEST_COPIES * len(rows):
+        is_leader, pays = sizes >= _FEWEST_MEMBERS, sizes @ sizes >= costs.FEWEST_COPIES * len(rows)
+        if not (steering.decides("tie_groups", bool(pays)) and is_leader.any()):
             return None
-        is_leader = sizes >= _FEWEST_MEMBERS
         leaders, is_member = np.flatnonzero(is_leader), is_leader[firsts]
         members, rest = np.flatnonzero(is_member), np.flatnonzero(~is_member)
         groups = (np.cumsum(is_leader) - 1)[firsts[members]]
@@ -240,9 +241,11 @@ def for_first_search(fitted: IndexedRows, n_threads: int) -> IndexedRows:
         if not (copies := _copies_of(fitted, n_threads)):
             return None
         sizes = np.bincount(copies.groups)
-        if _VISIT_COST * (sizes @ sizes) / fitted.segments.n_rows < len(sizes) + len(copies.rest):
+        if costs.ROWS_SCANNED_PER_VISIT * (sizes @ sizes) / fitted.segments.n_rows < len(
+            sizes
+        ) + len(copies.rest):
             return None
         return fitted.reindexed(fitted.segments.rows, n_threads, "brute")
 
-    is_cover_tree = fitted.segments.largest.name == "cover_tree"
+    is_cover_tree = fitted.segments.largest.algorithm == "cover_tree"
     return (fitted.derived("brute", choose) if is_cover_tree else None) or fitted

@@ -5,6 +5,7 @@ Whatever is chosen here affects only speed, provided that the axes make no vecto
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,14 +18,15 @@ from knn_numba.runtime.vector import Vector, lane_sum, load, multiply_add, store
 from knn_numba.search.brute.codes import OUTLIER, POINT_LANES
 from knn_numba.search.brute.grid import Grid, ProductGrid, move_row
 from knn_numba.search.index import MARGIN
+from knn_numba.search.request import Request
 
 # These were set on the "glosses", "fashion" and "descriptors" workloads.
 NARROWEST, WIDEST = 64, 2**12  # A sample of wider rows would take more memory than a search may.
+FEWEST_ROWS = 512  # The samples below need about this many rows.
 _MOST_AXES = 192
 _PROBE_ROWS, _TRIAL_ROWS = 96, 1024
 _FIT_VALUES, _FIT_ROWS = 2**20, (768, 4096)
 _ROUNDS = 2
-_LEAST_GAIN = 1.15
 _ROUNDING = 0.02  # The short codes' errors add about this share of a query's length to its limit.
 _TASK_PRODUCTS = 2**24
 
@@ -146,7 +148,7 @@ def _points(metric: Metric, grid: Grid, rows: Array, as_directions: bool = False
     return out
 
 
-def looks_flat(metric: Metric, grid: Grid, rows: Array, ids: Array) -> bool:
+def _looks_flat(metric: Metric, grid: Grid, rows: Array, ids: Array) -> bool:
     """Say whether the rows vary along far fewer directions than they have columns.
 
     Directions drawn evenly from n dimensions have a mean squared cosine of 1 / n.
@@ -178,19 +180,19 @@ def _short_test(grid: Grid, queries: Array, limits: Array, rows: Array) -> _Shor
     return lambda products, q, x: -products - np.sqrt(q_most - q) * np.sqrt(x_most - x) <= room
 
 
-def _cheapest_depth(passes: _ShortTest, queries: Array, rows: Array, width: int) -> int:
-    """Given trial points on all the axes, return how many to keep, or 0 if none would pay."""
+def _costs_by_depth(
+    passes: _ShortTest, queries: Array, rows: Array, width: int
+) -> dict[int, float]:
+    """Given trial points on all the axes, return what `scan_shares` does."""
     products = np.zeros((len(rows), len(queries)), np.float32)
     q_squares, x_squares = (np.square(each).cumsum(axis=1) for each in (queries, rows))
-    best = tile_cost(width) / _LEAST_GAIN
-    depth = 0
+    shares = {0: 1.0}
     for span in spans(rows.shape[1], POINT_LANES):
         products += _product(rows[:, span], queries[:, span].T)
         passing = passes(products, q_squares[:, span.stop - 1], x_squares[:, span.stop - 1, None])
-        cost = tile_cost(span.stop) + np.mean(passing) * pair_cost(width)
-        if cost < best:
-            best, depth = cost, span.stop
-    return depth
+        cost = tile_cost(span.stop) + float(np.mean(passing)) * pair_cost(width)
+        shares[span.stop] = cost / tile_cost(width)
+    return shares
 
 
 def _spectral_bound(axes: Array) -> float:
@@ -203,35 +205,49 @@ def _spectral_bound(axes: Array) -> float:
     return math.sqrt(1 + math.sqrt(np.sum(excess**2))) * MARGIN
 
 
-@np.errstate(all="ignore")
-def leading_axes(
-    metric: Metric,
-    grid: Grid,
-    rows: Array,
-    ids: Array,
-    queries: Array,
-    limits: Array,
-    n_threads: int,
-) -> Array | None:
-    """Return axes, as `multiply` takes them, on which few far rows look near. There may be none.
+class Axes(NamedTuple):
+    """Orthonormal directions in falling order of importance, and rows on which to try them."""
 
-    They are tried on a multiple of `POINT_LANES` queries, each with a typical limit on the grid.
-    """
+    basis: Array  # [axis, column]
+    trial_ids: Array  # These rows had no part in choosing the directions.
+
+
+@np.errstate(all="ignore")
+def find_axes(metric: Metric, grid: Grid, rows: Array, ids: Array, n_threads: int) -> Axes | None:
+    """Return the directions along which ``rows[ids]`` mostly vary, if those are few enough."""
+    if not _looks_flat(metric, grid, rows, ids):
+        return None
     width = metric.embedded_width(rows.shape[1])
     n_fitted = min(max(_FIT_VALUES // width, _FIT_ROWS[0]), _FIT_ROWS[1])
     sample = sample_rows(ids, n_fitted + _TRIAL_ROWS)
     fitted, tried = np.split(sample, [len(sample) * n_fitted // (n_fitted + _TRIAL_ROWS)])
     n_axes = min(_MOST_AXES, width // 2, len(fitted)) // POINT_LANES * POINT_LANES
-    basis = _fit(_points(metric, grid, rows[fitted], True), n_axes, n_threads)
+    return Axes(_fit(_points(metric, grid, rows[fitted], True), n_axes, n_threads), tried)
+
+
+@np.errstate(all="ignore")
+def scan_shares(
+    metric: Metric, grid: Grid, rows: Array, axes: Axes, trial: Request, limits: Array
+) -> dict[int, float]:
+    """Estimate the time of a scan on each number of the axes, as a share of a plain scan's.
+
+    The ``trial`` has a multiple of `POINT_LANES` queries, each with a typical limit on the grid.
+    """
+    queries = trial.values()
     gains = np.array([grid.gain(query) for query in queries])
-    trial = _points(metric, grid, queries * gains[:, None]), _points(metric, grid, rows[tried])
-    passes = _short_test(grid, trial[0], limits, trial[1])
-    projected = [_product(points, basis.T, n_threads) for points in trial]
-    if not (depth := _cheapest_depth(passes, projected[0], projected[1], width)):
-        return None
+    points = [
+        _points(metric, grid, each) for each in (queries * gains[:, None], rows[axes.trial_ids])
+    ]
+    passes = _short_test(grid, points[0], limits, points[1])
+    projected = [_product(each, axes.basis.T, trial.n_threads) for each in points]
+    return _costs_by_depth(passes, projected[0], projected[1], metric.embedded_width(rows.shape[1]))
+
+
+@np.errstate(all="ignore")
+def leading_axes(axes: Axes, depth: int, width: int) -> Array:
+    """Return the first ``depth`` axes for points of this width, as `multiply` takes them."""
     # A cosine transform evens out the coordinates, which then lose less to rounding.
     halves = np.arange(depth) + 0.5
-    axes = _product(
-        np.cos(np.outer(halves, halves) * np.pi / depth) * math.sqrt(2 / depth), basis[:depth]
-    )
-    return _strips((axes / np.float32(_spectral_bound(axes) * (1 + 2.0**-18))).T[:width])
+    transform = np.cos(np.outer(halves, halves) * np.pi / depth) * math.sqrt(2 / depth)
+    turned = _product(transform, axes.basis[:depth])
+    return _strips((turned / np.float32(_spectral_bound(turned) * (1 + 2.0**-18))).T[:width])

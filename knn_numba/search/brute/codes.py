@@ -34,6 +34,7 @@ from knn_numba.runtime.vector import (
     store,
     zeros,
 )
+from knn_numba.search.costs import Precision
 from knn_numba.search.index import MARGIN
 
 TILE_QUERIES = 6
@@ -80,7 +81,7 @@ class Codec(_Allowances):
     part: ClassVar[type]  # The unit that `encode` writes.
     total: ClassVar[type]
     columns_per_word: ClassVar[int]
-    cost: ClassVar[float]  # What one column costs, in the units of `Metric.cost`.
+    precision: ClassVar[Precision]  # Its name among the costs.
     # A query that passes more than this share of the rows is better served by the next filter.
     most_passed: ClassVar[float] = 1 / 24
 
@@ -193,7 +194,7 @@ class Int8(_DotProducts):
 
     word, part, total = PRODUCT_WORD, LANE_BYTE, np.int32
     columns_per_word = np.dtype(word).itemsize
-    cost = 1 / 32
+    precision = "int8"
 
     def word_lanes(self) -> Vector:
         return zeros(PRODUCT_WORD, SHORT_LANES)
@@ -248,7 +249,7 @@ class Float32(_DotProducts):
     """A float32 for each column, under each point's own scale."""
 
     word, part, total, columns_per_word = np.float32, np.float32, np.float32, 1
-    cost = 1 / 8
+    precision = "float32"
     most_passed = 1 / 16
 
     def lanes(self) -> Vector:
@@ -316,7 +317,7 @@ class Bytes(Codec):
 
     word, part, total = DIFFERENCE_WORD, np.uint8, DIFFERENCE_WORD
     columns_per_word = np.dtype(word).itemsize
-    cost = 1 / 16
+    precision = "bytes"
 
     def lanes(self) -> Vector:
         return zeros(DIFFERENCE_WORD, _DIFFERENCE_LANES)
@@ -338,7 +339,7 @@ class Bits(Codec):
     """Hamming distance between bits. Each value other than 0 and 1 is an error of one column."""
 
     word, part, total, columns_per_word = np.int32, np.uint8, np.int32, 32
-    cost = 1 / 64
+    precision = "bits"
 
     def encode(self, point: Array, is_query: bool, out: Array) -> Rounded:
         misses = 0

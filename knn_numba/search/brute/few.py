@@ -16,6 +16,7 @@ from knn_numba.runtime.vector import bits, cast, fill, load, select, store, zero
 from knn_numba.search import topk
 from knn_numba.search.brute.candidates import LIST_LANES, value_of_rank
 from knn_numba.search.brute.codes import (
+    Codec,
     Rounded,
     accumulate,
     bounds,
@@ -28,15 +29,17 @@ from knn_numba.search.brute.codes import (
 )
 from knn_numba.search.brute.grid import gain, limit_for, move_row
 from knn_numba.search.brute.pack import ERROR, NORM, SCALE, RowCodes, Scratch, code_point
-from knn_numba.search.request import EVERY_ROW, Neighbors, Request, empty_neighbors
-
-_MOST_QUERIES, _MOST_ROWS, _MOST_BYTES = 3, 2**14, 2**22
+from knn_numba.search.request import EVERY_ROW, Answer, Request, empty_neighbors
 
 
-def suits(packed: RowCodes, request: Request) -> bool:
-    plain = request.radii is None and request.eligible is EVERY_ROW and request.k <= topk.SORTED_K
-    small = packed.rows.size <= _MOST_ROWS and packed.panels.nbytes <= _MOST_BYTES
-    return plain and small and len(request.queries) <= _MOST_QUERIES
+def serves(request: Request) -> bool:
+    """Say whether the kernel can answer a request. It takes no radius, filter or large k."""
+    return request.radii is None and request.eligible is EVERY_ROW and request.k <= topk.SORTED_K
+
+
+def code_bytes(codec: Codec, width: int) -> int:
+    """Return the bytes in the code of one point."""
+    return -(-width // codec.columns_per_word) * np.dtype(codec.word).itemsize
 
 
 @helper
@@ -82,7 +85,7 @@ def _search(
     """
     width, (n_panels, n_lanes), k = len(packed.grid.centre), packed.rows.shape, found.shape[1]
     scratch, like = Scratch(floats[0, :width], code, code), zeros(np.float32, LIST_LANES)
-    lowers, n_refined = floats[3].view(np.float32), 0
+    lowers, n_measured = floats[3].view(np.float32), 0
     for query in range(len(queries)):
         best = topk.start_sorted(floats[1:2], floats[2:3].view(np.int64), k)
         values = queries[query]
@@ -97,23 +100,21 @@ def _search(
                     chosen, lowers[slot] = without_lowest_bit(chosen), math.nan
                     row = packed.rows[divmod(slot, n_lanes)]
                     topk.offer(best, 0, distance(metric, values, rows[row]), row)
-                    n_refined += 1
+                    n_measured += 1
             limit = limit_for(packed.grid, metric, values, topk.worst(best, 0))
         for place in range(k):
             distances[query, place] = best.distances[0, k - 1 - place]
             found[query, place] = best.rows[0, k - 1 - place]
-    return n_refined
+    return n_measured
 
 
-def search(
-    metric: Metric, rows: Array, packed: RowCodes, request: Request
-) -> tuple[Neighbors, int]:
-    """Answer a request that `suits`, and count the rows measured."""
+def search(metric: Metric, rows: Array, packed: RowCodes, request: Request) -> Answer:
+    """Answer a request that the kernel `serves`."""
     width, codec = len(packed.grid.centre), packed.codec
     floats = np.zeros((4, max(width, packed.rows.size // 2 + LIST_LANES)))
     words: Array = np.zeros((width, 1), codec.word)
     found = empty_neighbors(len(request.queries), request.k)
-    n_refined = _search(
+    n_measured = _search(
         metric,
         for_kernels(rows),
         packed,
@@ -123,4 +124,4 @@ def search(
         words.ravel().view(codec.part),
         *found,
     )
-    return found, n_refined
+    return Answer(found, work={"rows measured": n_measured})

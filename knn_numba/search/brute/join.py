@@ -13,16 +13,14 @@ import numpy as np
 
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import parallel_map
-from knn_numba.search import topk
+from knn_numba.search import costs, topk
 from knn_numba.search.brute.candidates import GIVEN_UP, candidate_bytes
-from knn_numba.search.brute.search import Filter, Search
-from knn_numba.search.index import TASK_COST
+from knn_numba.search.brute.state import Scan, ScanState
 from knn_numba.search.request import Neighbors, Request, empty_neighbors
 
 _FEWEST_BANDS, _BANDS_PER_THREAD = 49, 4
 _BAND_UNIT = 3  # So many panels hold whole groups of six queries.
 _CHUNK_VALUES = 2**18
-_NEIGHBOUR_COST = 2_000  # The scan must outweigh the work that a row spends on each neighbour.
 _MOST_BYTES, _MOST_TIMES_THE_ROWS = 2**30, 6  # A join may take the larger of these.
 
 
@@ -30,24 +28,23 @@ def _capacity(k: int) -> int:
     return 3 * k + 112
 
 
-def pays(rows: Array, k: int, query_cost: float) -> bool:
-    """Say whether a join is worth its memory, which holds every row's candidates at once."""
+def fits(rows: Array, k: int) -> bool:
+    """Say whether a join may have the memory to hold every row's candidates at once."""
     row_bytes = candidate_bytes(_capacity(k)) + topk.shortlist_bytes(k) + 3 * rows.shape[1]
-    fits = len(rows) * row_bytes <= max(_MOST_BYTES, _MOST_TIMES_THE_ROWS * rows.nbytes)
-    return fits and query_cost > _NEIGHBOUR_COST * (k + 8)
+    return bool(len(rows) * row_bytes <= max(_MOST_BYTES, _MOST_TIMES_THE_ROWS * rows.nbytes))
 
 
-def join(filtered: Filter, request: Request, query_cost: float) -> tuple[Neighbors, Array, int]:
+def join(scan: Scan, request: Request) -> tuple[Neighbors, Array, int]:
     """As `search_in_blocks`, for queries that are the rows. Those not packed are given up."""
-    (n_panels, n_lanes), slots = filtered.packed.rows.shape, filtered.packed.rows.ravel()
-    rows, n_threads = filtered.rows, request.n_threads
+    (n_panels, n_lanes), slots = scan.packed.rows.shape, scan.packed.rows.ravel()
+    rows, n_threads = scan.rows, request.n_threads
     # A pair's bounds serve both its rows, so a query must be the same point as its row: no gain.
-    grid = filtered.packed.grid._replace(query_size=0.0)
-    filtered = filtered._replace(packed=filtered.packed._replace(grid=grid))
+    grid = scan.packed.grid._replace(query_size=0.0)
+    scan = scan._replace(packed=scan.packed._replace(grid=grid))
     # Query i of the search is the row in slot i. Its values are fetched only as they are needed.
     by_slot = request._replace(queries=np.empty((len(rows), 0))).of_queries(slots)
-    search = Search(filtered, by_slot, 1, _capacity(request.k))
-    for_ctrl_c = math.sqrt(query_cost * filtered.n_rows / TASK_COST)
+    state = ScanState(scan, by_slot, 1, _capacity(request.k))
+    for_ctrl_c = math.sqrt(scan.query_seconds * scan.n_rows / costs.TASK)
     n_units = -(-n_panels // _BAND_UNIT)
     n_bands = min(n_units, int(max(_FEWEST_BANDS, _BANDS_PER_THREAD * n_threads, for_ctrl_c)))
     n_bands -= 1 - n_bands % 2  # With an odd number, exactly one band rests in each round.
@@ -64,29 +61,29 @@ def join(filtered: Filter, request: Request, query_cost: float) -> tuple[Neighbo
         return Request(rows[slots[queries]], 1).values()
 
     def meet(pair: tuple[range, range], seen: float) -> None:
-        plan, step = search.plan(pair[1], queries_of(pair[0]), seen), 0
+        sweep = state.sweep(pair[1], queries_of(pair[0]), seen)
         if both_sides := pair[0] != pair[1]:
-            plan = plan._replace(seen_per_panel=0.0)
-        while resumed := search.scan(plan, step, both_sides):
-            step = resumed
+            sweep = sweep._replace(seen_per_panel=0.0)
+        while rest := state.run(sweep, both_sides):
+            sweep = rest
             for own in map(queries_of, set(pair)):
-                for some in chunks(search.overfull(slice(own.start, own.stop))):
-                    search.refine(some, values(some))
+                for some in chunks(state.overfull(slice(own.start, own.stop))):
+                    state.refine(some, values(some))
 
     def begin(band: range) -> None:
         queries = np.array(queries_of(band))
         for some in chunks(queries):
             if len(some):
-                search.code(int(some[0]), values(some))
-        empty, states = queries[slots[queries] < 0], search.candidates.states
+                state.code(int(some[0]), values(some))
+        empty, states = queries[slots[queries] < 0], state.candidates.states
         states["outcome"][empty], states["limit"][empty] = GIVEN_UP, -np.inf
         meet((band, band), 0.0)
 
     def end(band: range) -> None:
         span = slice(queries_of(band).start, queries_of(band).stop)
         for some in chunks(np.arange(span.start, span.stop)):
-            search.refine(some, values(some))
-        topk.finish(topk.of_queries(search.best, span), slots[span].astype(np.int64), found)
+            state.refine(some, values(some))
+        topk.finish(topk.of_queries(state.best, span), slots[span].astype(np.int64), found)
 
     found = empty_neighbors(len(rows) + 1, request.k)  # Empty slots write to the spare last row.
     parallel_map(begin, bands, n_threads)
@@ -95,5 +92,5 @@ def join(filtered: Filter, request: Request, query_cost: float) -> tuple[Neighbo
         parallel_map(partial(meet, seen=(turn + 2) / n_bands), pairs, n_threads)
     parallel_map(end, bands, n_threads)
     outcomes = np.full(len(rows) + 1, GIVEN_UP)
-    outcomes[slots] = search.outcomes()
-    return Neighbors(found.distances[:-1], found.rows[:-1]), outcomes[:-1], search.n_refined
+    outcomes[slots] = state.outcomes()
+    return Neighbors(found.distances[:-1], found.rows[:-1]), outcomes[:-1], state.n_measured

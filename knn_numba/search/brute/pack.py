@@ -7,11 +7,13 @@ import numpy as np
 
 from knn_numba.distances.metric import Metric
 from knn_numba.rows.sampling import sample_rows
+from knn_numba.runtime import record
 from knn_numba.runtime.arrays import Array, aligned_zeros
 from knn_numba.runtime.halves import for_kernels
 from knn_numba.runtime.instructions import prefetch_row
 from knn_numba.runtime.jit import helper, kernel
 from knn_numba.runtime.threads import parallel_map, spans
+from knn_numba.search import costs
 from knn_numba.search.brute.codes import (
     OUTLIER,
     PANEL_BYTES,
@@ -21,7 +23,7 @@ from knn_numba.search.brute.codes import (
     fixed_terms,
 )
 from knn_numba.search.brute.grid import Grid, choose_grid, move_row, restate, sample_size
-from knn_numba.search.index import MARGIN, TASK_COST, scrambling_stride
+from knn_numba.search.index import MARGIN, scrambling_stride
 
 BASE, SCALE, ERROR, NORM = range(4)  # The rows of `RowCodes.terms`.
 
@@ -117,10 +119,11 @@ def pack(metric: Metric, rows: Array, ids: Array, codec: Codec, n_threads: int) 
     dealt[order] = deck.reshape(n_lanes, n_panels).T
     grid = choose_grid(metric, rows[sample_rows(ids, sample_size(metric, len(ids)))])
     codes = empty_row_codes(codec, grid, dealt, metric.embedded_width(rows.shape[1]))
-    row_cost = 4 * metric.cost(rows.shape[1]) + 200
+    panel_seconds = n_lanes * costs.packed_row(metric, rows.shape[1])
     parallel_map(
         lambda span: _pack(metric, for_kernels(rows), order[span], codes, scratch_for(codes)),
-        spans(n_panels, max(1, int(TASK_COST / 64 / n_lanes / row_cost))),
+        spans(n_panels, max(1, int(costs.SHORT_TASK / panel_seconds))),
         n_threads,
     )
+    record.count("rows packed", len(ids))
     return codes

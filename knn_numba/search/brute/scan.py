@@ -54,8 +54,11 @@ _NOT_LISTED = -1
 _PAUSE_PANELS = 8  # Where the projection filter passes too much, it rests for this many panels.
 
 
-class Plan(NamedTuple):
-    """What a scan covers, and how it sets limits. Each *step* is one panel against one block."""
+class Sweep(NamedTuple):
+    """What one call of `scan` covers, and how it sets limits.
+
+    Each *turn* of a sweep sets one panel against one block of the queries.
+    """
 
     first_panel: int
     n_panels: int
@@ -64,11 +67,14 @@ class Plan(NamedTuple):
     block_queries: int
     first_list: int  # The number of the list of query 0.
     k: int
-    caution: int  # This is added to the rank of an optimistic limit. At k, no limit is optimistic.
+    extra_ranks: (
+        int  # This is added to the rank of an optimistic limit. At k, no limit is optimistic.
+    )
     seen: float  # The share of all the rows that a list has met before the first panel.
     seen_per_panel: float
     least_budget: float  # A query may pass so many rows on the way to its limit.
     budget_for_all: float  # Once it has passed so many more, it is given up.
+    first_turn: int = 0
 
 
 class Workspace(NamedTuple):
@@ -119,10 +125,12 @@ def code_queries(
 
 
 @helper
-def optimistic_rank(k: int, share_seen: float, caution: int) -> int:
+def optimistic_rank(k: int, share_seen: float, extra_ranks: int) -> int:
     """Return more of the k neighbours than a random share of the rows is likely to hold."""
     expected = k * min(share_seen, 1.0)
-    return min(k, int(expected + 2.3 * math.sqrt(expected * (1.0 - expected / k)) + 1.9) + caution)
+    return min(
+        k, int(expected + 2.3 * math.sqrt(expected * (1.0 - expected / k)) + 1.9) + extra_ranks
+    )
 
 
 @helper
@@ -237,15 +245,15 @@ def _set_limits(
 
 
 @helper
-def _review(candidates: Candidates, number: int, plan: Plan, seen: float) -> bool:
+def _review(candidates: Candidates, number: int, sweep: Sweep, seen: float) -> bool:
     """Tighten a list, or give it up if it has spent its budget. Say whether it is overfull."""
-    state, rank = candidates.states[number], optimistic_rank(plan.k, seen, plan.caution)
+    state, rank = candidates.states[number], optimistic_rank(sweep.k, seen, sweep.extra_ranks)
     tighten(candidates, number, rank)
     # An overfull list is judged at once, by what it holds, since refining it would be costly.
     hopeless = state.size > max(
-        candidates.capacity, 1.5 * seen * (plan.budget_for_all + 4 * plan.k)
+        candidates.capacity, 1.5 * seen * (sweep.budget_for_all + 4 * sweep.k)
     )
-    if hopeless or state.n_passed > plan.least_budget + plan.budget_for_all:
+    if hopeless or state.n_passed > sweep.least_budget + sweep.budget_for_all:
         give_up(state)
     state.next_tightening = min(
         candidates.capacity + 1, state.size + max(6, rank // 2, state.size // 8)
@@ -277,14 +285,14 @@ def _pair(packed: RowCodes, first: int, pair: int) -> tuple[int, int]:
 
 @helper
 def _bounds(
-    packed: RowCodes, panel: int, lane: int, own: Array, total: float, plan: Plan
+    packed: RowCodes, panel: int, lane: int, own: Array, total: float, sweep: Sweep
 ) -> tuple[float, float]:
     """Return a lower bound on a pair's distance, and an estimate that is seldom too low."""
     terms, at = packed.terms[unsigned(panel)], unsigned(lane)
     product = total * np.float64(own[WEIGHT]) * terms[SCALE, at]
     query = np.float64(own[OWN_NORM]), np.float64(own[OWN_ERROR])
     row = np.float64(terms[NORM, at]), np.float64(terms[ERROR, at])
-    share = packed.codec.likely if plan.caution < plan.k else 1.0
+    share = packed.codec.likely if sweep.extra_ranks < sweep.k else 1.0
     return codes.bounds(packed.codec, product, query, row, share)
 
 
@@ -311,14 +319,13 @@ def scan(
     coded: QueryCodes,
     candidates: Candidates,
     eligible: Eligible,
-    plan: Plan,
-    step: int,
+    sweep: Sweep,
     work: Workspace,
     projected: ProjectedWorkspace | None,
     row_limits: Array | None,
     short_row_limits: Array | None,
 ) -> int:
-    """Take the plan's steps from ``step`` on until a list is overfull, and return the next step.
+    """Take a sweep's remaining turns until a list is overfull, and return the next turn.
 
     With ``row_limits``, query ``panel * n_lanes + lane`` is that lane's row. A pair serves both.
     """
@@ -328,18 +335,21 @@ def scan(
     assert packed.panels.shape[2] == packed.terms.shape[2] == packed.rows.shape[1] == n_lanes
     assert coded.words.shape[2] == TILE_QUERIES
     assert coded.terms.shape[1] == N_TERMS
-    n_steps, first, n_active = plan.n_panels * -(-plan.n_queries // plan.block_queries), -1, 0
-    overfull, resting, stop = False, 0, 0
-    while step < n_steps and not overfull:
-        block, position = divmod(step, plan.n_panels)
-        panel, seen = plan.first_panel + position, plan.seen + (position + 1) * plan.seen_per_panel
-        step += 1
-        if first != plan.first_query + block * plan.block_queries:
-            first, n_active = plan.first_query + block * plan.block_queries, 0
-            stop = min(first + plan.block_queries, plan.first_query + plan.n_queries)
+    n_turns, first, n_active = sweep.n_panels * -(-sweep.n_queries // sweep.block_queries), -1, 0
+    turn, overfull, resting, stop = sweep.first_turn, False, 0, 0
+    while turn < n_turns and not overfull:
+        block, position = divmod(turn, sweep.n_panels)
+        panel, seen = (
+            sweep.first_panel + position,
+            sweep.seen + (position + 1) * sweep.seen_per_panel,
+        )
+        turn += 1
+        if first != sweep.first_query + block * sweep.block_queries:
+            first, n_active = sweep.first_query + block * sweep.block_queries, 0
+            stop = min(first + sweep.block_queries, sweep.first_query + sweep.n_queries)
             for query in range(first, stop):
-                _set_limits(packed, coded, projected, query, states[plan.first_list + query].limit)
-                n_active += not is_given_up(states[plan.first_list + query])
+                _set_limits(packed, coded, projected, query, states[sweep.first_list + query].limit)
+                n_active += not is_given_up(states[sweep.first_list + query])
         groups = first // TILE_QUERIES, -(-stop // TILE_QUERIES)
         if row_limits is None and n_active == 0:
             continue
@@ -364,16 +374,16 @@ def scan(
 
         for at in range(count):
             query, lane = _pair(packed, first, work.pairs[at])
-            number, row = plan.first_list + query, packed.rows[unsigned(panel), unsigned(lane)]
+            number, row = sweep.first_list + query, packed.rows[unsigned(panel), unsigned(lane)]
             bounds = _bounds(
-                packed, panel, lane, coded.terms[unsigned(query)], work.pair_totals[at], plan
+                packed, panel, lane, coded.terms[unsigned(query)], work.pair_totals[at], sweep
             )
             if _admit(candidates, number, eligible, query, row, bounds):
-                overfull |= _review(candidates, number, plan, seen)
+                overfull |= _review(candidates, number, sweep, seen)
                 _set_limits(packed, coded, projected, query, states[number].limit)
                 n_active -= is_given_up(states[number])
             if row_limits is not None:
                 other, row = panel * n_lanes + lane, packed.rows[divmod(query, n_lanes)]
                 if _admit(candidates, other, eligible, other, row, bounds):
-                    overfull |= _review(candidates, other, plan, seen)
-    return step
+                    overfull |= _review(candidates, other, sweep, seen)
+    return turn

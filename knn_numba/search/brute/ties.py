@@ -5,16 +5,15 @@ the first few finds. Any other row must be strictly nearer, and between whole nu
 nearer by a step which a filter can see.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.search.merge import merge
-from knn_numba.search.request import NO_ROW, Neighbors, Request
+from knn_numba.search.request import NO_ROW, Neighbors
 
 _BLOCK_VALUES = 2**16
+_ROWS_PER_NEIGHBOUR = 64
 
 
 def are_whole(values: Array, n_threads: int = 1) -> bool:
@@ -29,14 +28,16 @@ def are_whole(values: Array, n_threads: int = 1) -> bool:
     )
 
 
-def search_past_ties(
-    request: Request, earliest: Neighbors, nearer: Array, search: Callable[[Request], Neighbors]
-) -> Neighbors:
-    """Complete ``earliest``, the k best of the first rows, with all that lie within ``nearer``.
+def n_earliest(n_rows: int, k: int) -> int:
+    """Return how many of the first rows the direct scan covers, to find the earliest ties."""
+    return min(_ROWS_PER_NEIGHBOUR * max(k, 8), max(2 * k, n_rows // 8))
 
-    No distance lies strictly between ``nearer`` and the k-th of ``earliest``.
+
+def join_past_ties(earliest: Neighbors, nearer: Array, inside: Neighbors) -> Neighbors:
+    """Join ``earliest``, the k best of the first rows, with the k best ``inside`` smaller radii.
+
+    Those radii are ``nearer``. No distance lies strictly between one and the k-th of ``earliest``.
     """
-    inside = search(request._replace(radii=nearer))
     inside.distances[inside.rows == NO_ROW] = np.inf
     # The rows of ``earliest`` that were found again move to its end, where none is chosen.
     repeated = earliest.distances <= nearer[:, None]
@@ -45,4 +46,4 @@ def search_past_ties(
         np.take_along_axis(np.where(repeated, pad, part), order, 1)
         for pad, part in zip((np.inf, NO_ROW), earliest, strict=True)
     )
-    return merge([inside, tuple(ties)], request.k)[0]
+    return merge([inside, tuple(ties)], earliest.rows.shape[1])[0]

@@ -10,6 +10,7 @@ from knn_numba.distances.minkowski import Norm
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.halves import for_kernels
 from knn_numba.runtime.jit import helper, kernel
+from knn_numba.search import costs
 from knn_numba.search.cover_tree.build import MAX_CHILDREN, Tree, build
 from knn_numba.search.embedding import embed_rows
 from knn_numba.search.index import MARGIN
@@ -86,8 +87,6 @@ def _walk(
 class CoverTree(TreeIndex):
     """Serves any metric that obeys the triangle inequality."""
 
-    name = "cover_tree"
-
     @staticmethod
     def serves(metric: Metric) -> bool:
         return metric.obeys_triangle_inequality and not metric.may_be_negative
@@ -97,7 +96,8 @@ class CoverTree(TreeIndex):
         self.tree = build(rows, metric, leaf_size, n_threads)
         self._ordered = for_kernels(read_only(rows[self.tree.order]))
         self._error = float(self._errors(rows, n_threads).max())
-        self.visit_cost, self.most_visits = metric.cost(rows.shape[1]) + 200, len(rows)
+        self.visit_seconds = costs.cover_tree_visit(metric, rows.shape[1])
+        self.most_visits = len(rows)
 
     def _errors(self, rows: Array, n_threads: int) -> Array:
         """Bound each row's share in the rounding error of a distance, where it is not relative."""

@@ -16,9 +16,8 @@ from knn_numba.distances.summation import N_PARTIALS, Columnwise, combine, finis
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import spans
 from knn_numba.search.cuda import collect
-from knn_numba.search.cuda.auto import rows_per_launch
 from knn_numba.search.cuda.collect import Heaps, Lists
-from knn_numba.search.cuda.memory import Pace, Slab, round_up, row_at
+from knn_numba.search.cuda.memory import Pace, Slab, round_up, row_at, rows_per_launch
 from knn_numba.search.cuda.toolchain import cuda, device_function, gpu_kernel, xp
 from knn_numba.search.request import is_eligible
 from knn_numba.search.sorting import before

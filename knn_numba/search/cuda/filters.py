@@ -8,15 +8,23 @@ import numpy as np
 
 from knn_numba.distances import assorted, boolean, minkowski
 from knn_numba.distances.metric import Metric, Space
+from knn_numba.runtime import record
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.brute.codes import INT8_BALANCE, fixed_terms, limit_terms
 from knn_numba.search.brute.grid import limit_for
 from knn_numba.search.brute.pack import ERROR, NORM, SCALE
+from knn_numba.search.costs import Precision
 from knn_numba.search.cuda import codes, collect, toolchain
-from knn_numba.search.cuda.auto import Precision, rows_per_launch
 from knn_numba.search.cuda.codes import Coder, Codes, GpuCodec
 from knn_numba.search.cuda.collect import Heaps, Lists
-from knn_numba.search.cuda.memory import WARP_QUERIES, WARP_ROWS, Pace, Slab, round_up
+from knn_numba.search.cuda.memory import (
+    WARP_QUERIES,
+    WARP_ROWS,
+    Pace,
+    Slab,
+    round_up,
+    rows_per_launch,
+)
 from knn_numba.search.cuda.toolchain import cuda, gpu_kernel, xp
 
 WIDEST = 2**16  # In columns. The bounds are proved up to here, and 127 * 127 * WIDEST fits int32.
@@ -118,6 +126,7 @@ class _Scan:
             *(*best.eligible, np.int32(best.eligible.keys.shape[1])),
             *(*lists, np.int32(lists.rows.shape[1])),
         )
+        record.count("launches")
         self._kernel((across, down), (32 * _BLOCK_WARPS,), arguments)
 
 

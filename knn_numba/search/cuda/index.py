@@ -1,5 +1,6 @@
 """One GPU's index and its table of distances: what stays on the device, and what streams."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,13 +11,13 @@ from knn_numba.rows.gpu import is_on_gpu
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import spans
 from knn_numba.search.checks import check_distances
+from knn_numba.search.costs import gpu_filters_pay
 from knn_numba.search.cuda import codes, collect, direct, filters, memory, self_test, toolchain
-from knn_numba.search.cuda.auto import repays_filtering, rows_per_launch
 from knn_numba.search.cuda.codes import Codes
-from knn_numba.search.cuda.memory import Pace, Slab
+from knn_numba.search.cuda.memory import Pace, Slab, rows_per_launch
 from knn_numba.search.cuda.toolchain import download, upload, upload_fields, working_on
-from knn_numba.search.index import Index, scrambling_stride
-from knn_numba.search.request import Neighbors, Request
+from knn_numba.search.index import scrambling_stride
+from knn_numba.search.request import Answer, Neighbors, Request
 
 
 def _empty_beside(queries: Array, n_columns: int, dtype: Any, gpu: int) -> Array:
@@ -37,26 +38,22 @@ def _query_blocks(queries: Array, query_bytes: int, n_bytes: int) -> Iterator[tu
         yield span, toolchain.as_float64(upload(queries[span]))
 
 
-class CudaIndex(Index):
+class CudaIndex:
     """Tests every row on one GPU. The rows, and any queries, may be NumPy's or CuPy's."""
 
-    name = "brute"
-
     def __init__(self, rows: Array, metric: Metric, gpu: int) -> None:
-        super().__init__(rows, metric)
-        self.gpu, self.device = gpu, f"cuda:{gpu}"
+        self.rows, self.metric, self.gpu = rows, metric, gpu
         with working_on(gpu):
             self._filters = self._usable_filters()
             self._coders = [codes.coder_for(codec, metric, rows) for _, codec in self._filters[:1]]
             self._coders += [self._coders[0]._replace(codec=c) for _, c in self._filters[1:]]
             self._budget, self._metric = memory.memory_budget(), upload_fields(metric)
             self._take_in_rows()
-        self.n_stepped_down = [0] * len(self._filters)  # The queries that each filter gave up on.
 
     def _usable_filters(self) -> list[filters.Filter]:
         n_rows, n_features = self.rows.shape
         sound = filters.filters_for(self.metric, n_features, toolchain.architecture())
-        usable = sound and repays_filtering(n_rows, 1)
+        usable = sound and gpu_filters_pay(n_rows, 1)
         return sound if usable and self_test.passes(self.gpu, sound[0].form, self.metric) else []
 
     def _take_in_rows(self) -> None:
@@ -77,36 +74,42 @@ class CudaIndex(Index):
         for number, slab in enumerate(self._kept if self._filters else ()):
             self._codes(0, number, slab)
 
-    def search(self, request: Request) -> Neighbors:
+    def search(self, request: Request) -> Answer:
         """Answer the request with arrays that are where its queries are."""
         queries, k = request.queries, request.k
         out = Neighbors(*(_empty_beside(queries, k, t, self.gpu) for t in (np.float64, np.int64)))
         pace = memory.pace_for(max(1, len(queries)), k)
-        level = 0 if repays_filtering(len(self.rows), k) else len(self._filters)
+        counts: Counter[str] = Counter()
+        level = 0 if gpu_filters_pay(len(self.rows), k) else len(self._filters)
         with working_on(self.gpu):
             request, work = collect.with_keys_on_gpu(request), self._budget.work_now()
             # Of the work space, tiles take a half, queries a quarter and `_codes` an eighth.
             n_entries = 2 * k + (pace.capacity if level < len(self._filters) else pace.first)
             for span, values in _query_blocks(queries, collect.ENTRY_BYTES * n_entries, work // 4):
                 block = request.of_queries(span)._replace(queries=values)
-                best = self._search_from(level, block, pace, work // 2)
+                best = self._search_from(level, block, pace, work // 2, counts)
                 _deliver(best.distances, out.distances, span)
                 _deliver(best.rows, out.rows, span)
-        return out
+        return Answer(out, work=counts)
 
-    def _search_from(self, level: int, block: Request, pace: Pace, n_bytes: int) -> collect.Heaps:
+    def _search_from(
+        self, level: int, block: Request, pace: Pace, n_bytes: int, counts: Counter[str]
+    ) -> collect.Heaps:
         """Search with one filter, and pass on to the next the queries whose lists overflow."""
         best, queries = collect.empty_heaps(block), block.queries
         form = self._filters[level].form if level < len(self._filters) else None
         if form is None or not self_test.passes(self.gpu, form, self.metric):
+            counts["queries in float64"] += len(queries)
             sizes = self._slab_rows, n_bytes
             direct.search(self._metric, queries, self._slabs(), best, pace, *sizes)
             return best
+        counts[f"queries in {'int8' if form == 'Int8' else 'float32'}"] += len(queries)
         coded = ((slab, self._codes(level, n, slab)) for n, slab in enumerate(self._slabs()))
         overflowed = filters.search(form, self._coders[level], queries, coded, best, pace, n_bytes)
         if len(overflowed):
-            self.n_stepped_down[level] += len(overflowed)
-            again = self._search_from(level + 1, block.of_queries(overflowed), pace, n_bytes)
+            again = self._search_from(
+                level + 1, block.of_queries(overflowed), pace, n_bytes, counts
+            )
             ids = upload(overflowed)
             best.distances[ids], best.rows[ids], _ = again
         return best

@@ -4,7 +4,10 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from knn_numba.distances.metric import Metric
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
+from knn_numba.search.costs import Precision, gpu_pair
 from knn_numba.search.cuda.toolchain import device_function, free_bytes
 
 # The budget is spent in eighths: five on slabs that stay, two on slabs that pass through (one
@@ -19,6 +22,10 @@ _TILE_ENTRIES = 2**15
 _MOST_QUERY_ENTRIES = 512  # ...but one thread absorbs all those of a query.
 _LEAST_GROWTH, _MOST_GROWTH = 3, 31
 _SPARE_ENTRIES, _HEADROOM = 1024, 6  # A filter's errors let two or three times too many rows pass.
+
+# On a card that also drives a display, the driver may end a kernel after about two seconds.
+_LAUNCH_SECONDS = 0.25
+_BUSY_PAIRS = 2**20  # A launch with fewer pairs would leave part of a large GPU idle.
 
 _SHARE_OF_FREE = 0.8
 _MOST_WORK_BYTES = 2**32  # A tile then takes a millisecond or more, which hides its launches.
@@ -82,6 +89,12 @@ def pace_for(n_queries: int, k: int) -> Pace:
     growth = min(max(entries // k, _LEAST_GROWTH), _MOST_GROWTH)
     first = round_up(max(k, WARP_ROWS * (growth + 1)), WARP_ROWS)
     return Pace(first, growth, _SPARE_ENTRIES + _HEADROOM * growth * k)
+
+
+def rows_per_launch(metric: Metric, n_queries: int, n_features: int, precision: Precision) -> int:
+    """Return the most rows that one launch should set against this many queries."""
+    n_pairs = max(_BUSY_PAIRS, int(_LAUNCH_SECONDS / gpu_pair(metric, n_features, precision)))
+    return max(1, steering.size("gpu_launch_pairs", n_pairs) // max(1, n_queries))
 
 
 def round_up(count: int, unit: int) -> int:

@@ -31,6 +31,7 @@ from knn_numba.distances.summation import (
     value_at,
 )
 from knn_numba.rows.gpu import as_cupy, to_host
+from knn_numba.runtime import record
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import GPU_FORMS, Function
 
@@ -145,6 +146,7 @@ class Kernel(Generic[Arguments]):
         self._specialised: dict[tuple[object, ...], Any] = {}
 
     def __getitem__(self, extent: tuple[int, int]) -> Callable[Arguments, None]:
+        record.count("launches")
         block = self._block
         if SIMULATED:  # Each thread is one of Python's. One too many tests the kernel's guards.
             block = min(block[0], extent[0] + 1), min(block[1], extent[1] + 1)

@@ -9,7 +9,7 @@ from knn_numba.distances.minkowski import Euclidean, Minkowski, Norm
 from knn_numba.runtime.arrays import Array, aligned_zeros, read_only
 from knn_numba.runtime.halves import for_kernels
 from knn_numba.runtime.threads import parallel_map, spans
-from knn_numba.search import topk
+from knn_numba.search import costs, topk
 from knn_numba.search.embedding import embed_rows
 from knn_numba.search.kd_tree.build import FAN, LEAF_ROWS, build
 from knn_numba.search.kd_tree.estimate import estimate_visits
@@ -22,16 +22,8 @@ _HOME_QUERIES, _HOME_VALUES = 4096, 2**19
 _ROUNDING = 2.0**-52  # This covers one rounding of an embedded coordinate.
 
 
-def _visit_cost(metric: Metric, n_features: int) -> float:
-    is_norm = isinstance(metric, Norm)
-    row_cost = metric.cost(n_features) if is_norm else metric.embedded_width(n_features)
-    return 2 * LEAF_ROWS * row_cost + 400
-
-
 class KDTree(TreeIndex):
     """Serves the Minkowski family on its rows, and metrics that embed in Euclidean space."""
-
-    name = "kd_tree"
 
     @staticmethod
     def serves(metric: Metric) -> bool:
@@ -41,7 +33,8 @@ class KDTree(TreeIndex):
     @classmethod
     def trial(cls, sample: Array, metric: Metric, leaf_size: int, request: Request) -> Trial:
         n_visits = estimate_visits(sample, metric, request.queries, request.k)
-        return Trial(n_visits, _visit_cost(metric, sample.shape[1]), len(sample) // LEAF_ROWS)
+        visit_seconds = costs.kd_tree_visit(metric, sample.shape[1], LEAF_ROWS)
+        return Trial(n_visits, visit_seconds, len(sample) // LEAF_ROWS)
 
     def __init__(self, rows: Array, metric: Metric, leaf_size: int, n_threads: int) -> None:
         super().__init__(rows, metric, leaf_size, n_threads)
@@ -53,7 +46,7 @@ class KDTree(TreeIndex):
             self._geometry = Geometry(Euclidean(np.ones(points.shape[1])), False, False)
             self._error = float(errors.max())
         self._tree = build(read_only(points), self._geometry.norm.weights, n_threads)
-        self.visit_cost = _visit_cost(metric, rows.shape[1])
+        self.visit_seconds = costs.kd_tree_visit(metric, rows.shape[1], LEAF_ROWS)
         self.most_visits = len(self._tree.leaves)
 
     def _embed(self, rows: Array, n_threads: int) -> tuple[Array, Array]:

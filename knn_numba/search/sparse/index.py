@@ -6,10 +6,10 @@ import numpy as np
 
 from knn_numba.distances.sparse import pair_cost, scratch_for, stage_queries, stage_rows
 from knn_numba.distances.summation import Columnwise
-from knn_numba.runtime.threads import parallel_map, spans
-from knn_numba.search import topk
-from knn_numba.search.index import TASK_COST, Index
-from knn_numba.search.request import Neighbors, Request, empty_neighbors
+from knn_numba.runtime.threads import spans
+from knn_numba.search import costs, topk
+from knn_numba.search.index import Index
+from knn_numba.search.request import Request, empty_neighbors
 from knn_numba.search.sparse.bounds import bound_for, points_of
 from knn_numba.search.sparse.postings import invert
 from knn_numba.search.sparse.scan import Block, complete, rank, scan_directly, sweep_for
@@ -17,15 +17,12 @@ from knn_numba.search.sparse.scan import Block, complete, rank, scan_directly, s
 _BLOCK_QUERIES, _BLOCK_NEIGHBORS = 128, 2**18
 _SPARE_KEYS = 5  # With these beyond k, a few ties at the limit need no second sweep.
 _MOST_KEYS_WITH_RADIUS = 256
-_BOUND_GAIN = 64  # Bounding a row is at least this much quicker than measuring it.
 
 
 class InvertedIndex(Index):
     """Bounds every row from the columns that it shares with a query. Queries may be dense too."""
 
-    name = "brute"
     metric: Columnwise
-    takes_sparse = True
 
     def __init__(self, rows: Any, metric: Columnwise, n_threads: int) -> None:
         super().__init__(rows, metric)
@@ -34,28 +31,21 @@ class InvertedIndex(Index):
         if self._bound is not None:
             points = points_of(metric, self._bound, self._staged, n_threads)
             self._postings = invert(self._staged, points, rows.shape[1])
+        pair = costs.columns(pair_cost(metric, self._staged))
+        self.query_seconds = len(rows) * pair * (1 if self._bound is None else costs.BOUNDED_SHARE)
 
-    def search(self, request: Request) -> Neighbors:
-        def search_block(span: slice) -> None:
-            best = self._scan(request.of_queries(span))
-            topk.finish(best, np.arange(span.start, span.stop), found)
+    def blocks(self, request: Request) -> list[slice]:
+        share = -(-len(request.queries) // request.n_threads)
+        most = min(_BLOCK_QUERIES, _BLOCK_NEIGHBORS / request.k, costs.TASK / self.query_seconds)
+        return spans(len(request.queries), max(1, int(min(most, share))))
 
-        n_queries = len(request.queries)
-        found = empty_neighbors(n_queries, request.k)
-        cost = len(self.rows) * pair_cost(self.metric, self._staged)
-        cost /= 1 if self._bound is None else _BOUND_GAIN
-        share = -(-n_queries // request.n_threads)
-        size = min(_BLOCK_QUERIES, _BLOCK_NEIGHBORS / request.k, TASK_COST / cost, share)
-        parallel_map(search_block, spans(n_queries, max(1, int(size))), request.n_threads)
-        return found
-
-    def _scan(self, request: Request) -> topk.Shortlists:
+    def fill(self, request: Request, best: topk.Shortlists) -> None:
         metric, rows, bound = self.metric, self._staged, self._bound
         queries = stage_queries(metric, request.queries)
-        block = Block(queries, rows, topk.start(request), scratch_for(metric, queries, rows))
+        block = Block(queries, rows, best, scratch_for(metric, queries, rows))
         if bound is None:
             scan_directly(metric, block)
-            return block.best
+            return
         sweep = sweep_for(bound, self._postings, points_of(metric, bound, queries))
         n_queries, n_kept = len(request.queries), request.k + request.k // 8 + _SPARE_KEYS
         if request.radii is not None:  # A radius rules rows out, so a long list of keys need not.
@@ -63,4 +53,3 @@ class InvertedIndex(Index):
         rank(metric, block, sweep, keys := topk.start(request._replace(k=n_kept, radii=None)))
         topk.finish(keys, np.arange(n_queries), least := empty_neighbors(n_queries, n_kept))
         complete(metric, block, sweep, least)
-        return block.best

@@ -15,6 +15,7 @@ import numpy as np
 from knn_numba.distances import sparse
 from knn_numba.distances.sparse import StagedRows, measure
 from knn_numba.distances.summation import Columnwise
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array, aligned_zeros
 from knn_numba.runtime.instructions import lowest_bit, without_lowest_bit
 from knn_numba.runtime.jit import helper, kernel, subroutine, unsigned
@@ -54,7 +55,8 @@ class Sweep(NamedTuple):
 def sweep_for(bound: Bound, postings: Postings, points: Points) -> Sweep:
     n_queries, columns = len(points.sizes), np.empty(len(points.coordinates), _COLUMN)
     progress = columns, np.empty(n_queries, np.int64), np.empty(n_queries, bool)
-    return Sweep(bound, postings, points, *progress, aligned_zeros((_TILE_ROWS,), np.float32))
+    keys = aligned_zeros((steering.size("sparse_tile_rows", _TILE_ROWS),), np.float32)
+    return Sweep(bound, postings, points, *progress, keys)
 
 
 @subroutine

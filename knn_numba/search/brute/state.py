@@ -1,4 +1,4 @@
-"""One filtered search: the queries' codes, their candidates, and the steps that fill those."""
+"""The state of one scan: the queries' codes, their candidates and their shortlists."""
 
 import math
 from typing import NamedTuple
@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.distances.metric import Metric
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.halves import for_kernels
 from knn_numba.runtime.threads import checkpoint
-from knn_numba.search import topk
+from knn_numba.search import costs, topk
 from knn_numba.search.brute.candidates import count_windows, empty_candidates, refine, share_limits
 from knn_numba.search.brute.codes import TILE_QUERIES
 from knn_numba.search.brute.pack import RowCodes, scratch_for
@@ -20,7 +21,8 @@ from knn_numba.search.brute.projection import (
     room_for_points,
     shorten_queries,
 )
-from knn_numba.search.brute.scan import Plan, ProjectedWorkspace, Workspace, code_queries, scan
+from knn_numba.search.brute.scan import ProjectedWorkspace, Sweep, Workspace, code_queries
+from knn_numba.search.brute.scan import scan as scan_panels
 from knn_numba.search.brute.tile import empty_query_codes
 from knn_numba.search.request import Request
 
@@ -29,7 +31,7 @@ _FEWEST_BLOCK_QUERIES = 48  # With fewer, wide panels would come from memory too
 _BLOCK_BYTES = 2**19  # This much of the queries' codes stays in the second-level cache.
 
 
-class Filter(NamedTuple):
+class Scan(NamedTuple):
     """Training rows with their codes, and the choices that hold for a whole request."""
 
     metric: Metric
@@ -38,6 +40,12 @@ class Filter(NamedTuple):
     packed: RowCodes
     projection: Projection | None
     optimistic: bool
+
+    @property
+    def query_seconds(self) -> float:
+        """The estimated time of one query."""
+        pair = costs.scanned_pair(self.metric, self.rows.shape[1], self.packed.codec.precision)
+        return self.n_rows * pair * (costs.PROJECTED_SHARE if self.projection else 1)
 
     @property
     def code_bytes(self) -> int:
@@ -53,25 +61,25 @@ class Filter(NamedTuple):
         return count - count % TILE_QUERIES
 
 
-class Search:
+class ScanState:
     """The state of a search in which each query has a list of candidates for each of ``n_parts``.
 
     Threads may share one, provided that they take different queries or different parts.
     """
 
-    def __init__(self, filtered: Filter, request: Request, n_parts: int, capacity: int) -> None:
-        self.filter, self.n_parts, self.n_queries = filtered, n_parts, len(request.queries)
-        packed, projection = filtered.packed, filtered.projection
+    def __init__(self, scan: Scan, request: Request, n_parts: int, capacity: int) -> None:
+        self.scan, self.n_parts, self.n_queries = scan, n_parts, len(request.queries)
+        packed, projection = scan.packed, scan.projection
         self.best = topk.start(request)
         self._radii = self.best.distances[:, 0].copy()
         self.candidates = empty_candidates(n_parts * self.n_queries, capacity, packed.rows.dtype)
         self._coded = empty_query_codes(packed, self.n_queries)
         self._projected = projection and empty_projected_queries(packed, projection, self.n_queries)
-        self.n_refined = 0
+        self.n_measured = 0
 
     def code(self, first: int, values: Array) -> None:
         """Round the queries from ``first`` on."""
-        metric, _, _, packed, projection, _ = self.filter
+        metric, _, _, packed, projection, _ = self.scan
         arguments = metric, packed, values, first, self._coded, self._radii, self.candidates.states
         if projection and self._projected:
             points = room_for_points(len(values), packed, projection)
@@ -81,16 +89,16 @@ class Search:
         else:
             code_queries(*arguments, scratch_for(packed), None)
 
-    def plan(
-        self, panels: range, queries: range, seen: float, part: int = 0, caution: int = 0
-    ) -> Plan:
-        """Plan a scan for lists that have met the share ``seen`` of the rows."""
-        filtered, k = self.filter, self.best.k
-        block = math.ceil(len(queries) / math.ceil(len(queries) / filtered.block_queries))
+    def sweep(
+        self, panels: range, queries: range, seen: float, part: int = 0, extra_ranks: int = 0
+    ) -> Sweep:
+        """Describe a sweep for lists that have met the share ``seen`` of the rows."""
+        scan, k = self.scan, self.best.k
+        block = math.ceil(len(queries) / math.ceil(len(queries) / scan.block_queries))
         block += -block % TILE_QUERIES
         # Even a perfect filter passes about k * log(n / k) rows on the way to its limit.
-        least = 3 * (k + 16) * math.log(2 + filtered.n_rows / k)
-        return Plan(
+        least = 3 * (k + 16) * math.log(2 + scan.n_rows / k)
+        return Sweep(
             first_panel=panels.start,
             n_panels=len(panels),
             first_query=queries.start,
@@ -98,24 +106,24 @@ class Search:
             block_queries=block,
             first_list=part * self.n_queries,
             k=k,
-            caution=caution if filtered.optimistic else k,
+            extra_ranks=extra_ranks if scan.optimistic else k,
             seen=seen,
-            seen_per_panel=1 / len(filtered.packed.rows),
+            seen_per_panel=1 / len(scan.packed.rows),
             least_budget=least,
-            budget_for_all=filtered.packed.codec.most_passed * filtered.n_rows,
+            budget_for_all=scan.packed.codec.most_passed * scan.n_rows,
         )
 
-    def scan(self, plan: Plan, step: int = 0, both_sides: bool = False) -> int | None:
-        """Scan from ``step`` on. If a list gets overfull first, return the step to go on from."""
+    def run(self, sweep: Sweep, both_sides: bool = False) -> Sweep | None:
+        """Run a sweep. If a list gets overfull first, stop, and return the rest of the sweep."""
         checkpoint()
-        packed, coded, queries = self.filter.packed, self._coded, self._projected
+        packed, coded, queries = self.scan.packed, self._coded, self._projected
         if self.n_parts > 1:  # Each part has limits of its own.
             coded = coded._replace(terms=coded.terms.copy())
             queries = queries and queries._replace(
                 coded=queries.coded._replace(terms=queries.coded.terms.copy())
             )
         n_lanes, total = packed.rows.shape[1], packed.codec.total
-        n_pairs = plan.block_queries * n_lanes
+        n_pairs = sweep.block_queries * n_lanes
         work = Workspace(
             np.empty((TILE_QUERIES, n_lanes), total),
             np.empty(n_pairs + 4, np.int32),
@@ -125,19 +133,19 @@ class Search:
             queries, room_for_codes(n_lanes, packed), np.empty(n_pairs // 64 + 1, np.int64)
         )
         row_limits = np.empty((2, 2, n_lanes), np.float32) if both_sides else (None, None)
-        step = scan(
+        turn = scan_panels(
             packed,
             coded,
             self.candidates,
             self.best.eligible,
-            plan,
-            step,
+            sweep,
             work,
             projected,
             row_limits[0],
             row_limits[1],
         )
-        return step if step < plan.n_panels * -(-plan.n_queries // plan.block_queries) else None
+        n_turns = sweep.n_panels * -(-sweep.n_queries // sweep.block_queries)
+        return sweep._replace(first_turn=turn) if turn < n_turns else None
 
     def share_limits(self, span: slice, rank: int) -> None:
         """Lower the limits of some queries to the estimate of this rank among all their lists."""
@@ -151,14 +159,21 @@ class Search:
 
     def refine(self, queries: Array, values: Array, shared: bool = True) -> None:
         """Measure the candidates of some queries. ``shared`` says that other threads may be too."""
-        metric, rows, _, packed, _, _ = self.filter
+        metric, rows, _, packed, _, _ = self.scan
         best = topk.of_queries(self.best, slice(None)) if shared else self.best
         queue = np.empty(self.n_parts * self.candidates.rows.shape[1], packed.rows.dtype)
-        rows, n_windows = for_kernels(rows), count_windows(rows, len(queries), best.k)
+        n_windows = steering.size("refine_windows", count_windows(rows, len(queries), best.k))
+        rows = for_kernels(rows)
         count = refine(
             metric, rows, packed.grid, queries, values, n_windows, self.candidates, best, queue
         )
-        self.n_refined += count
+        self.n_measured += count
+
+    def refine_at_end(self, values: Array, shared: bool, span: slice) -> None:
+        """Refine a span of the queries, once every part has been scanned."""
+        if self.n_parts > 1:
+            self.share_limits(span, self.best.k)
+        self.refine(np.arange(span.start, span.stop), values[span], shared)
 
     def outcomes(self) -> Array:
         outcomes: Array = self.candidates.states["outcome"]

@@ -1,0 +1,252 @@
+"""What each step of a search costs, in seconds of one core. No clock is read to choose a step.
+
+The planner compares these estimates, the ledger adds them up, and the indexes size their tasks by
+them. They affect only speed. They were fitted to the side-by-side benchmark, mostly to its groups
+"auto" and "wide", and serve to rank steps: a search may well take half or twice its estimate.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from knn_numba.distances.metric import Metric, Space
+from knn_numba.distances.minkowski import Norm
+from knn_numba.rows.sparse import SparseRows
+from knn_numba.runtime import steering
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.cpu import ISA
+
+NS, US, MS = 1e-9, 1e-6, 1e-3
+
+Precision = Literal["bits", "bytes", "int8", "float32", "float64"]
+
+
+class Device(NamedTuple):
+    """What one column of one pair costs a processor, in each precision that it can scan in."""
+
+    column: Mapping[Precision, float]
+    test_columns: int  # Testing a pair's total against its limit costs as much as these columns.
+
+
+def _processor(**nanoseconds: float) -> Device:
+    return Device({name: each * NS for name, each in nanoseconds.items()}, 24)  # type: ignore[misc]
+
+
+_X86 = _processor(float64=0.1, float32=0.1 / 8, bytes=0.1 / 16, int8=0.1 / 32, bits=0.1 / 64)
+CPU = {"avx512vnni": _X86}.get(ISA.name, _X86)
+
+# These are estimates from the peak rates of a modest workstation card. None has been measured.
+GPU = Device({"int8": 4e-5 * NS, "float32": 4e-4 * NS, "float64": 4e-2 * NS}, test_columns=32)
+
+_COLUMN = CPU.column["float64"]
+
+
+# Threads.
+
+TASK = 100 * MS  # A task takes about this long, so that Ctrl-C soon gets through.
+SHORT_TASK = TASK / 64  # Building an index is cut this finely, so that the threads end together.
+_WAKING = 50 * US  # Work that takes less is done sooner than another thread would wake.
+CALL = 200 * US  # A search of one more set of rows costs this much, however small the request.
+
+
+def useful_threads(seconds: float, n_threads: int) -> int:
+    """Return how many threads finish this much work soonest, given that they wake one by one."""
+    waking = steering.size("waking_seconds", _WAKING)
+    return max(1, min(n_threads, int(math.sqrt(2 * seconds / waking))))
+
+
+# One row, for one query.
+
+_SPARSE_WIDTH = 8  # A stored value of a sparse row costs an index as much as these dense columns.
+BOUNDED_SHARE = 1 / 64  # Bounding a sparse row costs at most this share of measuring it.
+
+
+def columns(count: float) -> float:
+    """Convert a count of Euclidean columns, such as `Metric.cost` gives, to seconds."""
+    return count * _COLUMN
+
+
+def distance(metric: Metric, width: int) -> float:
+    return metric.cost(width) * _COLUMN
+
+
+def direct_pair(metric: Metric, width: int) -> float:
+    """Estimate a pair in the direct scan."""
+    return (metric.cost(width) + 4) * _COLUMN
+
+
+def scanned_pair(metric: Metric, width: int, precision: Precision) -> float:
+    """Estimate a pair in a scan of the rows' codes."""
+    return CPU.column[precision] * (metric.embedded_width(width) + CPU.test_columns)
+
+
+def bit_pair(width: int) -> float:
+    """Estimate a pair under a boolean metric, which counts 32 columns at a time."""
+    return (2 * -(-width // 32) + 10) * _COLUMN
+
+
+def nan_pair(width: int) -> float:
+    """Estimate a pair in the float32 screen of ``nan_euclidean``."""
+    return width * _COLUMN
+
+
+def packed_row(metric: Metric, width: int) -> float:
+    return 4 * distance(metric, width) + 20 * NS
+
+
+def refining(metric: Metric, width: int, k: int) -> float:
+    """Estimate the measuring of one query's candidates, whose rows are scattered in memory."""
+    return (2 * k + 32) * 4 * distance(metric, width)
+
+
+class RowCosts(NamedTuple):
+    """What one row roughly costs, whatever kind of index holds it."""
+
+    to_measure: float  # For one query, when the row is fetched from anywhere in memory.
+    to_scan: float  # For one query, when the row is in an index.
+    to_index: float
+
+    @classmethod
+    def of(cls, rows: Array, metric: Metric) -> "RowCosts":
+        is_sparse = isinstance(rows, SparseRows)
+        width = _SPARSE_WIDTH * len(rows.values) // len(rows) if is_sparse else rows.shape[1]  # type: ignore[attr-defined]
+        each = distance(metric, width)
+        return cls(2 * each + 30 * NS, each / 32 + 0.1 * NS, 16 * each + 100 * NS)
+
+
+# Brute force. A "scan" here is the time that one query takes on all the rows.
+
+# Codes repay their overhead only on this many rows, in all and for each neighbour.
+FEWEST_CODED_ROWS, CODED_ROWS_PER_NEIGHBOUR = 512, 8
+# The single kernel is the faster up to this many queries, rows and bytes of codes.
+FEW_QUERIES, FEW_ROWS, FEW_BYTES = 3, 2**14, 2**22
+SCAN_OVERHEAD = 4.5 * US  # A query costs a scan this much more than a tree, on any number of rows.
+DIRECT_SCANS_PER_PACKING = 16  # Packing the rows takes about as long as this many direct scans.
+FEWEST_COPIES = 16  # If the average row has fewer copies, grouping them costs more than it saves.
+FEWEST_CLUSTERED_ROWS = 8192  # The clusters of fewer rows would be too small to have codes.
+MOST_CELLS_PER_VALUE = 16  # A sparse matrix that is fuller than this is searched faster dense.
+
+TRIAL_QUERIES = 32  # A trial searches for this many of a request's queries.
+TRIAL_SCANS = 64  # A trial cannot share the panels among many queries, so it costs this many scans.
+STALE_SHARE = (
+    1 / 16
+)  # A choice that suited earlier queries is presumed to waste this much of a scan.
+
+# An optimistic limit saves about an eighth of a scan, and a miss costs a whole one. The limits turn
+# cautious once the misses have cost several scans more than optimism has saved.
+OPTIMISM_SHARE, MISSES_BORNE = 1 / 8, 8
+
+FEWEST_PROJECTED_QUERIES = 32  # Fewer queries do not repay unpacking the panels.
+PROJECTED_SHARE = 1 / 2  # A scan with a projection takes about this share of a plain scan's time.
+PROJECTING_SCANS = 768  # Projecting the rows takes as long as this many plain scans.
+FINDING_AXES, CHOOSING_DEPTH = 105 * MS, 4 * MS
+LEAST_SPEED_UP = 1.15  # A projection that promises less is not made.
+MOST_WASTE = 0.08  # A projection is replaced if another would save more than this share of a scan.
+RESTING_SHARE = 1.15  # A scan rests a projection that passes too many pairs, and then takes this.
+
+
+def joining(k: int) -> float:
+    """Estimate what a row of a self-join spends on its candidates, beyond the scan."""
+    return (k + 8) * 200 * NS
+
+
+# Trees.
+
+TREE_TOLERANCE = 1.5  # A tree keeps the queries that cost it less than this many scans.
+
+
+def kd_tree_visit(metric: Metric, width: int, leaf_rows: int) -> float:
+    """Estimate the visit of one leaf or node of a KD-tree."""
+    count = metric.cost(width) if isinstance(metric, Norm) else metric.embedded_width(width)
+    return 2 * leaf_rows * columns(count) + 40 * NS
+
+
+def cover_tree_visit(metric: Metric, width: int) -> float:
+    """Estimate the visit of one row of a cover tree."""
+    return distance(metric, width) + 20 * NS
+
+
+def rows_near(n_rows: int, width: int, k: int, leaf_rows: int) -> float:
+    """Estimate the rows that a tree reads in uniform data (Friedman, Bentley and Finkel, 1977)."""
+    width = min(width, 64)  # In wider data the tree reads every row, and the power would overflow.
+    return min(n_rows, leaf_rows * math.pow((k / leaf_rows) ** (1 / width) + 1, width))
+
+
+# Filters and segments.
+
+WIDEST_SUBSET = 0.75  # A subset with more than this share of the rows gains too little by itself.
+# If m of the n rows are eligible, a query passes over about k * n / m ineligible rows that are
+# nearer than its neighbours. An index of all the rows offers it some ten times that many, since its
+# limit starts loose, and refusing one takes 20 ns.
+REFUSALS = 10 * 20 * NS
+SEGMENT_QUERY = 1.6 * US  # Each further segment costs a query this much besides its rows.
+
+
+# Votes.
+
+# One neighbour more costs a scan this share of what scanning again would cost.
+NEIGHBOUR_SHARE = 0.008
+ROWS_SCANNED_PER_VISIT = (
+    32  # Brute force scans about this many rows while a cover tree measures one.
+)
+
+
+# NumPy, which stands in for kernels that have not been compiled.
+
+# An index's kernels take several seconds to compile. NumPy may spend this long instead, in all.
+NUMPY_ALLOWANCE, EMBEDDING_ALLOWANCE = 1.0, 0.25
+_MOST_NUMPY_VALUES = 2**24  # Larger training sets are taken to be meant for large jobs.
+
+
+def numpy_search(metric: Metric, n_rows: int, n_queries: int, width: int) -> float:
+    """Estimate a whole search in NumPy. The estimate is infinite if NumPy cannot do the search."""
+    if not metric.runs_in_numpy or n_rows * width > _MOST_NUMPY_VALUES:
+        return math.inf
+    n_pairs, n_tiles = n_rows * n_queries, (1 + n_rows // 2**11) * (1 + n_queries * width // 2**20)
+    each_column = n_pairs * 3 * NS + n_tiles * 20 * US + (n_rows + n_queries) * 10 * NS
+    return width * each_column + n_pairs * 80 * NS  # The last term is for sorting.
+
+
+def numpy_embedding(n_rows: int, width: int) -> float:
+    return width * (n_rows * 30 * NS + 30 * US)
+
+
+# The GPU. These times pass on the card, however many threads the host has.
+
+GPU_START = 15.0  # Loading CUDA, and compiling one metric's kernels.
+GPU_BYTE = 0.2 * NS  # Between the host and the card.
+_GPU_REQUEST = 2 * MS
+_GPU_NEIGHBOUR = 100 * US  # One thread keeps a query's heap, however few the queries are.
+_GPU_MEASURED_PER_NEIGHBOUR = 40
+_INT8_SPACES = Space.EUCLIDEAN, Space.PRODUCT
+
+
+def gpu_filters_pay(n_rows: int, k: int) -> bool:
+    """Say whether there are enough rows, in all and for each neighbour, to rule out most."""
+    return n_rows >= steering.size("gpu_fewest_coded_rows", max(4096, 16 * k))
+
+
+def gpu_pair(metric: Metric, width: int, precision: Precision) -> float:
+    if precision == "float64":
+        return metric.cost(width) * GPU.column[precision]
+    count = width if metric.space in _INT8_SPACES else metric.cost(width)
+    return (count + GPU.test_columns) * GPU.column[precision]
+
+
+def gpu_search(metric: Metric, shape: tuple[int, ...], n_queries: int, k: int) -> float:
+    """Estimate a whole search of rows that are on the card."""
+    n_rows, width = shape
+    measured = gpu_pair(metric, width, "float64")
+    query = n_rows * measured
+    if gpu_filters_pay(n_rows, k):
+        scanned = gpu_pair(metric, width, "int8" if metric.space in _INT8_SPACES else "float32")
+        query = n_rows * scanned + _GPU_MEASURED_PER_NEIGHBOUR * k * measured
+    return _GPU_REQUEST + k * _GPU_NEIGHBOUR + n_queries * (query + (8 * width + 16 * k) * GPU_BYTE)
+
+
+def gpu_table(metric: Metric, queries: Array, rows: Array) -> float:
+    """Estimate a whole table of distances, with the copies to and from the card."""
+    each = gpu_pair(metric, rows.shape[1], "float64") + 8 * GPU_BYTE
+    return (
+        _GPU_REQUEST + len(queries) * len(rows) * each + (queries.nbytes + rows.nbytes) * GPU_BYTE
+    )

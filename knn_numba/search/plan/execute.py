@@ -1,0 +1,118 @@
+"""The one loop that runs plans.
+
+Most steps call an index. Some hand the queries on to other rows, such as each segment or each
+cluster in turn. Such a step is a generator, which yields a `Subsearch` and is sent its neighbours.
+The loop keeps those generators on a stack of its own, so a kernel is always a few frames away.
+"""
+
+from collections.abc import Generator
+from typing import Any
+
+from knn_numba.rows.gpu import to_host
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.threads import parallel_map
+from knn_numba.search import costs
+from knn_numba.search.plan import planner, report
+from knn_numba.search.plan.planner import Searchable
+from knn_numba.search.plan.runners import RUNNERS
+from knn_numba.search.plan.runners.subsearch import Together
+from knn_numba.search.plan.runners.subsets import narrowest
+from knn_numba.search.plan.segments import Segments
+from knn_numba.search.plan.steps import Plan
+from knn_numba.search.request import Answer, Neighbors, Request, padded, renumbered
+
+_Search = Generator[Any, Any, Neighbors]
+
+
+def search(
+    rows: Searchable, request: Request, plan: Plan = (), numbers: Array | int = 0
+) -> Neighbors:
+    """Answer a request, as `Subsearch` describes. The caller checks for distances that failed.
+
+    The result is on a GPU only if the queries are, and only if the request has no filter.
+    """
+    is_new = isinstance(rows, Segments) and not plan
+    stack = [(_begin if is_new else _follow)(rows, request, plan, numbers)]  # type: ignore[arg-type]
+    reply: Any = None
+    try:
+        while stack:
+            resume = stack[-1].throw if isinstance(reply, Exception) else stack[-1].send
+            try:
+                asked, reply = resume(reply), None
+            except StopIteration as end:
+                reply = end.value
+                stack.pop()
+            except Exception as error:  # The step that asked for this search may have a remedy.
+                reply = error
+                if stack.pop() and not stack:
+                    raise
+            else:
+                if isinstance(asked, Together):
+                    reply = parallel_map(lambda make: search(*make()), *asked)
+                else:
+                    stack.append(_follow(*asked))
+    finally:
+        while stack:  # After Ctrl-C, each step leaves its `with` blocks, innermost first.
+            stack.pop().close()
+    return reply  # type: ignore[no-any-return]
+
+
+def block_size(segments: Segments, request: Request, most: int) -> int:
+    """Return how many of the queries to ask about at once: ``most``, or all for a self-join."""
+    rows, n_queries = segments.largest, len(request.queries)
+    if n_queries <= most or not segments.is_whole or request.queries is not rows.rows:
+        return most
+    if (
+        request.is_filtered
+        and (narrowest(rows, request.eligible)[2][:, 1] <= costs.WIDEST_SUBSET * rows.n_rows).any()
+    ):
+        return most
+    if rows.survey.method == "distinct_rows":
+        rows = rows.distinct(request.n_threads)[1]
+    return (
+        n_queries if any(step.name == "self_join" for step in planner.plan(rows, request)) else most
+    )
+
+
+def _begin(segments: Segments, request: Request, plan: Plan, numbers: Array | int) -> _Search:
+    """Ask for the search of a model's rows, and report it."""
+    rows = segments.largest if segments.is_whole else segments
+    if request.is_filtered:
+        request = request._replace(queries=to_host(request.queries))
+    may_use_numpy = segments.may_lack_kernels and not segments.largest.options.gpus
+    with report.searching(segments.n_rows, request):
+        plan = planner.with_numpy(rows, request) if may_use_numpy else ()
+        found = yield rows, request, plan, numbers
+    if may_use_numpy:  # A filter may have left nothing to search.
+        segments.may_lack_kernels = request.is_filtered or rows.ledger.last_step == "numpy"
+    return found  # type: ignore[no-any-return]
+
+
+def _follow(rows: Searchable, asked: Request, plan: Plan, numbers: Array | int) -> _Search:
+    """Take the steps of a plan in turn, each on the queries that those before it have left."""
+    request = asked if asked.k <= rows.n_rows else asked._replace(k=rows.n_rows)
+    found, ids = None, Answer().left
+    for step in plan or planner.plan(rows, request):
+        n_queries = len(request.queries)
+        if step.prices and not rows.ledger.affords(step, n_queries):
+            report.waiting(step, n_queries, rows.ledger)
+            continue
+        rows.ledger.last_step = step.name
+        with report.running(step, n_queries) as entry:
+            answer = RUNNERS[step.name](rows, request, step)
+            if not isinstance(answer, Answer):
+                answer = yield from answer
+        if entry:
+            entry.counts += answer.work.items()
+            entry.n_answered = n_queries - len(answer.left) if answer.found else 0
+        if answer.found is None:
+            continue
+        if found is None:
+            found, ids = answer.found, answer.left
+        else:
+            found.distances[ids], found.rows[ids] = answer.found
+            ids = ids[answer.left]
+        if not len(ids):
+            return renumbered(found if asked.k == request.k else padded(found, asked), numbers)
+        request = request.of_queries(answer.left)
+    raise AssertionError("The last step of a plan has left some queries.")

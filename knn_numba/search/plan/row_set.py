@@ -1,0 +1,142 @@
+"""Rows that are searched together, and the building of whatever their steps need."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from knn_numba.distances.metric import Metric
+from knn_numba.rows.sparse import SparseRows, dense
+from knn_numba.runtime.arrays import Array, read_only
+from knn_numba.runtime.threads import parallel_map
+from knn_numba.search import costs
+from knn_numba.search.bit_scan import BitScan
+from knn_numba.search.brute.duplicates import Copies, group_copies
+from knn_numba.search.brute.pack import RowCodes, pack
+from knn_numba.search.nan_scan import NanScan
+from knn_numba.search.plan.devices import shares
+from knn_numba.search.plan.ledger import Ledger
+from knn_numba.search.plan.survey import TREES, Options, Survey, stay_sparse, survey
+from knn_numba.search.sparse.index import InvertedIndex
+from knn_numba.search.table import TableScan
+
+_SCANS: dict[str, Callable[..., Any]] = {
+    "bit_scan": BitScan,
+    "inverted_index": InvertedIndex,
+    "nan_scan": NanScan,
+    "table": lambda rows, metric, n_threads: TableScan(rows, metric),
+}
+
+
+class RowSet:
+    """A segment's rows, or some of them that a step searches by themselves, such as a cluster.
+
+    Brute force can search just the rows in the rising ``ids``, under their own numbers and without
+    a copy. Only the ledger ever changes, so any number of threads may search a row set at once.
+    """
+
+    def __init__(
+        self, rows: Array, metric: Metric, options: Options, found: Survey, ids: Array | None = None
+    ) -> None:
+        self.rows, self.metric, self.options, self.survey = rows, metric, options, found
+        self.n_rows = len(rows if ids is None else ids)
+        self._id_dtype = np.int32 if len(rows) < 2**31 else np.int64
+        self._ids = None if ids is None else ids.astype(self._id_dtype)
+        self.ledger = Ledger()
+
+    @classmethod
+    def of(cls, rows: Array, metric: Metric, options: Options) -> "RowSet":
+        """Survey read-only, C-contiguous rows, which may be CuPy's if the options name GPUs."""
+        if not stay_sparse(rows, type(metric)):
+            rows, metric = dense(rows), metric.reading(rows.dtype)
+        return cls(rows, metric, options, survey(rows, metric, options))
+
+    @property
+    def algorithm(self) -> str:
+        """The kind of index, as an estimator's ``algorithm_`` gives it."""
+        return self.survey.method if self.survey.method in TREES else "brute"
+
+    @property
+    def device(self) -> str:
+        """The device that holds the rows or that searched last, as ``device_`` gives it."""
+        gpus = [gpu for gpu, _ in shares(self.n_rows, self.options.gpus)]
+        if not gpus and self.ledger.last_step == "gpu" and self.ledger.has("gpu index"):
+            gpus = [self.ledger.peek("gpu index").gpu]
+        return f"cuda:{','.join(map(str, gpus))}" if gpus else "cpu"
+
+    @property
+    def ids(self) -> Array:
+        """The numbers of the rows that are searched, in the narrowest dtype that kernels take."""
+        if self._ids is None:
+            self._ids = np.arange(self.n_rows, dtype=self._id_dtype)
+        return self._ids
+
+    def among(self, ids: Array, reason: str, *, may_have_clusters: bool = True) -> "RowSet":
+        """Return some of these rows, which brute force is to search without a copy."""
+        found = Survey("brute", reason, self.survey.codecs, may_have_clusters=may_have_clusters)
+        return RowSet(self.rows, self.metric, Options(), found, ids)
+
+    def copy_of(self, ids: Array) -> "RowSet":
+        """Return a copy of some of these rows, numbered from 0 and surveyed afresh."""
+        rows = self.rows[ids]
+        rows = rows if isinstance(rows, SparseRows) else read_only(rows)
+        return RowSet.of(rows, self.metric, self.options)
+
+    def index(self, n_threads: int) -> Any:
+        """Return the tree, or the scan with its own layout of the rows, that the survey chose."""
+        method, rows, metric = self.survey.method, self.rows, self.metric
+        if method in TREES:
+            build = partial(TREES[method], rows, metric, self.options.leaf_size, n_threads)
+        else:
+            build = partial(_SCANS[method], rows, metric, n_threads)
+        return self.ledger.get(method, build)
+
+    def codes(self, level: int, n_threads: int) -> RowCodes:
+        """Return the rows as one of the survey's codecs rounds them."""
+        if (packed := self.ledger.peek(name := ("codes", level))) is not None:
+            return packed  # type: ignore[no-any-return]
+        build = partial(
+            pack, self.metric, self.rows, self.ids, self.survey.codecs[level], n_threads
+        )
+        return self.ledger.get(name, build)
+
+    def distinct(self, n_threads: int) -> tuple[Copies, "RowSet"]:
+        """Return the groups of equal rows, and the first row of each."""
+
+        def group() -> tuple[Copies, RowSet]:
+            copies = group_copies(self.rows, n_threads)
+            return copies, self.among(copies.firsts, "these are the distinct rows")
+
+        return self.ledger.get("groups of copies", group)
+
+    def gpu_index(self, gpu: int) -> Any:
+        from knn_numba.search.cuda.index import CudaIndex  # This loads CUDA.
+
+        return self.ledger.get("gpu index", lambda: CudaIndex(self.rows, self.metric, gpu))
+
+    def on_each_gpu(self) -> list[tuple["RowSet", slice]]:
+        """Return each GPU's share of the rows, and where that lies among them."""
+        return self.ledger.get(
+            "shares",
+            lambda: [
+                (RowSet.of(self.rows[span], self.metric, Options(gpus=(gpu,))), span)
+                for gpu, span in shares(self.n_rows, self.options.gpus)
+            ],
+        )
+
+    def prepare(self, n_threads: int) -> None:
+        """Build what nearly every search will need. All else waits until searches pay for it."""
+        match self.survey.method:
+            case "brute":
+                if self.survey.codecs and self.n_rows >= costs.FEWEST_CODED_ROWS:
+                    self.codes(0, n_threads)
+            case "distinct_rows":
+                self.distinct(n_threads)[1].prepare(n_threads)
+            case "gpu":
+                self.gpu_index(*self.options.gpus)
+            case "gpu_split":
+                parts = self.on_each_gpu()
+                parallel_map(lambda part: part[0].prepare(1), parts, len(parts))
+            case _:
+                self.index(n_threads)

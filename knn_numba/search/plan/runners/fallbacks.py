@@ -1,0 +1,99 @@
+"""The steps for data that defeat a plain scan: copies, long ties and tight clusters."""
+
+from functools import partial
+
+import numpy as np
+
+from knn_numba.runtime import record
+from knn_numba.runtime.arrays import read_only
+from knn_numba.runtime.threads import map_on
+from knn_numba.search.brute import duplicates, ties
+from knn_numba.search.brute.clusters import Clusters, find_clusters
+from knn_numba.search.index import query_blocks
+from knn_numba.search.merge import merge
+from knn_numba.search.plan.row_set import RowSet
+from knn_numba.search.plan.runners.subsearch import Runner, Subsearch
+from knn_numba.search.plan.steps import Step
+from knn_numba.search.request import (
+    EVERY_ROW,
+    NO_ROW,
+    Answer,
+    Neighbors,
+    Request,
+    empty_neighbors,
+    no_neighbors,
+)
+
+_EXPANDED_QUERIES = 4096
+
+
+def distinct_rows(rows: RowSet, request: Request, step: Step) -> Runner:
+    """Search the first row of each group of copies, and let it stand for the others."""
+    copies, distinct = rows.distinct(request.n_threads)
+    found, ids = empty_neighbors(len(request.queries), request.k), np.arange(len(request.queries))
+    n_groups = request.k + request.eligible.keys.shape[1]  # A spare one covers leaving a row out.
+    own = found
+    while True:
+        n_groups = min(n_groups, distinct.n_rows)
+        unfiltered = request._replace(k=n_groups, eligible=EVERY_ROW, is_filtered=False)
+        groups = yield Subsearch(distinct, unfiltered)
+        blocks = query_blocks(request, _EXPANDED_QUERIES, 16 * n_groups)
+        expand = partial(duplicates.expand, copies, groups, request, own)
+        list(map_on(min(request.n_threads, len(blocks)))(expand, blocks))
+        if own is not found:
+            found.distances[ids], found.rows[ids] = own
+        may_be_short = n_groups < distinct.n_rows and request.eligible.keys.size
+        if not may_be_short or not len(short := duplicates.unfinished(groups, own)):
+            return Answer(found)
+        ids, request, n_groups = ids[short], request.of_queries(short), 4 * n_groups
+        own = empty_neighbors(len(ids), request.k)
+
+
+def past_ties(rows: RowSet, request: Request, step: Step) -> Runner:
+    """Take the earliest tied rows from a direct scan, and search only for nearer ones."""
+    check_rows = partial(ties.are_whole, rows.rows, request.n_threads)
+    if not (ties.are_whole(request.queries) and rows.ledger.get("are whole", check_rows)):
+        return Answer()
+    first_rows = rows.among(rows.ids[: ties.n_earliest(rows.n_rows, request.k)], "")
+    direct = step.inner[-1]._replace(reason="a tie goes to the earliest rows", seconds=0.0)
+    earliest = yield Subsearch(first_rows, request, (direct,))
+    nearer = rows.metric.next_nearer(earliest.distances[:, -1])
+    if nearer is None or (earliest.rows == NO_ROW).any():
+        return Answer()
+    inside = yield Subsearch(rows, request._replace(radii=nearer), step.inner)
+    return Answer(ties.join_past_ties(earliest, nearer, inside))
+
+
+def _divide(rows: RowSet, n_threads: int) -> tuple[Clusters, dict[int, RowSet]] | None:
+    """Return any tight clusters, with the rows of each. Number -1 has the rows that are in none."""
+    if not (clusters := find_clusters(rows.metric, rows.rows, ids := rows.ids)):
+        return None
+    own = rows.rows if len(ids) == len(rows.rows) else read_only(rows.rows[ids])
+    homes, members = clusters.homes(rows.metric, own, n_threads), {}
+    for home in np.unique(homes).tolist():
+        own_ids = ids[homes == home]
+        # A cluster that is nearly all the rows could be divided in the same way for ever.
+        is_smaller = 8 * len(own_ids) <= 7 * len(ids)
+        members[home] = rows.among(
+            own_ids, "these rows are one cluster", may_have_clusters=is_smaller
+        )
+    record.count("clusters found", len(clusters.centres))
+    return clusters, members
+
+
+def by_clusters(rows: RowSet, request: Request, step: Step) -> Runner:
+    """Search each query's own cluster first. Its k-th distance there rules out the others."""
+    if not (divided := rows.ledger.get("clusters", partial(_divide, rows, request.n_threads))):
+        return Answer()
+    (clusters, members), found = divided, no_neighbors(request)
+    homes = clusters.homes(rows.metric, request.values(), request.n_threads)
+    for at_home in (True, False):
+        for home, cluster in members.items():
+            if len(ids := np.flatnonzero((homes == home) == at_home)):
+                so_far = Neighbors(found.distances[ids], found.rows[ids])
+                some = request.of_queries(ids)._replace(
+                    radii=so_far.distances[:, -1], is_filtered=False
+                )
+                more = yield Subsearch(cluster, some)
+                found.distances[ids], found.rows[ids] = merge([so_far, more], request.k)[0]
+    return Answer(found)

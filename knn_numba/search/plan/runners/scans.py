@@ -1,0 +1,150 @@
+"""The scans of brute force, and the trials that tune them to the queries."""
+
+import operator
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from knn_numba.rows.sampling import sample_rows
+from knn_numba.runtime import record
+from knn_numba.runtime.threads import map_on
+from knn_numba.search import costs, direct, topk
+from knn_numba.search.brute import axes, few
+from knn_numba.search.brute.blocks import search_in_blocks
+from knn_numba.search.brute.candidates import EXACT, GIVEN_UP, MISSED
+from knn_numba.search.brute.join import join
+from knn_numba.search.brute.projection import Projection, project_rows
+from knn_numba.search.brute.state import Scan
+from knn_numba.search.merge import merge
+from knn_numba.search.plan.row_set import RowSet
+from knn_numba.search.plan.steps import Step
+from knn_numba.search.request import Answer, Request, empty_neighbors
+
+
+def few_queries(rows: RowSet, request: Request, step: Step) -> Answer:
+    return few.search(rows.metric, rows.rows, rows.codes(0, request.n_threads), request)
+
+
+def direct_scan(rows: RowSet, request: Request, step: Step) -> Answer:
+    """Measure every row. If the queries are too few for the threads, the rows are cut too."""
+    seconds = rows.n_rows * costs.direct_pair(rows.metric, rows.rows.shape[1])
+    blocks = direct.blocks(request, seconds)
+    n_parts = costs.useful_threads(seconds * len(blocks[0]), request.n_threads // len(blocks))
+    parts = np.array_split(rows.ids, n_parts) if n_parts > 1 else [rows.ids]
+    found = [empty_neighbors(len(request.queries), request.k) for _ in parts]
+    tasks = [
+        partial(
+            topk.collect, partial(direct.fill, rows.metric, rows.rows, ids), request, out, block
+        )
+        for block, (ids, out) in product(blocks, zip(parts, found, strict=True))
+    ]
+    list(map_on(min(request.n_threads, len(tasks)))(operator.call, tasks))
+    work = {"rows measured": rows.n_rows * len(request.queries)}
+    return Answer(merge(found, request.k)[0] if n_parts > 1 else found[0], work=work)
+
+
+def _plain_scan(rows: RowSet, n_threads: int, level: int = 0) -> Scan:
+    return Scan(rows.metric, rows.rows, rows.n_rows, rows.codes(level, n_threads), None, True)
+
+
+def scan(rows: RowSet, request: Request, step: Step) -> Answer:
+    """Scan the rows' codes, and leave the queries that pass too many rows."""
+    n_queries, ledger = len(request.queries), rows.ledger
+    plain = _plain_scan(rows, request.n_threads, level=step.name == "float32_scan")
+    projects = "projection" in step.may_use and (
+        n_queries >= costs.FEWEST_PROJECTED_QUERIES or step.is_forced
+    )
+    own = plain._replace(
+        projection=ledger.peek("projection") if projects else None,
+        optimistic="optimism" in step.may_use and not ledger.has("cautious"),
+    )
+    found, outcomes, n_measured = (join if step.name == "self_join" else search_in_blocks)(
+        own, request
+    )
+    missed = np.flatnonzero(outcomes == MISSED)
+    if own.optimistic and len(missed):
+        cautious = plain._replace(optimistic=False)
+        again, outcomes[missed], n_more = search_in_blocks(cautious, request.of_queries(missed))
+        found.distances[missed], found.rows[missed] = again
+        n_measured += n_more
+    if own.optimistic and _misses_too_often(rows, plain, n_queries, len(missed)):
+        ledger.put("cautious", True)
+    work = {
+        f"rows scanned in {plain.packed.codec.precision}": rows.n_rows * n_queries,
+        "rows measured": n_measured,
+        "queries projected": n_queries * bool(own.projection),
+        "queries with cautious limits": len(missed) if own.optimistic else n_queries,
+    }
+    return Answer(found, np.flatnonzero(outcomes != EXACT), work)
+
+
+def _misses_too_often(rows: RowSet, scan: Scan, n_queries: int, n_missed: int) -> bool:
+    """Charge the misses of an optimistic scan, less what optimism saved on all its queries."""
+    loss = (n_missed - costs.OPTIMISM_SHARE * n_queries) * scan.query_seconds
+    return rows.ledger.charge("cautious", loss, costs.MISSES_BORNE * scan.query_seconds)
+
+
+def _trial_of(request: Request, count: int) -> Request:
+    """Return the request for a sample of the queries. Too few of them are repeated."""
+    return request.of_queries(np.resize(sample_rows(np.arange(len(request.queries)), count), count))
+
+
+def try_optimism(rows: RowSet, request: Request, step: Step) -> Answer:
+    """Scan optimistically for a sample of the queries, and go on so if few of them miss."""
+    trial = _trial_of(request, min(len(request.queries), costs.TRIAL_QUERIES))
+    outcomes = search_in_blocks(plain := _plain_scan(rows, request.n_threads), trial)[1]
+    n_missed = int(np.sum(outcomes == MISSED))
+    if not (misses := _misses_too_often(rows, plain, len(outcomes), n_missed)):
+        rows.ledger.drop("cautious")
+    rows.ledger.reopen("optimism", for_longer=misses)
+    return Answer(work={"queries tried": len(outcomes), "queries missed": n_missed})
+
+
+def choose_projection(rows: RowSet, request: Request, step: Step) -> Answer:
+    """Project the rows on the number of axes that suits these queries, if that is a change."""
+    plain, ledger, n_threads = _plain_scan(rows, request.n_threads), rows.ledger, request.n_threads
+    was_chosen = ledger.has("axes")
+    find = partial(axes.find_axes, rows.metric, plain.packed.grid, rows.rows)
+    if not (found := ledger.get("axes", lambda: find(rows.ids, n_threads))):
+        return Answer()
+    shares = _scan_shares(plain, found, request)
+    depth = present.depth if (present := ledger.peek("projection")) else 0
+    best = min(shares, key=shares.__getitem__)
+    best = best if shares[best] * costs.LEAST_SPEED_UP < 1 else 0
+    waste = min(shares[depth], costs.RESTING_SHARE) - shares[best]
+    is_stale = waste > costs.MOST_WASTE * shares[best]
+    ledger.reopen("projection", for_longer=was_chosen and not is_stale)
+    if not is_stale:
+        ledger.reopen("waste")
+    # The first projection has been paid for. One that replaces it is paid for by the waste of the
+    # queries since the last trial, which are at least as many as paid for this trial.
+    n_queries = max(len(request.queries), costs.TRIAL_SCANS / costs.STALE_SHARE)
+    if is_stale and (
+        not depth or ledger.charge("waste", waste * n_queries, costs.PROJECTING_SCANS)
+    ):
+        ledger.drop("waste")
+        ledger.put("projection", _projected(plain, found, depth := best, n_threads))
+    return Answer(work={"queries tried": costs.TRIAL_QUERIES, "axes in use": depth})
+
+
+def _projected(plain: Scan, found: axes.Axes, depth: int, n_threads: int) -> Projection | None:
+    if not depth:
+        return None
+    record.count("rows projected", plain.n_rows)
+    chosen = axes.leading_axes(found, depth, plain.metric.embedded_width(plain.rows.shape[1]))
+    return project_rows(plain.packed, chosen, n_threads)
+
+
+def _scan_shares(plain: Scan, found: axes.Axes, request: Request) -> dict[int, float]:
+    """Find the limits of a sample of the queries, and return `axes.scan_shares` for them."""
+    # On average over a scan, a query's limit is that of a somewhat larger k. In a self-join a pair
+    # has two chances to pass, as it would at a larger k still.
+    k = (request.k + 20) * (3 if request.queries is plain.rows else 1)
+    trial, grid = _trial_of(request, costs.TRIAL_QUERIES), plain.packed.grid
+    neighbors, outcomes, _ = search_in_blocks(plain, trial._replace(k=min(k, plain.n_rows)))
+    farthest = neighbors.distances[:, -1].tolist()
+    with np.errstate(over="ignore"):
+        limits = np.array([*map(partial(grid.limit_for, plain.metric), trial.values(), farthest)])
+    limits[outcomes == GIVEN_UP] = np.inf
+    return axes.scan_shares(plain.metric, grid, plain.rows, found, trial, limits)
