@@ -2,14 +2,41 @@
 
 import inspect
 import platform
+import re
+import tomllib
+from pathlib import Path
 
 import numba
 import pytest
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from knn_numba.runtime import numba_internals as internals
+
+ROOT = Path(__file__).parents[2]
+
+
+def numba_requirement():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    return next(each for each in project["dependencies"] if Requirement(each).name == "numba")
+
+
+def test_no_minor_version_later_than_the_one_under_test_is_admitted():
+    tested = Version(numba.__version__)
+    specifiers = Requirement(numba_requirement()).specifier
+    caps = [Version(each.version) for each in specifiers if each.operator == "<"]
+    assert caps, "The requirement on Numba needs a cap."
+    assert min(caps) <= Version(f"{tested.major}.{tested.minor + 1}")
+
+
+@pytest.mark.skipif(not (ROOT / ".ci").is_dir(), reason="the sdist has no .ci folder")
+@pytest.mark.parametrize("script", ["run", "arm"])
+def test_scripts_that_install_numba_themselves_state_the_same_requirement(script):
+    stated = re.findall(r'"(numba[<>=~][^"]*)"', (ROOT / ".ci" / script).read_text("utf-8"))
+    assert set(stated) == {numba_requirement()}
 
 
 def test_options_still_turn_reference_counts_off():
