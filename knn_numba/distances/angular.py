@@ -1,4 +1,4 @@
-"""Cosine and correlation distance, as half the squared gap between rows of unit length.
+"""Cosine and correlation distance, as half the squared distance between rows of unit length.
 
 That equals one minus the cosine, but keeps its precision for rows that almost coincide. A row
 with no direction (zeros for cosine, a constant for correlation) is at distance 1 from every row.
@@ -7,16 +7,17 @@ with no direction (zeros for cosine, a constant for correlation) is at distance 
 import math
 
 from knn_numba.distances.metric import UNDERFLOW_ERROR, Space
-from knn_numba.distances.summation import Columnwise, Framed, fold, in_frame, summed
+from knn_numba.distances.summation import Columnwise, ScaledRow, fold, scale_like, summed
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import as_float64, dispatched, helper, subroutine
 from knn_numba.runtime.vector import Lanes, maximum, minimum, select, sqrt
 
-_TINY = 2.0**-500  # A smaller row is magnified, since its length could be subnormal.
+# A row whose values are all smaller than this is scaled up first, as its length could be subnormal.
+_TINY = 2.0**-500
 
 
-class Peak(Columnwise):
-    """Folds a row to its largest magnitude."""
+class _MaxAbs(Columnwise):
+    """Not a metric: `_reduce` uses it to find a row's largest magnitude."""
 
     def terms(self, q: Lanes, x: Lanes, weight: float) -> tuple[Lanes, Lanes]:
         return abs(x), abs(x)
@@ -25,15 +26,15 @@ class Peak(Columnwise):
         return maximum(total, term)
 
 
-class Moments(Columnwise):
-    """Folds a row to its sum and its sum of squares."""
+class _Sums(Columnwise):
+    """Not a metric: `_reduce` uses it to find a row's sum and its sum of squares."""
 
     def terms(self, q: Lanes, x: Lanes, weight: float) -> tuple[Lanes, Lanes]:
         return x, x * x
 
 
 @helper
-def _fold_one(totals: Columnwise, row: Framed) -> tuple[float, float]:
+def _reduce(totals: Columnwise, row: ScaledRow) -> tuple[float, float]:
     return fold(totals, row, row)
 
 
@@ -48,10 +49,10 @@ class Cosine(Columnwise):
         return n_features + 1  # Rows with no direction get an axis of their own.
 
     def origin(self, row: Array) -> float:
-        """Return a value to measure the row from, at no cost in precision."""
+        """Return a value to subtract before the mean is taken, so that a large offset cancels."""
         return 0.0
 
-    def centre(self, row: Framed) -> float:
+    def centre(self, row: ScaledRow) -> float:
         """Return what to subtract from every value before the row is scaled to unit length."""
         return 0.0
 
@@ -66,16 +67,17 @@ class Cosine(Columnwise):
         return 1.0
 
     def distance(self, query: Array, row: Array) -> float:
-        return summed(self, unit_frame(self, query), unit_frame(self, row))
+        return summed(self, _normalised(self, query), _normalised(self, row))
 
     def stage(self, row: Array, out: Array) -> None:
-        _write(unit_frame(self, row), out)
+        _write(_normalised(self, row), out)
 
     def embed(self, row: Array, out: Array) -> float:
-        frame = unit_frame(self, row)
-        flat = frame.scale == 0.0
-        _write(Framed(row, frame.origin, frame.gain, frame.shift, frame.scale + flat), out)
-        out[len(row)] = flat
+        unit = _normalised(self, row)
+        has_no_direction = unit.scale == 0.0
+        scale = unit.scale + has_no_direction  # Such a row is written as zeros, not as 0 / 0.
+        _write(ScaledRow(row, unit.origin, unit.factor, unit.shift, scale), out)
+        out[len(row)] = has_no_direction
         return UNDERFLOW_ERROR
 
     def in_space(self, distance: float) -> float:
@@ -87,11 +89,11 @@ class Correlation(Cosine):
     skips_zeros = False
 
     def origin(self, row: Array) -> float:
-        """Return the first value, from which a constant row is exactly zero."""
+        """Return the first value. Subtracting it makes a constant row exactly zero."""
         return as_float64(row, 0)  # type: ignore[no-any-return]
 
-    def centre(self, row: Framed) -> float:
-        return _fold_one(Moments(self.weights, self.p), row)[0] / len(row.values)
+    def centre(self, row: ScaledRow) -> float:
+        return _reduce(_Sums(self.weights, self.p), row)[0] / len(row.values)
 
 
 origin = dispatched(Cosine.origin)
@@ -99,17 +101,20 @@ centre = dispatched(Cosine.centre)
 
 
 @subroutine
-def unit_frame(metric: Cosine, row: Array) -> Framed:
-    """Frame a row so that it reads with unit length. The scale is 0 if it has no direction."""
+def _normalised(metric: Cosine, row: Array) -> ScaledRow:
+    """Return a view of the row with unit length. Its scale is 0 if the row has no direction.
+
+    The row is divided by its largest magnitude before it is squared, so that no square overflows.
+    """
     start = origin(metric, row)
-    peak = _fold_one(Peak(metric.weights, metric.p), Framed(row, start, 1.0, 0.0, 1.0))[0]
-    gain = select(peak < _TINY, 1.0 / _TINY, 1.0)
-    shift, size = centre(metric, Framed(row, start, gain, 0.0, 1.0)), peak * gain
-    squares = _fold_one(Moments(metric.weights, metric.p), Framed(row, start, gain, shift, size))[1]
-    return Framed(row, start, gain, shift, select(peak == 0.0, 0.0, size * sqrt(squares)))
+    max_abs = _reduce(_MaxAbs(metric.weights, metric.p), ScaledRow(row, start, 1.0, 0.0, 1.0))[0]
+    factor = select(max_abs < _TINY, 1.0 / _TINY, 1.0)
+    mean, size = centre(metric, ScaledRow(row, start, factor, 0.0, 1.0)), max_abs * factor
+    squares = _reduce(_Sums(metric.weights, metric.p), ScaledRow(row, start, factor, mean, size))[1]
+    return ScaledRow(row, start, factor, mean, select(max_abs == 0.0, 0.0, size * sqrt(squares)))
 
 
 @helper
-def _write(row: Framed, out: Array) -> None:
+def _write(row: ScaledRow, out: Array) -> None:
     for column in range(len(row.values)):
-        out[column] = in_frame(row, as_float64(row.values, column))
+        out[column] = scale_like(row, as_float64(row.values, column))

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.distances.metric import Metric, Parameters, Space, Tabulated
-from knn_numba.distances.summation import Columnwise, Framed, finish, fold, summed
+from knn_numba.distances.summation import Columnwise, ScaledRow, finish, fold, summed
 from knn_numba.rows.sparse import dense
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import as_float64, copy, subroutine
 from knn_numba.runtime.vector import Lanes, maximum, select, sqrt
 
-_SHRINK = 2.0**-600  # Brings the square of any gap back within float64.
+_SHRINK = 2.0**-600  # With both rows scaled by this factor, no squared difference can overflow.
 
 
 class Hamming(Columnwise):
@@ -69,7 +69,10 @@ class BrayCurtis(Columnwise):
 
 
 class NanEuclidean(Columnwise):
-    """Euclidean over the columns that both rows have, scaled up to all; infinite if none."""
+    """Euclidean distance over the columns where neither row is NaN, scaled up to the full width.
+
+    It is infinite if the rows have no such column.
+    """
 
     name = "nan_euclidean"
     admits_nan = may_be_infinite = True
@@ -92,15 +95,14 @@ class NanEuclidean(Columnwise):
 
     def distances(self, queries: Array, rows: Array) -> Array | None:
         first, second = fold(self, queries, rows)
-        return (
-            None if np.max(first) * len(self.weights) == math.inf else finish(self, first, second)
-        )
+        may_overflow = np.max(first) * len(self.weights) == math.inf
+        return None if may_overflow else finish(self, first, second)
 
 
 @subroutine
 def _without_overflow(metric: Columnwise, query: Array, row: Array) -> float:
-    small_query = Framed(query, 0.0, _SHRINK, 0.0, 1.0)
-    small_row = Framed(row, 0.0, _SHRINK, 0.0, 1.0)
+    small_query = ScaledRow(query, 0.0, _SHRINK, 0.0, 1.0)
+    small_row = ScaledRow(row, 0.0, _SHRINK, 0.0, 1.0)
     return summed(metric, small_query, small_row) / _SHRINK
 
 
@@ -113,7 +115,7 @@ class Haversine(_NoParameters, Metric):
 
     name = "haversine"
     obeys_triangle_inequality = True
-    space = Space.EUCLIDEAN  # The chord through the unit sphere.
+    space = Space.EUCLIDEAN  # Rows embed on the unit sphere, where the chord rises with the angle.
     runs_on_gpu = False
 
     @classmethod
@@ -160,7 +162,8 @@ class Haversine(_NoParameters, Metric):
         out[1] = math.cos(latitude) * math.sin(longitude)
         out[2] = math.sin(latitude)
         error = 2.0**-48 * (1.0 + abs(latitude) + abs(longitude))
-        # Beyond a pole the formula's two terms can cancel, which halves its digits.
+        # At a latitude beyond a pole the cosine is negative, so the two terms in `distance` can
+        # cancel, and only half of the result's digits are then right.
         return error if math.cos(latitude) >= 0.0 else math.sqrt(error)
 
     def in_space(self, distance: float) -> float:
@@ -172,7 +175,7 @@ class Haversine(_NoParameters, Metric):
 
 
 class Precomputed(Tabulated):
-    """Stands for queries that already are their distances to the training rows."""
+    """The metric for queries that already hold their distances to the training rows."""
 
     name = "precomputed"
     is_precomputed = True

@@ -1,7 +1,7 @@
 """SciPy's metrics for rows of truth values. Any value other than 0 is true.
 
 Each depends only on how many columns are true in the query alone, in the row alone, and in both.
-Those are whole numbers, so however a search counts them, `of_counts` gives the very distance.
+Those counts are exact however a search gets them, so `of_counts` gives the bits of `distance`.
 """
 
 from knn_numba.distances.metric import Metric, Parameters
@@ -10,13 +10,15 @@ from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import dispatched
 from knn_numba.runtime.vector import Lanes, maximum, select
 
-_YULE_WIDTH = 2**26  # Up to this width, two counts fit one float64, and so does their product.
-_PLACE = 2.0 * _YULE_WIDTH
-_ROUNDER = 2.0**52  # Adding it to a smaller number drops that number's fraction.
+# Yule packs two counts into one float64 total, as ``only_query + _RADIX * only_row``. Up to this
+# width the packed total is exact, and so is the product of any two counts.
+_YULE_WIDTH = 2**26
+_RADIX = 2.0 * _YULE_WIDTH
+_ROUNDER = 2.0**52  # Adding and then subtracting this rounds a smaller number to a whole one.
 
 
 class Boolean(Columnwise):
-    """Its totals are the columns where the rows differ, and those where either is true."""
+    """The first total counts the columns that differ, and the second those true in either row."""
 
     def terms(self, q: Lanes, x: Lanes, weight: float) -> tuple[Lanes, Lanes]:
         in_query = select(q != 0.0, 1.0, 0.0)
@@ -79,7 +81,7 @@ class RussellRao(Boolean):
 
 
 class Yule(Boolean):
-    """One minus Yule's Q, which needs all three counts. The first total carries two of them."""
+    """One minus Yule's Q, which needs all three counts. Two are packed into the first total."""
 
     name = "yule"
 
@@ -91,12 +93,12 @@ class Yule(Boolean):
 
     def terms(self, q: Lanes, x: Lanes, weight: float) -> tuple[Lanes, Lanes]:
         in_query = select(q != 0.0, 1.0, 0.0)
-        apart = select(x != 0.0, select(q != 0.0, 0.0, _PLACE), in_query)
-        return apart, select(x != 0.0, in_query, 0.0)
+        packed = select(x != 0.0, select(q != 0.0, 0.0, _RADIX), in_query)
+        return packed, select(x != 0.0, in_query, 0.0)
 
     def finish(self, first: Lanes, second: Lanes) -> Lanes:
-        only_row = add(first / _PLACE, _ROUNDER) - _ROUNDER
-        return of_counts(self, add(first, only_row * -_PLACE), only_row, second)
+        only_row = add(first / _RADIX, _ROUNDER) - _ROUNDER
+        return of_counts(self, add(first, only_row * -_RADIX), only_row, second)
 
     def of_counts(self, only_query: Lanes, only_row: Lanes, both: Lanes) -> Lanes:
         neither = len(self.weights) - (only_query + only_row + both)

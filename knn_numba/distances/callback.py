@@ -54,7 +54,7 @@ class Compiled(_Pointer, UserFunction):
     """Calls machine code that takes the addresses of a query and a training row."""
 
     for_dtype: Callable[[np.dtype[Any]], "Compiled"]
-    code: Any  # Keeps the pointer alive.
+    code: Any  # The compiled function, held so that ``pointer`` stays valid.
 
     def reading(self, dtype: np.dtype[Any]) -> Metric:
         return self.for_dtype(dtype)
@@ -120,7 +120,7 @@ def from_function(function: RowFunction, keywords: Parameters, rows: Array) -> M
         inspect.signature(getattr(function, "py_func", function)).bind(None, None, **keywords)
     try:
         return _compile(function, keywords, rows)
-    except Exception as error:  # Numba has no one error for what it cannot compile.
+    except Exception as error:  # Numba raises errors of many types for what it cannot compile.
         warnings.warn(
             f"Numba cannot compile the metric {getattr(function, '__name__', function)!r} "
             f"({type(error).__name__}), so it runs in Python, which is slow.",

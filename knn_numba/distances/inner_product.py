@@ -3,12 +3,12 @@
 import math
 
 from knn_numba.distances.metric import FAILED, Space
-from knn_numba.distances.summation import Columnwise, Framed, fold, summed
+from knn_numba.distances.summation import Columnwise, ScaledRow, fold, summed
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import copy, subroutine
 from knn_numba.runtime.vector import Lanes, select
 
-_SHRINK = 2.0**-550  # Applied to both rows, it keeps every sum of products within float64.
+_SHRINK = 2.0**-550  # With both rows scaled by this factor, no sum of products can overflow.
 
 
 class InnerProduct(Columnwise):
@@ -20,7 +20,8 @@ class InnerProduct(Columnwise):
         return q * x, q * x
 
     def finish(self, first: Lanes, second: Lanes) -> Lanes:
-        return select(abs(first) < math.inf, 0.0 - first, FAILED)  # A minus sign would give -0.
+        # Subtracting from 0 turns a product of 0 into +0.0, where negating it would give -0.0.
+        return select(abs(first) < math.inf, 0.0 - first, FAILED)
 
     def distance(self, query: Array, row: Array) -> float:
         plain = summed(self, query, row)
@@ -37,6 +38,6 @@ class InnerProduct(Columnwise):
 
 @subroutine
 def _without_overflow(metric: Columnwise, query: Array, row: Array) -> float:
-    small_query = Framed(query, 0.0, _SHRINK, 0.0, 1.0)
-    small_row = Framed(row, 0.0, _SHRINK, 0.0, 1.0)
+    small_query = ScaledRow(query, 0.0, _SHRINK, 0.0, 1.0)
+    small_row = ScaledRow(row, 0.0, _SHRINK, 0.0, 1.0)
     return (0.0 - fold(metric, small_query, small_row)[0]) / _SHRINK / _SHRINK

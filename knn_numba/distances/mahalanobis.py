@@ -9,22 +9,19 @@ from knn_numba.distances.metric import UNDERFLOW_ERROR, Metric, Parameters, Spac
 from knn_numba.distances.moments import covariance
 from knn_numba.distances.summation import add
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.jit import as_float64, helper, subroutine, vectorised_as
-from knn_numba.runtime.vector import Vector, lane, load, zeros
+from knn_numba.runtime.jit import as_float64, subroutine, vectorised_as
+from knn_numba.runtime.vector import lane, load, zeros
 
-_STRIP = 32  # Coordinates computed at once.
-_SHRINK = 2.0**-300  # Applied to both gaps and factors, it keeps a finite distance's square finite.
-_SINGULAR = 2.0**-44  # A pivot this far below its diagonal entry is rounding noise.
+_STRIP = 32  # One vector holds this many coordinates of ``row @ W``.
+# With both the differences and W scaled by this factor, a finite distance has a finite square.
+_SHRINK = 2.0**-300
+# A Cholesky pivot below this fraction of its diagonal entry is only rounding error.
+_SINGULAR_PIVOT = 2.0**-44
 
 
 class _Factor(NamedTuple):
     factor: Array  # W, with VI = W @ W.T, padded with zero columns to whole strips.
-    sizes: Array  # The absolute row sums of W.
-
-
-@helper
-def _add_column(total: Vector, value: float, factor: Array, column: int, start: int) -> Vector:
-    return total + value * load(factor, (column, start), total)
+    row_sums: Array  # The absolute row sums of W.
 
 
 def _squared_length_in_strips(factor: Array, query: Array, row: Array) -> float:
@@ -32,9 +29,8 @@ def _squared_length_in_strips(factor: Array, query: Array, row: Array) -> float:
     for start in range(0, factor.shape[1], _STRIP):
         strip = zeros(np.float64, _STRIP)
         for column in range(len(query)):
-            strip = _add_column(
-                strip, query[column] - as_float64(row, column), factor, column, start
-            )
+            gap = query[column] - as_float64(row, column)
+            strip += gap * load(factor, (column, start), strip)
         for position in range(min(_STRIP, len(row) - start)):
             total += lane(strip, position) * lane(strip, position)
     return total
@@ -44,11 +40,11 @@ def _squared_length_in_strips(factor: Array, query: Array, row: Array) -> float:
 def _scaled_squared_length(factor: Array, query: Array, row: Array, scale: float) -> float:
     total = 0.0
     for axis in range(len(row)):
-        along = 0.0
+        coordinate = 0.0
         for column in range(len(row)):
             gap = (query[column] - as_float64(row, column)) * scale
-            along = add(along, gap * (factor[column, axis] * scale))
-        total = add(total, along * along)
+            coordinate = add(coordinate, gap * (factor[column, axis] * scale))
+        total = add(total, coordinate * coordinate)
     return total
 
 
@@ -61,7 +57,7 @@ def _project_in_strips(factor: Array, row: Array, out: Array) -> None:
     for start in range(0, factor.shape[1], _STRIP):
         strip = zeros(np.float64, _STRIP)
         for column in range(len(row)):
-            strip = _add_column(strip, as_float64(row, column), factor, column, start)
+            strip += as_float64(row, column) * load(factor, (column, start), strip)
         for position in range(min(_STRIP, len(row) - start)):
             out[start + position] = lane(strip, position)
 
@@ -69,10 +65,10 @@ def _project_in_strips(factor: Array, row: Array, out: Array) -> None:
 @vectorised_as(_project_in_strips)
 def _project(factor: Array, row: Array, out: Array) -> None:
     for axis in range(len(row)):
-        along = 0.0
+        coordinate = 0.0
         for column in range(len(row)):
-            along = add(along, as_float64(row, column) * factor[column, axis])
-        out[axis] = along
+            coordinate = add(coordinate, as_float64(row, column) * factor[column, axis])
+        out[axis] = coordinate
 
 
 class Mahalanobis(_Factor, Metric):
@@ -108,16 +104,17 @@ class Mahalanobis(_Factor, Metric):
         _project(self.factor, row, out)
         size = 0.0
         for column in range(len(row)):
-            size += abs(as_float64(row, column)) * self.sizes[column]
-        # Half covers the rounding of this product, half this row's share in `distance`.
+            size += abs(as_float64(row, column)) * self.row_sums[column]
+        # Half of this bound covers the rounding of ``row @ W``. The other half covers this row's
+        # share of the rounding in `distance`.
         return (len(row) + 2) * 2.0**-51 * size + UNDERFLOW_ERROR
 
 
-def _cholesky(matrix: Array, label: str, noise: float) -> Array:
+def _cholesky(matrix: Array, label: str, tolerance: float) -> Array:
     """Return the lower triangular L with ``L @ L.T == matrix``, by elementwise operations."""
     rest, lower = matrix.copy(), np.zeros_like(matrix)
     for j in range(len(matrix)):
-        if not rest[j, j] > noise * abs(matrix[j, j]):
+        if not rest[j, j] > tolerance * abs(matrix[j, j]):
             raise ValueError(
                 f"Mahalanobis distance needs a positive definite matrix, but {label} is singular "
                 f"or indefinite at column {j}. Drop any that is constant or follows from others."
@@ -136,9 +133,10 @@ def _inverse_of_lower(lower: Array) -> Array:
 
 
 def _from_matrix(matrix: Array, label: str, *, inverted: bool, n_summed: int = 0) -> Mahalanobis:
-    """Build the metric from a covariance matrix, or from its inverse. Errors call it ``label``.
+    """Build the metric from a covariance matrix, or from its inverse.
 
-    ``n_summed`` rows went into the matrix, and each may have added a rounding error.
+    ``label`` names the matrix in error messages. ``n_summed`` rows went into the matrix, and each
+    may have added a rounding error.
     """
     if not np.isfinite(matrix).all():
         raise ValueError(f"Mahalanobis distance needs {label}, which overflows. Scale X down.")
@@ -147,7 +145,7 @@ def _from_matrix(matrix: Array, label: str, *, inverted: bool, n_summed: int = 0
         raise ValueError(f"Mahalanobis distance needs a symmetric matrix, but {label} is not.")
     # Halving first would lose a subnormal's last bit, and adding first could overflow.
     symmetric = np.where(matrix == matrix.T, matrix, 0.5 * matrix + 0.5 * matrix.T)
-    lower = _cholesky(symmetric, label, _SINGULAR + n_summed * 2.0**-52)
+    lower = _cholesky(symmetric, label, _SINGULAR_PIVOT + n_summed * 2.0**-52)
     square = lower if inverted else _inverse_of_lower(lower).T
     factor = np.zeros((len(square), len(square) + -len(square) % _STRIP))
     factor[:, : len(square)] = square

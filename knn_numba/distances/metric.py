@@ -2,8 +2,12 @@
 
 A metric is a named tuple of its parameters, with plain methods. Kernels take it as an argument
 and reach a method through the function of the same name below, which Numba resolves by class.
-Only `distance` may produce a result; the rest lets a search skip rows. The class attributes say
-what the metric can do, so that no other code need know it by name.
+Only `distance` may produce a result; the other methods let a search skip rows. The class
+attributes say what the metric can do, so that no other code need know a metric by name.
+
+Two terms recur. A *panel* is a group of training rows stored as ``[column, lane]``, so that one
+SIMD vector holds the same column of all of them. To *stage* a row is to convert it, once, to the
+float64 values that the metric sums: for cosine, say, the row scaled to unit length.
 """
 
 import math
@@ -19,9 +23,12 @@ from knn_numba.runtime.vector import Lanes, Vector
 
 Parameters = Mapping[str, Any]
 
-FAILED = -math.inf  # Stands for a distance that could not be had. No search can overlook it.
+# The result for a pair whose distance could not be computed. It sorts before every true distance,
+# so it always reaches a search's results, where it is reported as an error.
+FAILED = -math.inf
 
-# These absolute errors cover squares that underflow, and values that are subnormal.
+# Bounds on the absolute error that `Metric.embed` reports. The first covers squares that underflow,
+# and the second covers values that are subnormal.
 UNDERFLOW_ERROR, SUBNORMAL_ERROR = 1e-150, 1e-300
 
 
@@ -39,16 +46,22 @@ class Metric:
 
     name: ClassVar[str]
     parameters: ClassVar[tuple[str, ...]] = ()  # The keys that ``metric_params`` may have.
-    learns: ClassVar[str] = ""  # What it takes from the training rows if it is given no parameters.
-    space: ClassVar[Space | None] = None  # Filters and the KD-tree search there, if there is one.
-    is_known: ClassVar[bool] = True  # If not, "auto" does not rely on its triangle inequality.
+    # The statistic that the metric computes from the training rows when it is given no parameters,
+    # as messages name it. It is empty for a metric that learns nothing.
+    learns: ClassVar[str] = ""
+    # The space into which `embed` maps rows, if there is one. Filters and the KD-tree search there.
+    space: ClassVar[Space | None] = None
+    # False for a user's own function, whose triangle inequality "auto" does not rely on.
+    is_known: ClassVar[bool] = True
     runs_on_gpu: ClassVar[bool] = True
-    runs_in_numpy: ClassVar[bool] = False  # Then `distances` works, and `embed` takes arrays too.
-    is_precomputed: ClassVar[bool] = False  # A query is then its distances to the training rows.
+    # Whether NumPy can do without the kernels: `distances` works, and `embed` takes arrays too.
+    runs_in_numpy: ClassVar[bool] = False
+    is_precomputed: ClassVar[bool] = False  # Each query holds its distances to the training rows.
     admits_nan: ClassVar[bool] = False
-    may_be_infinite: ClassVar[bool] = False  # Elsewhere infinity means overflow.
+    may_be_infinite: ClassVar[bool] = False  # If False, an infinite distance means an overflow.
     may_be_negative: ClassVar[bool] = False  # Only brute force serves such a metric.
-    skips_zeros: ClassVar[bool] = False  # A column that is 0 in both rows adds to no total.
+    # Whether a column that is 0 in both rows adds nothing to the sums, as sparse rows require.
+    skips_zeros: ClassVar[bool] = False
 
     @classmethod
     def build(cls, given: Parameters, rows: Array) -> "Metric":
@@ -60,7 +73,7 @@ class Metric:
         """Refuse a user's training rows or queries if they do not suit the metric."""
 
     def reading(self, dtype: np.dtype[Any]) -> "Metric":
-        """Return the same metric for training rows of this dtype. Most read any."""
+        """Return the metric for training rows of this dtype. Only a user's function varies."""
         return self
 
     @property
@@ -68,7 +81,10 @@ class Metric:
         return False
 
     def cost(self, n_features: int) -> float:
-        """Estimate one distance's time, in columns of a Euclidean one. It sizes tasks."""
+        """Estimate the time of one distance, so that work can be cut into tasks of a good size.
+
+        The unit is the time that Euclidean distance takes for one column.
+        """
         return n_features
 
     def embedded_width(self, n_features: int) -> int:
@@ -81,26 +97,28 @@ class Metric:
     def distances(self, queries: Array, rows: Array) -> Array | None:
         """Run `distance` in NumPy, on ``queries[column, query, 0]`` and ``rows[column, 0, row]``.
 
-        Return None if some pair would take a rare branch, which is left to the kernels.
+        Return None if some pair needs special handling, as for an overflow, which only kernels do.
         """
         return self.distance(queries, rows)  # type: ignore[return-value]
 
     def stage(self, row: Array, out: Array) -> None:
-        """Write the values that `measure_panel` wants for this row."""
+        """Convert a row to the float64 values that `measure_panel` takes, and write them out."""
 
     def measure_panel(self, query: Array, panel: Array, like: Vector) -> Vector:
         """Measure a staged query against staged rows, stored as ``panel[column, lane]``.
 
-        A lane holds the very bits of `distance`, or else a value that `is_unmeasured` and is no
-        greater: 0, or `FAILED` if the metric may be negative.
+        Each lane of the result has exactly the bits of `distance`, or else a placeholder for which
+        `is_unmeasured` is true. The placeholder is never greater than the distance: it is 0, or
+        `FAILED` if the metric may be negative. ``like`` is a vector of zeros of the result's type.
         """
         return like
 
     def embed(self, row: Array, out: Array) -> float:
-        """Write the row's point in `space` and return that point's error.
+        """Map the row to a point in `space`, write it to ``out``, and return a bound on its error.
 
         Two points lie ``in_space(distance(rows))`` apart, give or take their two errors, one
-        rounding of each coordinate, and a relative 2**-27. If they lie nearer, only speed suffers.
+        rounding of each coordinate, and a relative 2**-27. Points that lie nearer than that do no
+        harm to the results: a search just rules out fewer rows.
         """
         raise NotImplementedError
 
@@ -109,7 +127,11 @@ class Metric:
         return distance
 
     def next_nearer(self, distances: Array) -> Array | None:
-        """Return the next smaller distances between rows of whole numbers, if they are known."""
+        """For each distance, return a smaller one such that no pair of rows can lie in between.
+
+        This holds for rows of whole numbers, whose distances are discrete, and lets a search skip
+        the rows that tie. Return None if the metric cannot tell.
+        """
         return None
 
     def absolute_errors(self, point_errors: Array) -> Array:
@@ -129,7 +151,7 @@ class Tabulated(Metric):
 
 
 def by_column(rows: Array) -> Array:
-    """Return float64 ``[column, row]``, which a definition reads as it would read one row."""
+    """Transpose rows to float64 ``[column, row]``, so that a metric's code runs on all at once."""
     return np.ascontiguousarray(rows.T, np.float64)
 
 
@@ -155,11 +177,11 @@ in_space = dispatched(Metric.in_space)
 
 @helper
 def is_unmeasured(value: Lanes) -> Lanes:
-    """Say whether a value from `measure_panel` means that `distance` must be asked."""
+    """Say whether a value from `measure_panel` may be a placeholder and not the distance."""
     return (value == 0.0) | (value == FAILED)
 
 
 @helper
 def measured(value: float, metric: Metric, query: Array, row: Array) -> float:
-    """Return a value from `measure_panel`, or the distance that it left to be measured."""
+    """Return a value from `measure_panel` or, if that may be a placeholder, call `distance`."""
     return distance(metric, query, row) if is_unmeasured(value) else value

@@ -20,58 +20,61 @@ from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import as_float64, helper, subroutine
 from knn_numba.runtime.vector import Lanes, maximum, select, sqrt
 
-# Above this, terms lost to underflow cannot reach a total's last bit.
+# In a total above this, the terms that were lost to underflow are too small to change the last bit.
 SMALLEST_SAFE_TOTAL = 2.0**-900
 
 
 @helper
-def _if_safe(total: Lanes, root: Lanes) -> Lanes:
-    """Pass the root of a total that kept its precision, and give 0 for any other."""
+def _root_if_precise(total: Lanes, root: Lanes) -> Lanes:
+    """Return ``root``, or 0 if its ``total`` overflowed or may have lost bits to underflow."""
     return select((total > SMALLEST_SAFE_TOTAL) & (total < math.inf), root, 0.0)
 
 
 @subroutine
 def rescaled(metric: Columnwise, query: Array, row: Array) -> float:
-    """Measure a pair whose powers leave float64, in units of its widest gap, column by column."""
-    widest = 0.0
+    """Measure a pair whose powers overflow or underflow, as ``hypot`` does.
+
+    Each column's difference is divided by the largest one, and the result is scaled back.
+    """
+    largest = 0.0
     for column in range(len(query)):
-        widest = max(
-            widest, abs((query[column] - as_float64(row, column)) * metric.weights[column])
-        )
-    if widest == 0.0 or widest == math.inf:
-        return widest
+        gap = (query[column] - as_float64(row, column)) * metric.weights[column]
+        largest = max(largest, abs(gap))
+    if largest == 0.0 or largest == math.inf:
+        return largest
     total = 0.0
     for column in range(len(query)):
         gap = (query[column] - as_float64(row, column)) * metric.weights[column]
-        total = add(total, terms(metric, gap / widest, 0.0, 1.0)[0])
-    return widest * finish(metric, total, total)  # type: ignore[no-any-return]
+        total = add(total, terms(metric, gap / largest, 0.0, 1.0)[0])
+    return largest * finish(metric, total, total)  # type: ignore[no-any-return]
 
 
 @helper
-def _weigh(row: Array, weights: Array, out: Array) -> None:
+def _apply_weights(row: Array, weights: Array, out: Array) -> None:
     for column in range(len(row)):
         out[column] = as_float64(row, column) * weights[column]
 
 
 class Norm(Columnwise):
-    """A metric that rises with each column's gap, so that a box around rows bounds it."""
+    """A metric that rises with each column's difference, so that a bounding box bounds it."""
 
     @property
     def obeys_triangle_inequality(self) -> bool:
         return self.p >= 1
 
     def embed(self, row: Array, out: Array) -> float:
-        _weigh(row, self.weights, out)
+        _apply_weights(row, self.weights, out)
         return SUBNORMAL_ERROR
 
     def next_nearer(self, distances: Array) -> Array | None:
-        """Below 2**48, the total of whole terms is exact, and is found again from its root."""
+        """Subtract 1 from the total behind each distance.
+
+        With whole values and weights the total is a whole number. Up to 2**48 it is exact, and can
+        be recovered by squaring a Euclidean distance and rounding.
+        """
         rooted = isinstance(self, Euclidean)
-        if (
-            self.space is None
-            or (self.weights % 1).any()
-            or distances.max() > 2.0 ** (24 if rooted else 48)
-        ):
+        largest_exact = 2.0 ** (24 if rooted else 48)
+        if self.space is None or (self.weights % 1).any() or distances.max() > largest_exact:
             return None
         totals = np.maximum(np.rint(distances**2 if rooted else distances) - 1, 0)
         return np.sqrt(totals) if rooted else totals  # type: ignore[no-any-return]
@@ -104,7 +107,7 @@ class SquaredEuclidean(Norm):
         return gap * gap, gap * gap
 
     def embed(self, row: Array, out: Array) -> float:
-        _weigh(row, self.weights, out)
+        _apply_weights(row, self.weights, out)
         return UNDERFLOW_ERROR
 
     def in_space(self, distance: float) -> float:
@@ -112,7 +115,11 @@ class SquaredEuclidean(Norm):
 
 
 class RootedNorm(Norm):
-    """A norm whose powers can leave float64 though it does not. Then `finish` gives 0."""
+    """A norm that is the root of a sum of powers.
+
+    The powers can overflow or underflow even where the distance itself fits float64. `finish` then
+    gives 0, and `distance` measures the pair again with `rescaled`.
+    """
 
     def distance(self, query: Array, row: Array) -> float:
         plain = summed(self, query, row)
@@ -132,13 +139,13 @@ class Euclidean(RootedNorm):
     terms = SquaredEuclidean.terms
 
     def finish(self, first: Lanes, second: Lanes) -> Lanes:
-        return _if_safe(first, sqrt(first))
+        return _root_if_precise(first, sqrt(first))
 
 
 class Minkowski(RootedNorm):
     name = "minkowski"
     parameters = ("p", "w")
-    runs_in_numpy = False  # NumPy's powers have other last bits.
+    runs_in_numpy = False  # NumPy's powers differ from those of `power` in their last bits.
 
     @classmethod
     def build(cls, given: Parameters, rows: Array) -> Metric:
@@ -146,7 +153,8 @@ class Minkowski(RootedNorm):
         w = numbers(given, "w", shape) if "w" in given else np.ones(shape)
         if (w < 0).any():
             raise ValueError("The weights w must not be negative.")
-        # SciPy weighs the powers; we weigh the gaps. At p = inf this leaves ones and zeros.
+        # SciPy multiplies each |q - x| ** p by w. We multiply q - x itself, and so by w ** (1 / p).
+        # At p = inf, that makes every weight 1 or 0.
         with np.errstate(all="ignore"):
             weights = np.where(w > 0, np.sqrt(w) if p == 2 else w ** (1 / p), 0.0)
         if np.isinf(weights).any() or (weights[w > 0] < np.finfo(float).smallest_normal).any():
@@ -161,7 +169,7 @@ class Minkowski(RootedNorm):
         return term, term
 
     def finish(self, first: Lanes, second: Lanes) -> Lanes:
-        return _if_safe(first, first ** (1.0 / self.p))
+        return _root_if_precise(first, first ** (1.0 / self.p))
 
 
 class StandardisedEuclidean(Euclidean):
@@ -172,11 +180,12 @@ class StandardisedEuclidean(Euclidean):
     @classmethod
     def build(cls, given: Parameters, rows: Array) -> Metric:
         if isinstance(rows, SparseRows) and not given:
-            # Learning takes time for every cell, so a column of zeros is refused beforehand.
+            # Computing variances visits every cell, stored or not, which is slow for a wide matrix.
+            # A column with no stored value would be refused afterwards, so it is refused first.
             cls._check(np.bincount(rows.columns, minlength=rows.shape[1]).astype(np.float64))
         variances = numbers(given, "V", rows.shape[1:]) if given else variance(rows)
         cls._check(variances)
-        return Euclidean(1 / np.sqrt(variances))  # So that it shares the compiled kernels.
+        return Euclidean(1 / np.sqrt(variances))  # A plain Euclidean reuses its compiled kernels.
 
     @staticmethod
     def _check(variances: Array) -> None:

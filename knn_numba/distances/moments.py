@@ -12,7 +12,7 @@ from knn_numba.runtime.halves import for_kernels
 from knn_numba.runtime.jit import as_float64, kernel
 from knn_numba.runtime.threads import spans
 
-_TASK_PRODUCTS = 2**24  # A kernel returns after this many, so that Ctrl-C can get through.
+_TASK_PRODUCTS = 2**24  # A kernel returns after this many products, to let Ctrl-C through.
 
 
 @kernel
@@ -25,7 +25,7 @@ def _add_products(centred: Array, totals: Array) -> None:
 
 
 @kernel
-def _add_powers(rows: Array, mean: Array, sums: Array, squares: Array) -> None:
+def _add_deviations(rows: Array, mean: Array, sums: Array, squares: Array) -> None:
     """Add each column's deviations from ``mean``, and their squares, in row order."""
     for row in range(len(rows)):
         for column in range(rows.shape[1]):
@@ -39,12 +39,13 @@ def _moments(rows: Array, about: Array) -> tuple[Array, Array]:
         raise ValueError("Learning a variance takes at least 2 rows, got 1 sample.")
     sums, squares = np.zeros((2, rows.shape[1]))
     for span in spans(len(rows), max(1, _TASK_PRODUCTS // rows.shape[1])):
-        _add_powers(for_kernels(dense(rows[span])), about, sums, squares)
+        _add_deviations(for_kernels(dense(rows[span])), about, sums, squares)
     return sums, squares
 
 
 def _mean(rows: Array) -> Array:
-    first = dense(rows[:1])[0].astype(np.float64)  # About a row, a constant's mean is exact.
+    # Averaging the deviations from the first row makes the mean of a constant column exact.
+    first = dense(rows[:1])[0].astype(np.float64)
     return first + _moments(rows, first)[0] / len(rows)  # type: ignore[no-any-return]
 
 

@@ -48,16 +48,17 @@ _ALIASES = {
 
 
 class MetricChoice(NamedTuple):
-    """A metric as the user chose it, before it has met any rows."""
+    """A metric and its parameters as the user chose them, before there are any training rows."""
 
     kind: type[Metric]
-    name: MetricLike  # Its plainest: Minkowski with p = 2 and no weights is "euclidean".
+    name: MetricLike  # The simplest name: Minkowski with p = 2 and no weights is "euclidean".
     given: Parameters
 
     def build(self, rows: Array, *, restoring: bool = False) -> Metric:
         """Make the metric for these training rows, learning from them what was not given.
 
-        When ``restoring`` a saved model, rows that a fit would refuse as a slip are let through.
+        When ``restoring`` a saved model, `Metric.check_rows` is skipped: the model must still open
+        if a fit would refuse its rows as a likely mistake, such as degrees given to haversine.
         """
         if isinstance(rows, SparseRows) and not takes_sparse(self.kind):
             metric = f"metric={self.name!r}" if self.kind.is_known else "A metric function"
@@ -79,7 +80,7 @@ def takes_sparse(kind: type[Metric]) -> bool:
 
 
 def kind_of(metric: object) -> type[Metric]:
-    """Return the class that says what a metric can do, or `Metric` itself if there is none."""
+    """Return the class for a metric's name or function, or `Metric` itself if it is neither."""
     if isinstance(metric, str):
         return METRICS.get(_ALIASES.get(metric, metric), Metric)
     return UserFunction if callable(metric) else Metric
@@ -106,5 +107,5 @@ def choose_metric(
     p = given.get("p", p)
     if not isinstance(p, Real) or not float(p) > 0:
         raise ValueError(f"p must be a number greater than 0, got {p!r}.")
-    plainest = kind if "w" in given else minkowski.BY_ORDER.get(float(p), kind)
-    return MetricChoice(kind, plainest.name, given | {"p": float(p)})
+    simplest = kind if "w" in given else minkowski.BY_ORDER.get(float(p), kind)
+    return MetricChoice(kind, simplest.name, given | {"p": float(p)})

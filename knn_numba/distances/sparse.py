@@ -1,11 +1,13 @@
-"""The distance between sparse rows, with the bits that the same rows would give dense.
+"""The distance between sparse rows, with the same bits as if the rows were dense.
 
-It serves every metric that `Metric.skips_zeros`, since adding 0 changes no total. `measure` merges
-two staged rows and adds each term to the partial sum of its column. As with a panel, the result may
-be one that `is_unmeasured`.
+This serves every metric that `Metric.skips_zeros`, since adding 0 changes no total. `measure` walks
+two staged rows in column order, and adds each term to the partial sum that its column would have in
+a dense row. As with `Metric.measure_panel`, that can give a placeholder (see `is_unmeasured`), and
+`measure` then falls back on the metric's `distance`.
 
-What needs a whole row, such as `distance` or `stage`, gets it *squeezed*: runs of `N_PARTIALS`
-columns that hold nothing are left out. Every other column keeps its partial sum and its order.
+`distance` and `stage` need dense rows, so they get *squeezed* ones: dense rows from which runs of
+`N_PARTIALS` empty columns are left out. Every other column keeps its partial sum and its order, so
+the bits do not change.
 """
 
 from typing import Any, NamedTuple
@@ -27,9 +29,9 @@ from knn_numba.runtime.jit import helper, implement, kernel, signed, subroutine,
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import fill, first_lanes, lane, load, select, store, zeros
 
-_BOTH_PARTIALS = 2 * N_PARTIALS
-_TASK_VALUES = 2**17
-_MERGE_COST = 40  # What a column costs `measure`, in dense columns of the same metric.
+_N_PARTIAL_TOTALS = 2 * N_PARTIALS
+_TASK_VALUES = 2**17  # The stored values that one task stages.
+_MERGE_COST = 40  # `measure` takes about this many times as long for a column as dense code does.
 
 
 class StagedRows(NamedTuple):
@@ -37,14 +39,15 @@ class StagedRows(NamedTuple):
 
     starts: Array
     columns: Array
-    values: Array  # Those of queries are float64.
+    values: Array  # Queries' values are float64. Training rows keep their dtype.
     staged: Array  # Each value as `Metric.stage` writes it.
     longest: int  # The most values that a row stores.
 
 
 class Scratch(NamedTuple):
-    partials: Array  # [partial, total]
-    query: Array  # These three hold a squeezed pair.
+    partials: Array  # [partial sum, which of the metric's two totals]
+    # A squeezed query, a squeezed row, and the weights of their columns.
+    query: Array
     row: Array
     weights: Array
 
@@ -56,7 +59,7 @@ def scratch_for(metric: Columnwise, queries: StagedRows, rows: StagedRows) -> Sc
 
 
 def pair_cost(metric: Columnwise, rows: StagedRows) -> float:
-    """Estimate what `measure` takes for two such rows, in the units of `Metric.cost`."""
+    """Estimate the time of `measure` for two rows of average length, in `Metric.cost`'s units."""
     return _MERGE_COST * metric.cost(2 * len(rows.values) // (len(rows.starts) - 1) + N_PARTIALS)
 
 
@@ -85,13 +88,13 @@ def _row_of(rows: StagedRows, values: Array, row: int) -> _Row:
 
 @helper
 def _column_at(row: _Row, position: int) -> int:
-    """Return a stored column or, after the last, one beyond every other."""
+    """Return the column of a stored value or, past the row's end, a number above every column."""
     return row.columns[unsigned(position)] if position < len(row.columns) else MAX_SPARSE_WIDTH
 
 
 @helper
-def _place_of(column: int, size: int) -> int:
-    """Return where a column goes in a squeezed row that has ``size`` columns so far."""
+def _squeezed_position(column: int, size: int) -> int:
+    """Return the first position, from ``size`` on, that has the same partial sum as ``column``."""
     return size + ((column - size) & (N_PARTIALS - 1))
 
 
@@ -100,15 +103,20 @@ def _append(metric: Columnwise, scratch: Scratch, size: int, column: int, q: Any
     """Add a column to a squeezed pair of this size, and return its new size."""
     store(scratch.query, size, zeros(np.float64, N_PARTIALS))
     store(scratch.row, size, zeros(np.float64, N_PARTIALS))
-    place = unsigned(_place_of(column, size))
-    scratch.query[place], scratch.row[place] = q, x
-    scratch.weights[place] = metric.weights[unsigned(column)]  # Any finite weight suits a gap.
-    return signed(place) + 1
+    position = unsigned(_squeezed_position(column, size))
+    scratch.query[position], scratch.row[position] = q, x
+    # Skipped positions keep old weights. They are 0 in both rows, so any finite weight will do.
+    scratch.weights[position] = metric.weights[unsigned(column)]
+    return signed(position) + 1
 
 
 @subroutine
 def _squeezed_distance(metric: Columnwise, query: _Row, row: _Row, scratch: Scratch) -> float:
-    """Measure a pair that `finish` left unmeasured. No such distance depends on the width."""
+    """Call `distance` on a squeezed pair, for which `finish` gave 0 or `FAILED`.
+
+    Squeezing changes the number of columns. Some metrics divide by that number, but their distance
+    is then 0 whatever it is.
+    """
     i = j = size = 0
     while i + j < len(query.columns) + len(row.columns):
         column = min(_column_at(query, i), _column_at(row, j))
@@ -123,7 +131,8 @@ def _squeezed_distance(metric: Columnwise, query: _Row, row: _Row, scratch: Scra
 
 @helper
 def _add_terms(metric: Columnwise, partials: Array, column: int, q: float, x: float) -> None:
-    # The terms are vectors, as they are dense: a scalar's power has other bits.
+    # The terms are computed on vectors, as they are for dense rows, because `power` gives different
+    # last bits for a scalar. Lane 0 goes to the first total, and lane 1 to the second.
     like, at = zeros(np.float64, 2), (column & (N_PARTIALS - 1), 0)
     a, b = terms(metric, fill(like, q), fill(like, x), metric.weights[unsigned(column)])
     both = select(first_lanes(like, 1), a, b)
@@ -131,17 +140,17 @@ def _add_terms(metric: Columnwise, partials: Array, column: int, q: float, x: fl
 
 
 @helper
-def _merged(metric: Columnwise, query: _Row, row: _Row, partials: Array) -> float:
-    store(partials, (0, 0), zeros(np.float64, _BOTH_PARTIALS))
-    i, upcoming = 0, _column_at(query, 0)
+def _merged_distance(metric: Columnwise, query: _Row, row: _Row, partials: Array) -> float:
+    store(partials, (0, 0), zeros(np.float64, _N_PARTIAL_TOTALS))
+    i, query_column = 0, _column_at(query, 0)
     for j in range(len(row.columns)):
         column, q = row.columns[j], 0.0
-        while upcoming <= column:
-            if upcoming < column:
-                _add_terms(metric, partials, upcoming, query.values[unsigned(i)], 0.0)
+        while query_column <= column:
+            if query_column < column:
+                _add_terms(metric, partials, query_column, query.values[unsigned(i)], 0.0)
             else:
                 q = query.values[unsigned(i)]
-            i, upcoming = i + 1, _column_at(query, i + 1)
+            i, query_column = i + 1, _column_at(query, i + 1)
         _add_terms(metric, partials, column, q, row.values[j])
     for rest in range(unsigned(i), unsigned(len(query.columns))):
         _add_terms(metric, partials, query.columns[rest], query.values[rest], 0.0)
@@ -164,7 +173,7 @@ def measure(
     q, x = _row_of(queries, queries.staged, query), _row_of(rows, rows.staged, row)
     if from_zeros(metric) and not (len(q.columns) and len(x.columns)):
         return from_zeros(metric)
-    value = _merged(metric, q, x, scratch.partials)
+    value = _merged_distance(metric, q, x, scratch.partials)
     if not is_unmeasured(value):
         return value
     q, x = _row_of(queries, queries.values, query), _row_of(rows, rows.values, row)
@@ -180,17 +189,17 @@ def _stage(
         for entry in entries:
             size = _append(metric, scratch, size, rows.columns[entry], 0.0, rows.values[entry])
         stage(_reweighted(metric, scratch.weights[:size]), scratch.row[:size], scratch.query)
-        place = -1
+        position = -1
         for entry in entries:
-            place = _place_of(rows.columns[entry], place + 1)
-            out[entry] = scratch.query[unsigned(place)]
+            position = _squeezed_position(rows.columns[entry], position + 1)
+            out[entry] = scratch.query[unsigned(position)]
 
 
 def stage_rows(metric: Columnwise, rows: Any, n_threads: int = 1) -> StagedRows:
     """Prepare sparse training rows for `measure`."""
     values = rows.values
     plain = StagedRows(rows.starts, rows.columns, values, values, int(np.diff(rows.starts).max()))
-    if type(metric).stage is Columnwise.stage:  # It would only copy them.
+    if type(metric).stage is Columnwise.stage:  # The default `stage` only copies the values.
         return plain
     staged = values.astype(np.float64)  # Staged in place, so that one kernel serves every dtype.
     source = plain._replace(values=read_only(staged), staged=read_only(staged))

@@ -1,8 +1,10 @@
 """Metrics that add up one term for each column, and the one order in which they do it.
 
 Column ``j`` goes to partial sum ``j % N_PARTIALS``, in rising ``j``; the partial sums are then
-added from first to last. No product is fused with a sum. `fold` states that order, NumPy runs it
-as written, and a GPU keeps it. The CPU vectorises it along a row, and in `fold_panel` across rows.
+added from first to last. No product is fused with a sum.
+
+`fold` states that order. NumPy runs `fold` as written, and a GPU keeps the same order. On the CPU,
+`_fold_lanes` vectorises it along one pair of rows, and `fold_panel` across many rows.
 """
 
 from typing import Any, NamedTuple
@@ -47,7 +49,10 @@ class Columnwise(_Parameters, Metric):
         return cls(np.ones(rows.shape[1]))
 
     def terms(self, q: Lanes, x: Lanes, weight: float) -> tuple[Lanes, Lanes]:
-        """Return what one column adds to two totals. Metrics that need one repeat it."""
+        """Return what one column adds to each of two totals, given its query and row values.
+
+        A metric that needs only one total returns the same term twice.
+        """
         raise NotImplementedError
 
     def combine(self, total: Lanes, term: Lanes) -> Lanes:
@@ -58,7 +63,7 @@ class Columnwise(_Parameters, Metric):
         return first
 
     def from_zeros(self) -> float:
-        """Return the distance from a row of zeros, if that is the same to every row, or else 0."""
+        """Return the distance from a row of zeros to any row if that is a constant, or else 0."""
         return 0.0
 
     def distance(self, query: Array, row: Array) -> float:
@@ -78,31 +83,38 @@ finish = dispatched(Columnwise.finish)
 from_zeros = dispatched(Columnwise.from_zeros)
 
 
-class Framed(NamedTuple):
-    """A row that reads as ``((values - origin) * gain - shift) / scale``."""
+class ScaledRow(NamedTuple):
+    """A view of a row as ``((values - origin) * factor - shift) / scale``, computed on reading.
+
+    Kernels cannot allocate, so this is how they centre, normalise or shrink a row.
+    """
 
     values: Array
     origin: float
-    gain: float  # A power of two, so that fusing its product changes nothing.
+    factor: float  # A power of two, so that a fused multiply-add gives the same bits.
     shift: float
     scale: float
 
 
+Row = Array | ScaledRow
+
+
 @helper
-def in_frame(row: Framed, values: Lanes) -> Lanes:
-    return ((values - row.origin) * row.gain - row.shift) / row.scale
+def scale_like(row: ScaledRow, values: Lanes) -> Lanes:
+    """Apply the row's shifts and scales to values that were read from ``row.values``."""
+    return ((values - row.origin) * row.factor - row.shift) / row.scale
 
 
 def _read_array(row: Array, start: int, like: Vector, count: int) -> Vector:
     return load(row, start, like) if count == N_PARTIALS else load_first(row, start, like, count)
 
 
-def _read_framed(row: Framed, start: int, like: Vector, count: int) -> Vector:
-    return in_frame(row, _read(row.values, start, like, count))
+def _read_scaled(row: ScaledRow, start: int, like: Vector, count: int) -> Vector:
+    return scale_like(row, _read(row.values, start, like, count))
 
 
 # Reads a vector from ``row[start:]``, touching at most ``count`` columns.
-_read = array_or(_read_array, _read_framed)
+_read = array_or(_read_array, _read_scaled)
 
 
 @helper
@@ -113,6 +125,7 @@ def _terms_at(metric: Columnwise, query: Any, row: Any, start: int, count: int) 
 
 
 def _fold_lanes(metric: Columnwise, query: Any, row: Any) -> tuple[float, float]:
+    """As `fold`, with each partial sum in one lane of a vector."""
     n_left = len(metric.weights) & (N_PARTIALS - 1)
     n_whole = len(metric.weights) - n_left
     firsts = seconds = zeros(np.float64, N_PARTIALS)
@@ -130,15 +143,15 @@ def _fold_lanes(metric: Columnwise, query: Any, row: Any) -> tuple[float, float]
     return first, second
 
 
-def _value_of_framed(row: Framed, column: int) -> Any:
-    return in_frame(row, as_float64(row.values, column))
+def _scaled_value_at(row: ScaledRow, column: int) -> Any:
+    return scale_like(row, as_float64(row.values, column))
 
 
-value_at = array_or(as_float64, _value_of_framed)  # Reads one column as float64.
+value_at = array_or(as_float64, _scaled_value_at)  # Reads one column as float64.
 
 
 @vectorised_as(_fold_lanes)
-def fold(metric: Columnwise, query: Array | Framed, row: Array | Framed) -> tuple[float, float]:
+def fold(metric: Columnwise, query: Row, row: Row) -> tuple[float, float]:
     """Return the metric's two totals over a pair of rows."""
     first = second = 0.0
     for partial in range(N_PARTIALS):
@@ -152,14 +165,14 @@ def fold(metric: Columnwise, query: Array | Framed, row: Array | Framed) -> tupl
 
 
 @helper
-def summed(metric: Columnwise, query: Array | Framed, row: Array | Framed) -> float:
-    """Fold a pair of rows and finish the totals."""
+def summed(metric: Columnwise, query: Row, row: Row) -> float:
+    """Return the distance that `finish` makes of a pair's two totals."""
     first, second = fold(metric, query, row)
     return finish(metric, first, second)  # type: ignore[no-any-return]
 
 
 class Boxes(NamedTuple):
-    """A panel of boxes, each of which reads as its point nearest to the query."""
+    """A panel of bounding boxes. `fold_panel` measures to each box's point nearest the query."""
 
     lows: Array
     highs: Array

@@ -20,7 +20,7 @@ _NAN_BITS = np.float64(np.nan).view(np.uint64)
 def first_copies(rows: Array, n_threads: int = 1, keys: Sequence[Array] = ()) -> Array:
     """Return, for each row, the first row that has the same values and the same ``keys``.
 
-    Each of the ``keys`` has a number for every row, which float64 must hold exactly. Rows that
+    Each array in ``keys`` has a number for every row, which float64 must hold exactly. Rows that
     differ are never joined, even if their hashes collide.
     """
     tables = [rows, *([np.column_stack(keys)] if keys else [])]
@@ -31,18 +31,18 @@ def first_copies(rows: Array, n_threads: int = 1, keys: Sequence[Array] = ()) ->
     _find_firsts(hashes, np.full(2 << len(rows).bit_length(), -1), firsts)
     copies = np.flatnonzero(firsts != np.arange(len(rows)))
 
-    def confirm(span: slice) -> None:
-        own = copies[span]
+    def undo_collisions(span: slice) -> None:
+        suspects = copies[span]
         for table in tables:
-            impostors = own[_differing(table, own, firsts[own])]
-            firsts[impostors] = impostors
+            collisions = suspects[_differing_pairs(table, suspects, firsts[suspects])]
+            firsts[collisions] = collisions
 
-    parallel_map(confirm, _blocks(rows, len(copies)), n_threads)
+    parallel_map(undo_collisions, _blocks(rows, len(copies)), n_threads)
     return firsts
 
 
 def row_hashes(rows: Array, n_threads: int = 1) -> Array:
-    """Return 64 bits for each row, which are equal for equal rows whatever their dtype or form."""
+    """Return a 64-bit hash of each row. Equal rows hash alike, in any dtype, sparse or dense."""
 
     def hash_block(span: slice) -> None:
         block = rows[span]
@@ -65,7 +65,7 @@ def _blocks(rows: Array, count: int) -> list[slice]:
 
 
 def _column_factors(columns: Array) -> Array:
-    """Return an odd number for each column, with which its values are scrambled."""
+    """Return an odd multiplier for each column, so that a value's hash depends on its column."""
     factors: Array = (columns.astype(np.uint64) + 1) * 0x9E3779B97F4A7C15
     factors ^= factors >> 31
     factors *= 0xBF58476D1CE4E5B9
@@ -73,7 +73,7 @@ def _column_factors(columns: Array) -> Array:
 
 
 @helper
-def _scrambled(bits: int, factor: int) -> int:
+def _mix_bits(bits: int, factor: int) -> int:
     """Mix the bits of a float64. A zero stays 0, so it adds nothing whether it is stored or not."""
     is_nan = bits << unsigned(1) > unsigned(0x7FF << 53)
     bits = _NAN_BITS if is_nan else bits  # type: ignore[assignment]
@@ -85,17 +85,21 @@ def _scrambled(bits: int, factor: int) -> int:
 def _hash_rows(starts: Array, values: Array, factors: Array, hashes: Array) -> None:
     """Hash ``values[starts[i]:starts[i + 1]]``. There is a factor for each value or each column."""
     for row in range(len(hashes)):
-        own = values[starts[row] : starts[row + 1]]
-        own_factors = factors[starts[row] :] if len(factors) == len(values) else factors
+        row_values = values[starts[row] : starts[row + 1]]
+        row_factors = factors[starts[row] :] if len(factors) == len(values) else factors
         total = unsigned(0)
-        for position in range(len(own)):
-            total += _scrambled(own[position], own_factors[position])
+        for position in range(len(row_values)):
+            total += _mix_bits(row_values[position], row_factors[position])
         hashes[row] = total
 
 
 @plain_kernel(lambda hashes: len(hashes))
 def _find_firsts(hashes: Array, table: Array, firsts: Array) -> None:
-    """Write the first row that has each row's hash. ``table`` is a power of two of -1s."""
+    """For each row, write to ``firsts`` the first row that has the same hash.
+
+    ``table`` is an empty hash table, probed linearly. Its length is a power of two greater than the
+    number of rows, and an empty slot holds -1.
+    """
     for row, key in enumerate(hashes):
         slot = signed((key ^ (key >> unsigned(32))) * unsigned(0x9E3779B97F4A7C15) >> unsigned(24))
         while table[slot := slot & (len(table) - 1)] >= 0 and hashes[table[slot]] != key:
@@ -105,21 +109,22 @@ def _find_firsts(hashes: Array, table: Array, firsts: Array) -> None:
         firsts[row] = table[slot]
 
 
-def _differing(rows: Array, these: Array, those: Array) -> Array:
+def _differing_pairs(rows: Array, these: Array, those: Array) -> Array:
     """Return the positions at which ``rows[these]`` differs from ``rows[those]``."""
     if not isinstance(rows, SparseRows):
         cells = _unequal(rows.take(these, 0).ravel(), rows.take(those, 0).ravel())
         return np.unique(cells // rows.shape[1])
     one, other = _without_zeros(rows[these]), _without_zeros(rows[those])
     is_differing = np.diff(one.starts) != np.diff(other.starts)
-    as_long = np.flatnonzero(~is_differing)
-    one, other = one[as_long], other[as_long]
+    same_length = np.flatnonzero(~is_differing)
+    one, other = one[same_length], other[same_length]
     for cells in (_unequal(one.columns, other.columns), _unequal(one.values, other.values)):
-        is_differing[as_long[one.starts.searchsorted(cells, "right") - 1]] = True
+        is_differing[same_length[one.starts.searchsorted(cells, "right") - 1]] = True
     return np.flatnonzero(is_differing)
 
 
 def _unequal(one: Array, other: Array) -> Array:
+    """Return the positions at which two flat arrays differ. Two NaNs count as equal."""
     cells = np.flatnonzero(one != other)
     unequal: Array = cells[~(np.isnan(one[cells]) & np.isnan(other[cells]))]
     return unequal

@@ -52,7 +52,7 @@ def to_host(values: Any) -> Any:
     if not is_on_gpu(values):
         return values
     array = as_cupy(values)
-    with array.device:  # Otherwise the copy is queued on a stream of the current GPU.
+    with array.device:  # Otherwise CuPy queues the copy on the current GPU, maybe another one.
         return array.get()
 
 
@@ -60,5 +60,6 @@ def beside(X: Any, result: Array) -> Array:
     """Put a result on the GPU that holds ``X``, if one does and the result is numeric."""
     if not is_on_gpu(X) or result.dtype.kind not in "biuf":
         return result
-    with holding(X):  # CuPy's own `blocking` does not wait for a copy between GPUs.
+    # `as_cupy` waits for the copy. CuPy's ``blocking`` option does not wait for one between GPUs.
+    with holding(X):
         return as_cupy(require("cupy", "cuda13").asarray(result))  # type: ignore[no-any-return]

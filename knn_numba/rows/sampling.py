@@ -6,7 +6,10 @@ from knn_numba.runtime.arrays import Array
 
 
 def sample_rows(rows: Array, count: int) -> Array:
-    """Copy up to ``count`` rows, spread evenly but in step with no period in the data."""
+    """Copy up to ``count`` rows, spread evenly over the data.
+
+    The steps follow the golden ratio, since a fixed stride could match a period in the rows.
+    """
     if count >= len(rows):
         return np.array(rows)
     golden_ratio = (5**0.5 - 1) / 2

@@ -1,4 +1,4 @@
-"""Putting short sparse rows in order. Text vectorisers leave theirs unsorted."""
+"""Sorting the columns within short sparse rows, which text vectorisers leave unsorted."""
 
 import numpy as np
 
@@ -10,30 +10,34 @@ from knn_numba.runtime.threads import spans
 from knn_numba.runtime.vector import bits, fill, load, store, zeros
 
 _LANES = 32
-_LONGEST_ROW = 1024  # The time for each value grows with its row's length.
+_LONGEST_ROW = 1024  # The sort is quadratic in a row's length, so longer rows are declined.
 _TASK_ROWS = 2**10
 
 
 @kernel
 def _sort(
-    starts: Array, columns: Array, values: Array, out_columns: Array, out_values: Array, own: Array
+    starts: Array, columns: Array, values: Array, to_columns: Array, to_values: Array, buffer: Array
 ) -> bool:
-    """Place each value by counting the earlier columns of its row. Say if none was repeated."""
+    """Sort each row by rank: a value's position is the number of smaller columns in its row.
+
+    Return False if a row repeats a column. Its ranks then add up to less than 0 + 1 + 2 + ...
+    ``buffer`` is scratch space for one row's columns, and a vector of padding after them.
+    """
     like = zeros(np.int32, _LANES)
     for row in range(len(starts) - 1):
         start, size = starts[row], starts[row + 1] - starts[row]
         for entry in range(size):
-            own[entry] = columns[unsigned(start + entry)]
-        store(own, size, fill(like, MAX_SPARSE_WIDTH))
-        total = 0
+            buffer[entry] = columns[unsigned(start + entry)]
+        store(buffer, size, fill(like, MAX_SPARSE_WIDTH))
+        rank_sum = 0
         for entry in range(size):
-            place = 0
+            rank = 0
             for first in range(0, size, _LANES):
-                place += count_bits(bits(load(own, first, like) < own[entry]))
-            out_columns[unsigned(start + place)] = own[entry]
-            out_values[unsigned(start + place)] = values[unsigned(start + entry)]
-            total += place
-        if 2 * total != size * (size - 1):
+                rank += count_bits(bits(load(buffer, first, like) < buffer[entry]))
+            to_columns[unsigned(start + rank)] = buffer[entry]
+            to_values[unsigned(start + rank)] = values[unsigned(start + entry)]
+            rank_sum += rank
+        if 2 * rank_sum != size * (size - 1):
             return False
     return True
 
@@ -43,8 +47,9 @@ def sort_short_rows(rows: SparseRows) -> SparseRows | None:
     if rows.dtype not in (np.float32, np.float64) or np.diff(rows.starts).max() > _LONGEST_ROW:
         return None
     out = np.empty_like(rows.columns), np.empty_like(rows.values)
-    own = np.empty(_LONGEST_ROW + _LANES, np.int32)
+    buffer = np.empty(_LONGEST_ROW + _LANES, np.int32)
     for span in spans(len(rows), _TASK_ROWS):
-        if not _sort(rows.starts[span.start : span.stop + 1], rows.columns, rows.values, *out, own):
+        starts = rows.starts[span.start : span.stop + 1]
+        if not _sort(starts, rows.columns, rows.values, *out, buffer):
             return None
     return SparseRows(rows.starts, *out, rows.shape[1])
