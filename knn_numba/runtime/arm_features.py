@@ -1,6 +1,6 @@
 """What an Arm processor offers, according to the operating system.
 
-LLVM's own list leaves out the byte products on Linux, and on macOS even NEON.
+LLVM's own detection misses the int8 dot-product instructions on Linux, and even NEON on macOS.
 """
 
 import ctypes
@@ -11,8 +11,8 @@ _AT_HWCAP, _AT_HWCAP2 = 16, 26  # Entries of Linux's auxiliary vector.
 
 
 class _Feature(NamedTuple):
-    name: str  # LLVM's.
-    entry: int
+    name: str  # LLVM's name for the feature.
+    entry: int  # Linux reports the feature in this entry of the auxiliary vector, at this bit.
     bit: int
     sysctl: bytes  # macOS has had these names since version 12.
 
@@ -29,7 +29,7 @@ def _linux_has(feature: _Feature, libc: Any) -> bool:
 
 
 def _macos_has(feature: _Feature, libc: Any) -> bool:
-    """The name of a feature that is missing either is unknown or has the value 0."""
+    """Ask sysctl. For a missing feature it either does not know the name or gives the value 0."""
     value = ctypes.c_int()
     size = ctypes.c_size_t(ctypes.sizeof(value))
     failed = libc.sysctlbyname(
@@ -39,7 +39,7 @@ def _macos_has(feature: _Feature, libc: Any) -> bool:
 
 
 def arm_features(system: str = sys.platform) -> frozenset[str]:
-    """Return LLVM's names for what this AArch64 processor has. All of them have NEON."""
+    """Return LLVM's names for this processor's features. Every AArch64 processor has NEON."""
     has = {"linux": _linux_has, "darwin": _macos_has}.get(system)
     found = [each.name for each in _OPTIONAL if has and has(each, ctypes.CDLL(None))]
     return frozenset(["neon", *found])

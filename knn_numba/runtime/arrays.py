@@ -12,7 +12,11 @@ CACHE_LINE = 64
 
 
 def read_only(array: Array) -> Array:
-    """View ``array`` as a plain read-only one, so that memory maps share its compiled kernels."""
+    """View ``array`` as a plain read-only ndarray.
+
+    Numba compiles a kernel separately for writable and read-only arrays. Passing only read-only
+    ones lets ordinary arrays and memory maps share one compiled kernel.
+    """
     view = array.view(np.ndarray)
     view.flags.writeable = False
     return view

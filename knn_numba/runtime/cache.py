@@ -26,12 +26,14 @@ from knn_numba.runtime.numba_internals import dumps
 _PACKAGE = Path(__file__).parents[1]
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _TOOLCHAIN = sys.version, numba.__version__, llvmlite.__version__, numba.config.BOUNDSCHECK, ISA
-ALSO_CALLS = {"voting": "search"}  # One more package whose helpers a package's kernels may use.
+# A kernel may call helpers from runtime, rows, distances and its own package. This table names one
+# further package for the kernels that need it.
+ALSO_CALLS = {"voting": "search"}
 
 
 @functools.cache
 def _source_digest(own: str) -> str:
-    """Digest all that a kernel can call, at any depth: its own package and the lowest floors."""
+    """Hash every source file that a kernel of this package can reach, through any calls."""
     digest = hashlib.sha256()
     for package in sorted({"runtime", "rows", "distances", own, ALSO_CALLS.get(own, own)}):
         for source in sorted((_PACKAGE / package).rglob("*.py")):
@@ -45,13 +47,13 @@ class KernelFiles:
     def __init__(self, folder: Path, function: Callable[..., Any]) -> None:
         source = Path(function.__code__.co_filename)
         self._folder = folder
-        self._kernel = f"{source.stem}.{function.__name__}."
+        self._kernel_prefix = f"{source.stem}.{function.__name__}."
         package = function.__module__.removeprefix("knn_numba.").partition(".")[0]
-        self._current = f"{self._kernel}{_source_digest(package)}."
+        self._version_prefix = f"{self._kernel_prefix}{_source_digest(package)}."
 
     def _path(self, key: object) -> Path:
         variant = hashlib.sha256(repr((key, _TOOLCHAIN)).encode()).hexdigest()[:24]
-        return self._folder / f"{self._current}{variant}.kernel"
+        return self._folder / f"{self._version_prefix}{variant}.kernel"
 
     def load(self, key: object) -> Any:
         try:
@@ -63,7 +65,7 @@ class KernelFiles:
 
     def save(self, key: object, compiled: Any) -> bool:
         payload = dumps(compiled)
-        draft = self._folder / f"{self._current}{uuid.uuid4().hex}.draft"
+        draft = self._folder / f"{self._version_prefix}{uuid.uuid4().hex}.draft"
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             try:
@@ -73,8 +75,8 @@ class KernelFiles:
                 draft.unlink(missing_ok=True)
         except OSError:  # A full or read-only disk costs time, nothing more.
             return False
-        with contextlib.suppress(OSError):
-            for path in self._folder.glob(f"{self._kernel}*.kernel"):
-                if not path.name.startswith(self._current):
+        with contextlib.suppress(OSError):  # Remove this kernel's files for outdated source code.
+            for path in self._folder.glob(f"{self._kernel_prefix}*.kernel"):
+                if not path.name.startswith(self._version_prefix):
                     path.unlink(missing_ok=True)
         return True

@@ -1,7 +1,8 @@
 """The share of the processors that Linux's control groups allow, as in a container.
 
-A quota does not hide any core from a process. It stops all of its threads once they have used
-their time in a period, so threads beyond the quota only add stalls and memory.
+A quota does not hide any core from a process. Instead, Linux stops all of the process's threads
+once they have used the quota's time in a period. Threads beyond the quota only add stalls and
+memory.
 """
 
 import functools
@@ -13,7 +14,8 @@ from pathlib import Path, PurePosixPath
 # By the type of file system, the files that hold a quota and its period, in that order.
 _QUOTA_FILES = {"cgroup": ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cgroup2": ("cpu.max",)}
 _MEMBERSHIP = re.compile(r"^\d+:([^:]*):(/.*)$", re.MULTILINE)  # Controllers, and the group.
-# The group that is mounted, the mount point, the type, and options that name the controllers.
+# A line of mountinfo. It captures the group that is mounted, the mount point, the type of file
+# system, and the options, which name the controllers.
 _MOUNT = re.compile(r"^(?:\S+ ){3}(\S+) (\S+) .* - (cgroup2?) \S* (\S+)$", re.MULTILINE)
 
 
@@ -45,7 +47,7 @@ def _groups(root: Path) -> Iterator[tuple[Path, str]]:
 
 
 def _unescaped(path: str) -> str:
-    """The list of mounts gives spaces and backslashes in octal."""
+    """Undo the octal escapes that mountinfo uses for spaces and backslashes."""
     return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
 
 

@@ -12,15 +12,17 @@ from knn_numba.runtime.numba_internals import target_features
 class InstructionSet(NamedTuple):
     """All that kernels know of a processor.
 
-    An instruction of x86 is the name of an LLVM intrinsic. One of Arm is spelt out in `neon`.
+    An x86 instruction is given as the name of an LLVM intrinsic. An Arm instruction is given by its
+    mnemonic, and `neon` has the assembly. An empty string means that there is no such instruction.
     """
 
     name: str  # As KNN_NUMBA_ISA gives it.
-    features: tuple[str, ...]  # It is usable if the processor has all of these.
+    features: tuple[str, ...]  # The processor must have all of these LLVM features.
     register_bytes: int
-    panel_registers: int  # The tile's width. It keeps this many totals for each of six queries.
+    # The width of brute force's tile: the registers of totals that it keeps for each of 6 queries.
+    panel_registers: int
     byte_dot: str = ""  # Adds four products of bytes to each int32 lane.
-    byte_pair_dot: str = ""  # Puts the sum of two such products in each int16 lane.
+    byte_pair_dot: str = ""  # Puts the sum of two products of bytes in each int16 lane.
     # Multiplies int16 lanes, and adds each pair of products into an int32 lane.
     add_pairs: str = ""
     byte_matrix: str = ""  # Adds the product of a 2 x 8 and an 8 x 2 matrix to four int32 lanes.
@@ -51,7 +53,7 @@ _AVX2 = InstructionSet(
     byte_differences="llvm.x86.avx2.psad.bw",
 )
 _AVX512 = InstructionSet("portable", ("avx512f",), 64, panel_registers=4, compresses=True)
-# The totals take 24 of the 32 registers, which leaves room for a word of the rows and the queries.
+# The tile's totals take 24 of Arm's 32 registers. The other 8 hold the rows' and queries' values.
 _ARM = InstructionSet("portable", ("neon",), register_bytes=16, panel_registers=4)
 _NEON = _ARM._replace(name="neon", byte_differences="uabd")
 _DOTPROD = _NEON._replace(name="dotprod", features=("neon", "dotprod"), byte_dot="sdot")

@@ -24,16 +24,17 @@ def require(module: str, extra: str) -> ModuleType:
 def install_command(extra: str) -> str:
     """Return the command that adds an ``extra`` to this very interpreter.
 
-    The project is not on PyPI. Its name is safe only where it is installed already: any other
-    ``pip`` would look the name up there, and might find a stranger's package.
+    The project is not on PyPI, so its name is safe to use only in the environment where it is
+    already installed. Any other ``pip`` would look the name up on PyPI, and might find a
+    stranger's package.
     """
-    from importlib import metadata  # It is slow to import.
+    from importlib import metadata  # Imported here because it is slow to import.
 
     try:
         project, installer = "knn_numba", metadata.distribution("knn_numba").read_text("INSTALLER")
-    except metadata.PackageNotFoundError:  # It was imported from a clone.
+    except metadata.PackageNotFoundError:  # The package was imported from a clone.
         project, installer = str(Path(__file__).parents[2]), None
     python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
-    if (installer or "").strip() == "uv":  # Its environments have no pip.
+    if (installer or "").strip() == "uv":  # An environment made by uv has no pip.
         return f'uv pip install --python {python} "{project}[{extra}]"'
     return f'{python} -m pip install "{project}[{extra}]"'

@@ -1,6 +1,6 @@
 """float16 arrays in kernels. Numba has no such type on the CPU, so they go in as records of bits.
 
-A record takes no arithmetic, so code that forgets to widen one does not compile.
+A record supports no arithmetic, so code that forgets to convert one to a float does not compile.
 """
 
 from typing import Any
@@ -16,7 +16,8 @@ from knn_numba.runtime.cpu import FEATURES
 _BITS = np.dtype([("half", np.uint16)], align=True)
 HALF = from_dtype(_BITS)
 
-# Without the instruction, LLVM would call a library function that a process may not have.
+# Whether the processor can convert float16 itself. If not, LLVM would call a library function that
+# the process may not have, so `widen` does the conversion with integer arithmetic.
 HAS_INSTRUCTION = "f16c" in FEATURES or "neon" in FEATURES
 
 
@@ -31,17 +32,18 @@ def widen(builder: Any, halves: Any) -> Any:
     def vector(element: Any) -> Any:
         return ir.VectorType(element, halves.type.count)
 
-    words, floats = vector(ir.IntType(32)), vector(ir.FloatType())
+    int32s, floats = vector(ir.IntType(32)), vector(ir.FloatType())
     if HAS_INSTRUCTION:
         return builder.fpext(builder.bitcast(halves, vector(ir.HalfType())), floats)
-    whole = builder.zext(halves, words)
-    size = builder.and_(whole, words(0x7FFF))
-    is_finite = builder.icmp_signed("<", size, words(0x7C00))
-    bias = builder.select(is_finite, words((127 - 15) << 23), words((255 - 31) << 23))
-    normal = builder.add(builder.shl(size, words(13)), bias)
-    subnormal = builder.bitcast(builder.fmul(builder.sitofp(size, floats), floats(2.0**-24)), words)
-    unsigned = builder.select(builder.icmp_signed("<", size, words(0x400)), subnormal, normal)
-    sign = builder.shl(builder.xor(whole, size), words(16))
+    bits = builder.zext(halves, int32s)
+    magnitude = builder.and_(bits, int32s(0x7FFF))
+    is_finite = builder.icmp_signed("<", magnitude, int32s(0x7C00))
+    bias = builder.select(is_finite, int32s((127 - 15) << 23), int32s((255 - 31) << 23))
+    normal = builder.add(builder.shl(magnitude, int32s(13)), bias)
+    subnormal = builder.fmul(builder.sitofp(magnitude, floats), floats(2.0**-24))
+    is_subnormal = builder.icmp_signed("<", magnitude, int32s(0x400))
+    unsigned = builder.select(is_subnormal, builder.bitcast(subnormal, int32s), normal)
+    sign = builder.shl(builder.xor(bits, magnitude), int32s(16))
     return builder.bitcast(builder.or_(unsigned, sign), floats)
 
 

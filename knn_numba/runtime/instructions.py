@@ -1,8 +1,8 @@
-"""Single instructions that Numba has no word for.
+"""Single machine instructions that Numba does not expose.
 
-The byte products take a vector of words, each packing several small codes, and one such word to
-set against every lane. `cpu.ISA` names the instructions that they use. The forms here are x86's,
-and Arm's are in `neon`.
+A *word* is an int32 or int64 that packs several one-byte codes. The byte instructions take a vector
+with one row's word in each lane, and one query's word to combine with every lane. `cpu.ISA` names
+the instructions that they use. The forms here are x86's, and Arm's are in `neon`.
 """
 
 from collections.abc import Callable, Iterator
@@ -28,17 +28,18 @@ from knn_numba.runtime.vector import (
     shuffle,
 )
 
-# The words that a lane of `add_byte_products` and of `add_byte_differences` takes.
+# The dtype of a word in `add_byte_products`, and in `add_byte_differences`.
 PRODUCT_WORD: type = np.int64 if ISA.byte_matrix else np.int32
 DIFFERENCE_WORD: type = np.int32 if ISA.is_arm else np.int64
-# x86 multiplies signed bytes only by unsigned ones, which hold their codes this much too high.
+# x86 multiplies signed bytes only by unsigned ones. There the rows' codes are stored as unsigned
+# bytes, with `LANE_OFFSET` added to each.
 LANE_BYTE: type = np.int8 if ISA.is_arm else np.uint8
 LANE_OFFSET = 0 if ISA.is_arm else 128
 
 # The side of the squares of `PRODUCT_WORD` that `transpose_square` copies.
 SQUARE = ISA.register_bytes // np.dtype(PRODUCT_WORD).itemsize
 
-_PREFETCH_LINES = 64
+_PREFETCH_LINES = 64  # The most cache lines of one row that `prefetch_row` asks for.
 
 
 def _register_of(width: int) -> Any:
@@ -74,14 +75,21 @@ def _accumulator(step: Callable[..., Any]) -> Callable[..., Any]:
     return primitive(accumulate)
 
 
+def _bytes(builder: Any, *registers: Any) -> list[Any]:
+    return [builder.bitcast(words, _register_of(8)) for words in registers]
+
+
 def _half_dots(builder: Any, halves: Any, unsigned: Any, signed: Any) -> Any:
-    operands = [builder.bitcast(words, _register_of(8)) for words in (unsigned, signed)]
-    pairs = call(builder, ISA.byte_pair_dot, _register_of(16), *operands)
+    """Add two products of bytes to each int16 half of the int32 lanes in ``halves``."""
+    pairs = call(builder, ISA.byte_pair_dot, _register_of(16), *_bytes(builder, unsigned, signed))
     return builder.bitcast(builder.add(builder.bitcast(halves, pairs.type), pairs), halves.type)
 
 
 def _half_dots_in_order(builder: Any, halves: Any, unsigned: Any, signed: Any) -> Any:
-    """LLVM would regroup a run's sums as a tree, which needs more registers than there are."""
+    """As `_half_dots`, followed by empty assembly that keeps a series of these sums in order.
+
+    LLVM would otherwise regroup the sums as a tree, which needs more registers than there are.
+    """
     sums = _half_dots(builder, halves, unsigned, signed)
     identity = ir.FunctionType(sums.type, [sums.type])
     return builder.asm(identity, "", "=x,0", [sums], side_effect=True)
@@ -97,13 +105,12 @@ def _dot(builder: Any, totals: Any, unsigned: Any, signed: Any) -> Any:
     if not ISA.byte_dot:
         halves = _half_dots(builder, totals.type(None), unsigned, signed)
         return _join_halves(builder, totals, halves)
-    operands = [builder.bitcast(words, _register_of(8)) for words in (unsigned, signed)]
-    return call(builder, ISA.byte_dot, totals.type, totals, *operands)
+    return call(builder, ISA.byte_dot, totals.type, totals, *_bytes(builder, unsigned, signed))
 
 
 def _absolute_differences(builder: Any, totals: Any, first: Any, second: Any) -> Any:
-    operands = [builder.bitcast(words, _register_of(8)) for words in (first, second)]
-    return builder.add(totals, call(builder, ISA.byte_differences, totals.type, *operands))
+    sums = call(builder, ISA.byte_differences, totals.type, *_bytes(builder, first, second))
+    return builder.add(totals, sums)
 
 
 def _differing_bits(builder: Any, totals: Any, first: Any, second: Any) -> Any:
@@ -117,7 +124,8 @@ add_byte_products = _accumulator(neon.products_with_word if ISA.is_arm else _dot
 # a lane, and the second adds both halves to the totals.
 add_byte_products_to_halves = _accumulator(_half_dots_in_order)
 add_halves = _accumulator(_join_halves)
-# As `add_byte_products` with a second vector for the word. Only the sum of the lanes is defined.
+# As `add_byte_products`, but between two vectors of words. Which lane gets which product depends on
+# the processor, so only the sum of all the lanes is defined.
 add_vector_byte_products = _accumulator(neon.products if ISA.is_arm else _dot)
 # `DIFFERENCE_WORD` lanes: add the absolute differences between a lane's bytes and the word's.
 add_byte_differences = _accumulator(
@@ -153,14 +161,16 @@ def add_paired_products(typing: Any, totals: Any, words: Any, pair: Any) -> Any:
 
 @primitive
 def unpair(typing: Any, low: Any, high: Any) -> Any:
-    """Join the `add_paired_products` of two halves of some words, and split them by the pair."""
+    """Sort the totals of `add_paired_products` into one vector for each word of the pair.
+
+    ``low`` and ``high`` are the totals for the first and the second half of a vector of words.
+    """
     both = types.UniTuple(low, 2)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         picks = [[at for at in range(2 * low.lanes) if at // 2 % 2 == word] for word in range(2)]
-        return context.make_tuple(
-            builder, both, [shuffle(builder, args[0], args[1], each) for each in picks]
-        )
+        vectors = [shuffle(builder, args[0], args[1], each) for each in picks]
+        return context.make_tuple(builder, both, vectors)
 
     return both(low, high), emit
 
@@ -205,9 +215,8 @@ def append_where(typing: Any, array: Any, size: Any, vector: Any, mask: Any) -> 
             if width > 1:
                 name = f"llvm.experimental.vector.compress.{mangle(part.type)}"
                 part = call(builder, name, part.type, part, chosen, part.type(None))
-            builder.store(
-                part, builder.bitcast(builder.gep(end, [count]), part.type.as_pointer()), 1
-            )
+            pointer = builder.bitcast(builder.gep(end, [count]), part.type.as_pointer())
+            builder.store(part, pointer, align=1)
             chosen = builder.zext(builder.bitcast(chosen, ir.IntType(width)), count.type)
             count = builder.add(count, builder.ctpop(chosen))
         return builder.add(args[1], count)
@@ -221,7 +230,10 @@ def transpose_square(typing: Any, source: Any, target: Any, row: Any, column: An
     assert source.dtype == target.dtype
 
     def exchanged(builder: Any, square: list[Any], line: int, bit: int) -> Any:
-        """Emit a line of the square after this bit of the row and column have changed places."""
+        """Emit one line of the square, with ``bit`` swapped between its row and column numbers.
+
+        Doing so for every bit in turn transposes the square.
+        """
         picks = [(lane & ~bit) + (line & bit) + SQUARE * bool(lane & bit) for lane in range(SQUARE)]
         return shuffle(builder, square[line & ~bit], square[line | bit], picks)
 
@@ -232,9 +244,8 @@ def transpose_square(typing: Any, source: Any, target: Any, row: Any, column: An
             array = context.make_array(kind)(context, builder, value)
             for down in range(SQUARE):
                 index = [builder.add(top, top.type(down)), left]
-                yield builder.bitcast(
-                    cgutils.get_item_pointer(context, builder, kind, array, index), line
-                )
+                pointer = cgutils.get_item_pointer(context, builder, kind, array, index)
+                yield builder.bitcast(pointer, line)
 
         square = [builder.load(at, align=1) for at in lines(source, args[0], args[2], args[3])]
         for power in range(SQUARE.bit_length() - 1):
@@ -271,7 +282,7 @@ def forget_loads(typing: Any) -> Any:
 
 @helper
 def prefetch_row(rows: Array, row: int) -> None:
-    """Start to bring a row into the cache. The processor follows a long one by itself."""
+    """Start to bring a row into the cache. The processor prefetches the rest of a long row."""
     per_line = CACHE_LINE // rows.itemsize
     for column in range(0, min(rows.shape[1] + per_line - 1, _PREFETCH_LINES * per_line), per_line):
         prefetch(rows, (row, column))
@@ -282,7 +293,8 @@ def align_stack(typing: Any) -> Any:
     """Start the calling kernel's frame on a cache line, so that no spilled vector straddles two."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.function.attributes.add("noinline")  # Without it, llvmlite drops the next.
+        # llvmlite writes out ``alignstack`` only for a function that has some other attribute.
+        builder.function.attributes.add("noinline")
         builder.function.attributes.alignstack = CACHE_LINE
 
     return types.void(), emit

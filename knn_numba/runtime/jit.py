@@ -34,10 +34,14 @@ signed: Callable[[int], int] = cast(Any, np.int64)
 _OPTIONS = {**NO_REFERENCE_COUNTS, "error_model": "numpy", "no_cfunc_wrapper": True}
 _HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
 
-_LOOP_SECONDS, _STEP_SECONDS = 0.25, 3e-6  # To compile a plain loop, and for one step in Python.
-_MOST_STEPS = 2**14  # A longer loop is compiled at once, or every later process would feel it.
+# About how long a `plain_kernel` takes to compile, and how long Python takes for one of its steps.
+_COMPILE_SECONDS, _STEP_SECONDS = 0.25, 3e-6
+# A loop of more steps is compiled straight away. Running it in Python would cache nothing, so
+# every later process would be slowed by it again.
+_MAX_PYTHON_STEPS = 2**14
 
-# Each function that kernels may call, and how ``search.cuda`` is to compile it, should it need to.
+# Maps each function that kernels may call to the ``choose`` function (see `implement`) with which
+# ``search.cuda`` compiles it for a GPU.
 GPU_FORMS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
@@ -49,21 +53,22 @@ def kernel(function: Function) -> Function:
 
 
 def plain_kernel(count_steps: Callable[..., int]) -> Callable[[Function], Function]:
-    """As `kernel`, for a loop that Python runs while it is short.
+    """As `kernel`, but while the kernel is not compiled, short calls run as plain Python.
 
-    ``count_steps`` takes any of the kernel's arguments, by their names. For the same bits, the
-    kernel must use no vectors, and compute in float64 and int64. It returns nothing.
+    ``count_steps`` estimates the length of a call. It takes any of the kernel's arguments, by their
+    names. So that Python gives the same bits, the kernel must use no vectors, and must compute in
+    float64 and int64. The kernel must return nothing.
     """
 
     def decorate(function: Function) -> Function:
         compiled: Any = kernel(function)
-        stand_in, names = StandIn(_LOOP_SECONDS), list(signature(function).parameters)
+        stand_in, names = StandIn(_COMPILE_SECONDS), list(signature(function).parameters)
         counted = [names.index(name) for name in signature(count_steps).parameters]
 
         @functools.wraps(function)
         def call(*arguments: Any) -> None:
             n_steps = inf if compiled.overloads else count_steps(*(arguments[at] for at in counted))
-            if n_steps > _MOST_STEPS:
+            if n_steps > _MAX_PYTHON_STEPS:
                 compiled(*arguments)
             else:
                 seconds, plain = n_steps * _STEP_SECONDS, lambda: function(*arguments) or True
@@ -114,7 +119,7 @@ def on_arrays(twin: Callable[..., Any]) -> Callable[[Function], Function]:
 
 
 def array_or(for_array: Callable[..., Any], otherwise: Callable[..., Any]) -> Callable[..., Any]:
-    """Make one function of two: for a first argument that is an array, and for a named tuple."""
+    """Make a helper that picks its code by its first argument: an array, or else a named tuple."""
 
     def function(first: Any, *rest: Any) -> Any:
         return (otherwise if isinstance(first, tuple) else for_array)(first, *rest)

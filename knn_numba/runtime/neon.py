@@ -1,7 +1,7 @@
-"""Arm's forms of the byte instructions. Each emits what one register of int32 totals receives.
+"""Arm's forms of the byte instructions in `instructions`, each for one register of int32 totals.
 
-They are written as assembly, which names its own extension. Given an intrinsic, LLVM would end the
-process on a model of processor that it does not know.
+They are written as inline assembly, which can enable the extension that it needs. With an LLVM
+intrinsic instead, LLVM would abort the process on any model of processor that it does not know.
 """
 
 from typing import Any
@@ -25,7 +25,7 @@ def _assembly(lines: list[str], operands: list[Any], clobbers: str = "", **optio
 
 
 def _multiply(builder: Any, lines: list[str], *operands: Any) -> Any:
-    """Emit a product. LLVM may move it past loads, which lets it pair them."""
+    """Emit a multiply-add. It is marked as pure, so that LLVM may pair the loads around it."""
     return builder.call(_assembly(lines, [*operands]), operands, attrs=("readnone", "nounwind"))
 
 
@@ -43,10 +43,12 @@ def products_with_word(builder: Any, totals: Any, words: Any, repeated: Any) -> 
     """Add the products of four words with the one that fills ``repeated``."""
     word = builder.extract_element(repeated, I32(0))
     if word.type == I32:
-        # Loading a word into the first lane takes no vector unit, as repeating it would.
+        # This form of sdot reads the word from lane 0 alone. Loading it there is a plain load,
+        # whereas broadcasting it to every lane would occupy a vector unit.
         word = builder.bitcast(word, ir.FloatType())
         return _multiply(builder, [_DOTPROD, "sdot $0.4s, $2.16b, $3.4b[0]"], totals, words, word)
-    # Beside a query of zeros, the word reaches first the low half of the totals and then the high.
+    # smmla multiplies two queries by two rows, and there is only one query here, so the other is
+    # zeros. As the first query, the word adds to totals 0 and 1. As the second, it adds to 2 and 3.
     for half, rows in enumerate(_registers(builder, words)):
         queries = builder.insert_element(_LONG_WORDS(None), word, I32(half))
         totals = matrix_products(builder, totals, queries, rows)
@@ -54,22 +56,23 @@ def products_with_word(builder: Any, totals: Any, words: Any, repeated: Any) -> 
 
 
 def products(builder: Any, totals: Any, first: Any, second: Any) -> Any:
-    """Add the product of each byte with its counterpart to one of the lanes."""
+    """Add the dot product of two vectors of bytes to the totals, spread over their lanes."""
     for pair in zip(_registers(builder, first), _registers(builder, second), strict=True):
         totals = _multiply(builder, [_DOTPROD, "sdot $0.4s, $2.16b, $3.16b"], totals, *pair)
     return totals
 
 
-def _add_bytes(builder: Any, making: list[str], *operands: Any) -> Any:
-    """Add to each lane the four unsigned bytes that some instructions leave in ``v31``.
+def _add_bytes(builder: Any, first_steps: list[str], *operands: Any) -> Any:
+    """Add to each lane the four unsigned bytes that ``first_steps`` leave in ``v31``.
 
-    Two registers remain for the tile's six queries, so a side effect keeps their loads in order.
+    The tile has only two registers left for its six queries. The assembly is marked as having a
+    side effect, which stops LLVM from loading the queries early and running out of registers.
     """
     if ISA.byte_dot:
-        adding, operands = [_DOTPROD, "udot $0.4s, v31.16b, $4.16b"], (*operands, _BYTES(1))
+        sum_steps, operands = [_DOTPROD, "udot $0.4s, v31.16b, $4.16b"], (*operands, _BYTES(1))
     else:
-        adding = ["uaddlp v31.8h, v31.16b", "uadalp $0.4s, v31.8h"]
-    code = _assembly(making + adding, [*operands], ",~{v31}", side_effect=True)
+        sum_steps = ["uaddlp v31.8h, v31.16b", "uadalp $0.4s, v31.8h"]
+    code = _assembly(first_steps + sum_steps, [*operands], ",~{v31}", side_effect=True)
     return builder.call(code, operands)
 
 
@@ -78,5 +81,5 @@ def absolute_differences(builder: Any, totals: Any, first: Any, second: Any) -> 
 
 
 def differing_bits(builder: Any, totals: Any, first: Any, second: Any) -> Any:
-    making = ["eor v31.16b, $2.16b, $3.16b", "cnt v31.16b, v31.16b"]
-    return _add_bytes(builder, making, totals, first, second)
+    first_steps = ["eor v31.16b, $2.16b, $3.16b", "cnt v31.16b, v31.16b"]
+    return _add_bytes(builder, first_steps, totals, first, second)

@@ -24,11 +24,11 @@ from knn_numba.runtime.compiling import before_compiling
 
 __all__ = ["AbstractTemplate", "cgutils", "dumps", "infer_global"]
 
-NO_REFERENCE_COUNTS = {"_nrt": False}  # An option of the compiler.
+NO_REFERENCE_COUNTS = {"_nrt": False}  # Options for `njit` that turn off Numba's memory manager.
 
 if hasattr(os, "register_at_fork"):
-    # A child inherits no other thread, so it could never take a lock that one of them held.
-    # A fork therefore waits for any compilation to end.
+    # A forked child has only the thread that forked. If another thread held Numba's compiler lock,
+    # the child could never take that lock. A fork therefore waits for any compilation to end.
     os.register_at_fork(
         before=global_compiler_lock.acquire,
         after_in_parent=global_compiler_lock.release,
@@ -44,20 +44,21 @@ def target_features() -> frozenset[str]:
 
 
 class KernelCompiler(Compiler):  # type: ignore[misc]
-    """Numba makes one of these for each kernel that it has not found in the cache."""
+    """Numba creates a compiler only for a kernel that is not cached, so this sees every miss."""
 
     def __init__(self, *arguments: Any) -> None:
         before_compiling()
         super().__init__(*arguments)
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        # The compiler makes millions of small objects, which the collector would walk many times.
-        collects = gc.isenabled()
+        # Compiling makes millions of small objects, which Python's garbage collector would
+        # otherwise scan many times over.
+        was_enabled = gc.isenabled()
         gc.disable()
         try:
             return super().compile_extra(function)
         finally:
-            if collects:
+            if was_enabled:
                 gc.enable()
 
 
@@ -85,32 +86,36 @@ class _LinkOnly(JITCodeLibrary):  # type: ignore[misc]
 
 
 class HelperCompiler(Compiler):  # type: ignore[misc]
-    """Leaves a helper's machine code to its kernels. Numba would make it again at every depth."""
+    """Compiles a helper only as far as LLVM code, to be linked into the kernels that call it.
+
+    Numba's own compiler would optimise the helper and generate its machine code, and then do both
+    again inside each caller, all the way up the chain of calls.
+    """
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         self.state.library = _LinkOnly(self.state.targetctx.codegen(), function.__qualname__)
         return super().compile_extra(function)
 
 
-class _Untried:
-    """Numba passes over a folder that it cannot write to, but kernels may be there to read."""
+class _NoWriteTest:
+    """Accepts a read-only cache folder, which Numba would skip although it may hold kernels."""
 
     def ensure_cache_path(self) -> None:
         pass
 
 
-class _Named(_Untried, caching.UserProvidedCacheLocator): ...  # type: ignore[misc]
+class _InChosenFolder(_NoWriteTest, caching.UserProvidedCacheLocator): ...  # type: ignore[misc]
 
 
-class _BesideSource(_Untried, caching.InTreeCacheLocator): ...  # type: ignore[misc]
+class _BesideSource(_NoWriteTest, caching.InTreeCacheLocator): ...  # type: ignore[misc]
 
 
-class _Format(caching.CompileResultCacheImpl):  # type: ignore[misc]
-    _locator_classes = _Named, _BesideSource
+class _CacheImpl(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = _InChosenFolder, _BesideSource
 
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
-    _impl_class = _Format
+    _impl_class = _CacheImpl
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # The base class first loads all of Numba's compiler, which finished code does not need.
@@ -118,40 +123,41 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
     def folders(self) -> list[Path]:
         source = self._py_func.__code__.co_filename
-        users = Path(caching.UserWideCacheLocator(self._py_func, source).get_cache_path())
-        # With no home folder, that path starts with a literal "~".
-        return [Path(self.cache_path).absolute(), *([users] if users.is_absolute() else [])]
+        user_wide = Path(caching.UserWideCacheLocator(self._py_func, source).get_cache_path())
+        # With no home folder, the user-wide path starts with a literal "~", and is left out.
+        return [Path(self.cache_path).absolute(), *([user_wide] if user_wide.is_absolute() else [])]
 
 
-class _InTurn:
-    """Loads from the first of several places that has the code, and saves to the first that can."""
+class _CacheChain:
+    """Loads from the first of several caches that has the code, and saves to the first that can."""
 
-    def __init__(self, places: list[Any]) -> None:
-        self._places = places
+    def __init__(self, caches: list[Any]) -> None:
+        self._caches = caches
 
     def load(self, key: object) -> Any:
-        return next(filter(None, (place.load(key) for place in self._places)), None)
+        return next(filter(None, (cache.load(key) for cache in self._caches)), None)
 
     def save(self, key: object, code: Any) -> bool:
-        return any(place.save(key, code) for place in self._places)
+        return any(cache.save(key, code) for cache in self._caches)
 
 
 def cache_folders(function: Callable[..., Any]) -> list[Path]:
     """Return where the kernels of this function's module may be cached, in order of choice."""
     try:
         return _Cache(function).folders()
-    except RuntimeError:  # It has no source file.
+    except RuntimeError:  # The function has no source file.
         return []
 
 
 def cache_in(compiled: Any, open_files: Callable[[Path], Any]) -> None:
     """Cache a jitted function through ``open_files(folder)``, for each of its `cache_folders`.
 
-    That object has ``load(key)``, and ``save(key, code)``, which says whether it succeeded.
+    ``open_files`` returns an object with two methods: ``load(key)``, which gives None for a miss,
+    and ``save(key, code)``, which says whether it succeeded.
     """
     try:
         cache = _Cache(compiled.py_func)
     except RuntimeError:
         return
-    cache._cache_file = _InTurn([open_files(folder) for folder in cache.folders()])
+    cache._cache_file = _CacheChain([open_files(folder) for folder in cache.folders()])
     compiled._cache = cache

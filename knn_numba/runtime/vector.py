@@ -3,10 +3,11 @@
 A vector has a dtype and a number of lanes, both fixed at compile time; LLVM spreads it over as
 many registers as the target needs. Arithmetic, comparisons, ``abs``, ``min``, ``max`` and
 ``math.sqrt`` work lane by lane and round exactly as they do on scalars, and a scalar operand is
-broadcast. One function can therefore serve scalars and vectors with the same bits. If it keeps to
-operators, ``abs`` and the four functions that end this module, Python can run it on arrays too.
+broadcast. One function can therefore serve scalars and vectors with the same bits. If it uses only
+operators, ``abs``, `select`, `maximum`, `minimum` and `sqrt`, Python can run it on arrays too.
 
-Loads and stores take an index, or a tuple of them, into a C-contiguous array.
+Loads and stores take an index, or a tuple of them, into a C-contiguous array. An argument named
+``like`` is a vector that only supplies the dtype and the number of lanes.
 """
 
 import math
@@ -60,7 +61,7 @@ def mangle(vector: Any) -> str:
 
 
 def shuffle(builder: Any, low: Any, high: Any, picks: Sequence[int]) -> Any:
-    """Emit these lanes of two vectors laid end to end."""
+    """Emit a vector of the lanes ``picks``, which number those of ``low`` and then of ``high``."""
     return builder.shuffle_vector(low, high, ir.VectorType(I32, len(picks))(list(picks)))
 
 
@@ -74,9 +75,8 @@ def broadcast(context: Any, builder: Any, value: Any, source: Any, target: Vecto
     if isinstance(source, VectorType):
         return value
     empty = context.get_value_type(target)(ir.Undefined)
-    first = builder.insert_element(
-        empty, context.cast(builder, value, source, target.dtype), I32(0)
-    )
+    scalar = context.cast(builder, value, source, target.dtype)
+    first = builder.insert_element(empty, scalar, I32(0))
     return builder.shuffle_vector(first, empty, ir.VectorType(I32, target.lanes)(None))
 
 
@@ -101,7 +101,7 @@ def _convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -
 
 
 def _stored_as(context: Any, array: Any, lanes: int) -> Any:
-    """Return the LLVM type of so many consecutive elements of an array."""
+    """Return the LLVM type of ``lanes`` consecutive elements of an array."""
     dtype = types.uint16 if array.dtype == HALF else array.dtype
     return context.get_value_type(VectorType(dtype, lanes))
 
@@ -128,7 +128,7 @@ def address(context: Any, builder: Any, signature: Any, args: Any, lanes: int = 
     return pointer
 
 
-def _lanes_below(context: Any, builder: Any, count: Any, source: Any, lanes: int) -> Any:
+def _first_lanes_mask(context: Any, builder: Any, count: Any, source: Any, lanes: int) -> Any:
     counts = broadcast(context, builder, count, source, VectorType(types.int64, lanes))
     return builder.icmp_signed("<", counts.type(list(range(lanes))), counts)
 
@@ -182,7 +182,7 @@ def load_first(typing: Any, array: Any, index: Any, like: Any, count: Any) -> An
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         stored = _stored_as(context, array, like.lanes)
         pointer = builder.bitcast(address(context, builder, signature, args), stored.as_pointer())
-        wanted = _lanes_below(context, builder, args[3], count, like.lanes)
+        wanted = _first_lanes_mask(context, builder, args[3], count, like.lanes)
         name = f"llvm.masked.load.{mangle(stored)}.p0"
         values = call(builder, name, stored, pointer, I32(1), wanted, stored(None))
         return _convert(context, builder, values, array.dtype, like.dtype)
@@ -195,7 +195,7 @@ def first_lanes(typing: Any, like: Any, count: Any) -> Any:
     """Make a mask that picks the first ``count`` lanes of a vector like ``like``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _lanes_below(context, builder, args[1], count, like.lanes)
+        return _first_lanes_mask(context, builder, args[1], count, like.lanes)
 
     return VectorType(types.boolean, like.lanes)(like, count), emit
 
@@ -239,18 +239,19 @@ def shift_down(typing: Any, vector: Any) -> Any:
     return vector(vector), emit
 
 
-def _fold(builder: Any, combine: Callable[[Any, Any, Any], Any], value: Any, lanes: int) -> Any:
-    """Emit the upper half of a vector folded onto the lower until ``lanes`` are left."""
+def _halve(builder: Any, combine: Callable[[Any, Any, Any], Any], value: Any, lanes: int) -> Any:
+    """Emit code that combines a vector's two halves, over and over, until ``lanes`` are left."""
     while (half := value.type.count // 2) >= lanes:
         value = combine(builder, *(lanes_from(builder, value, start, half) for start in (0, half)))
     return value
 
 
 def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    """Define an intrinsic that reduces all the lanes of a vector to a scalar by ``combine``."""
 
     def reduce(typing: Any, vector: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return builder.extract_element(_fold(builder, combine, args[0], 1), I32(0))
+            return builder.extract_element(_halve(builder, combine, args[0], 1), I32(0))
 
         return vector.dtype(vector), emit
 
@@ -276,7 +277,7 @@ def _lanewise(function: Any, emit: Callable[..., Any], *, compares: bool = False
         return emit(builder, *(broadcast(context, builder, *pair, vector) for pair in pairs))
 
     infer_global(function)(Typing)
-    for operands in ("v", "vv", "vs", "sv"):
+    for operands in ("v", "vv", "vs", "sv"):  # Each operand is a vector or a scalar.
         kinds = [VectorType if operand == "v" else types.Number for operand in operands]
         lower_builtin(function, *kinds)(lower)
 
@@ -298,7 +299,7 @@ def _sum(builder: Any, a: Any, b: Any) -> Any:
     return builder.add(a, b) if isinstance(a.type.element, ir.IntType) else builder.fadd(a, b)
 
 
-def _pick(symbol: str) -> Callable[..., Any]:
+def _min_or_max(symbol: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.select(_comparison(symbol)(builder, b, a), b, a)
 
 
@@ -313,25 +314,30 @@ _lanewise(operator.pow, _llvm("pow"))
 _lanewise(abs, _llvm("fabs"))
 _lanewise(math.sqrt, _llvm("sqrt"))
 _lanewise(round, _llvm("rint"))
-_lanewise(min, _pick("<"))
-_lanewise(max, _pick(">"))
+_lanewise(min, _min_or_max("<"))
+_lanewise(max, _min_or_max(">"))
 
 lane_sum = _reduction(_sum)
-lane_min = _reduction(_pick("<"))
-lane_max = _reduction(_pick(">"))
+lane_min = _reduction(_min_or_max("<"))
+lane_max = _reduction(_min_or_max(">"))
 
 
 @primitive
 def any_at_most(typing: Any, vector: Any, limit: Any) -> Any:
-    """Say whether a lane is at most ``limit``. No number may follow a lane that is NaN."""
+    """Say whether any lane is at most ``limit``.
+
+    Lanes that are NaN must come after all the others. On x86, a NaN in a lower lane would hide the
+    lanes that it is compared with.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lesser = _llvm("minnum") if ISA.is_arm else _pick("<")  # Each is one instruction there.
-        least = _fold(builder, lesser, args[0], ISA.register_bytes * 8 // vector.dtype.bitwidth)
+        # Each processor gets the form of minimum that is a single instruction on it.
+        lesser = _llvm("minnum") if ISA.is_arm else _min_or_max("<")
+        n_lanes = ISA.register_bytes * 8 // vector.dtype.bitwidth
+        least = _halve(builder, lesser, args[0], n_lanes)
         register = VectorType(vector.dtype, least.type.count)
-        mask = builder.fcmp_ordered(
-            "<=", least, broadcast(context, builder, args[1], limit, register)
-        )
+        limits = broadcast(context, builder, args[1], limit, register)
+        mask = builder.fcmp_ordered("<=", least, limits)
         packed = builder.bitcast(mask, ir.IntType(register.lanes))
         return builder.icmp_unsigned("!=", packed, packed.type(0))
 
@@ -340,7 +346,10 @@ def any_at_most(typing: Any, vector: Any, limit: Any) -> Any:
 
 @primitive
 def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    """Return the vector ``a * b + c``, fused where the target can: for filters, never distances."""
+    """Return the vector ``a * b + c``, fused if the processor can.
+
+    The bits therefore vary by machine, so use this in filters, and never in a distance.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = zip(args, signature.args, strict=True)
@@ -364,7 +373,7 @@ def _blend(typing: Any, mask: Any, yes: Any, no: Any) -> Any:
 def select(condition: Lanes, yes: Lanes, no: Lanes) -> Lanes:
     """Choose between two values, lane by lane if the condition is a vector."""
     chosen: Lanes = np.where(condition, yes, no)
-    return chosen[()]  # A scalar comes back as one.
+    return chosen[()]  # This turns an array of no dimensions back into a scalar.
 
 
 def _select_scalar(condition: bool, yes: float, no: float) -> float:
