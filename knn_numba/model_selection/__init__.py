@@ -1,8 +1,9 @@
 """Choosing k, and holding rows out to judge the choice.
 
-`splits` divides the rows and `grid` lists the candidates. `sweep` searches once for each fold and
-metric, and has `scores` judge every candidate's vote. `search` is the estimator around them.
-`separation` keeps groups and times apart, and `weighting` learns how much each column counts.
+`splits` divides the rows into folds, and `grid` lists the candidate parameters. `sweep` searches
+once for each fold and metric, and scores every candidate's predictions by one of the `scores`.
+`search` is the estimator around them. `separation` keeps a row from being predicted from its own
+group or from later rows, and `weighting` learns how much each column counts in a distance.
 """
 
 from knn_numba.model_selection.search import NeighborsSearchCV

@@ -17,9 +17,10 @@ _DEFAULT_LARGEST_K = 50
 
 
 def default_candidates(n_rows: int, metric: object, grid: Params) -> list[Params]:
-    """Try every k up to 50 that ``n_rows`` training rows allow, with each weighting that suits.
+    """List every k up to 50 that ``n_rows`` training rows allow, with both kinds of weights.
 
-    What ``grid`` lists takes the place of these, and of the estimator's ``metric``.
+    Distance weights are left out for a metric that may be negative. Any values that ``grid`` lists
+    replace these defaults, or the estimator's ``metric``.
     """
     ks = range(1, max(1, min(_DEFAULT_LARGEST_K, n_rows)) + 1)
     candidates = expand({"n_neighbors": ks, "weights": ["uniform", "distance"]} | grid)
@@ -51,11 +52,14 @@ def expand(grid: Grid) -> list[Params]:
     return candidates
 
 
-def tabulate(candidates: list[Params], scores: Array, fits: Array, votes: Array) -> dict[str, Any]:
-    """Make ``cv_results_`` from scores and seconds, each ``(n_candidates, n_splits)``."""
+def tabulate(candidates: list[Params], scores: Array, seconds: Array) -> dict[str, Any]:
+    """Make ``cv_results_`` from ``scores[candidate, split]``.
+
+    ``seconds[0]`` holds the times to fit and ``seconds[1]`` the times to score, in the same shape.
+    """
     results: dict[str, Any] = {}
-    for name, seconds in (("fit_time", fits), ("score_time", votes)):
-        results |= {f"mean_{name}": seconds.mean(axis=1), f"std_{name}": seconds.std(axis=1)}
+    for name, times in zip(("fit_time", "score_time"), seconds, strict=True):
+        results |= {f"mean_{name}": times.mean(axis=1), f"std_{name}": times.std(axis=1)}
     for name in dict.fromkeys(name for candidate in candidates for name in candidate):
         results[f"param_{name}"] = _column(candidates, name)
     means = scores.mean(axis=1)

@@ -23,15 +23,15 @@ Scoring: TypeAlias = str | Scorer | None
 class Score(NamedTuple):
     """A score that rises with quality.
 
-    ``measure`` takes the truth and the predictions: amounts, or class codes with a row for each
-    output. One that is ``of_shares`` takes each class's share of the vote as the predictions.
-    Each also takes the keyword ``sample_weight``.
+    ``measure`` takes the true and the predicted targets, and the keyword ``sample_weight``. Targets
+    are a regressor's values, or class codes with a row for each output. If ``needs_proba`` is set,
+    the predictions are the probabilities of the classes instead.
     """
 
     title: str
     measure: Callable[..., float]
-    of_shares: bool = False
-    negated: bool = False  # It is an error, under a minus sign.
+    needs_proba: bool = False
+    negated: bool = False  # Whether the score is an error with its sign reversed.
 
 
 def _balanced_accuracy(truth: Array, predicted: Array, sample_weight: Array | None = None) -> float:
@@ -44,28 +44,28 @@ def _root_mean_squared_error(
     return float(np.sqrt(np.average(np.square(truth - predicted), 0, sample_weight)).mean())
 
 
-def _auc(truth: Array, shares: Array, sample_weight: Array | None = None) -> float:
-    return mean_auc(truth[0], shares, sample_weight)
+def _auc(truth: Array, proba: Array, sample_weight: Array | None = None) -> float:
+    return mean_auc(truth[0], proba, sample_weight)
 
 
-def _auc_of_pairs(truth: Array, shares: Array, **weights: Any) -> float:
-    every_class = np.arange(shares.shape[1])
-    return metrics.roc_auc_score(truth[0], shares, multi_class="ovo", labels=every_class, **weights)
+def _auc_one_vs_one(truth: Array, proba: Array, **weights: Any) -> float:
+    every_class = np.arange(proba.shape[1])
+    return metrics.roc_auc_score(truth[0], proba, multi_class="ovo", labels=every_class, **weights)
 
 
 def _error(title: str, error: Callable[..., float]) -> Score:
     return Score(title, lambda *pair, **weights: -error(*pair, **weights), negated=True)
 
 
-_AUC = Score("AUC", _auc, of_shares=True)
+_AUC = Score("AUC", _auc, needs_proba=True)
 
-# The first of each is the default.
+# The scores for classifiers and for regressors. The first in each table is the default.
 CLASS_SCORES = {
     "accuracy": Score("accuracy", accuracy_of),
     "balanced_accuracy": Score("balanced accuracy", _balanced_accuracy),
     "roc_auc": _AUC,
     "roc_auc_ovr": _AUC,
-    "roc_auc_ovo": Score("AUC", _auc_of_pairs, of_shares=True),
+    "roc_auc_ovo": Score("AUC", _auc_one_vs_one, needs_proba=True),
 }
 AMOUNT_SCORES = {
     "r2": Score("R2", metrics.r2_score),
@@ -104,7 +104,7 @@ def named_score(name: str | None, targets: Targets) -> Score:
 
 
 def checked_scorer(scorer: Scorer) -> Scorer:
-    """Refuse a function that is no scorer. The usual slip is to pass a metric."""
+    """Refuse a function that is not a scorer. The usual mistake is to pass a metric instead."""
     try:
         inspect.signature(scorer).bind("model", "X", "y")
     except TypeError:
@@ -135,10 +135,10 @@ def score_model(model: Any, X: Any, y: Any, name: str | None, sample_weight: Any
             truth.reshape(predicted.shape), predicted, sample_weight=sample_weight
         )
     score = named_score(name, vote_of(model).targets)
-    if score.of_shares:
-        shares, pairing = model.predict_proba(X), "ovr" if score is _AUC else "ovo"
+    if score.needs_proba:
+        proba, pairing = model.predict_proba(X), "ovr" if score is _AUC else "ovo"
         return metrics.roc_auc_score(
-            y, shares, multi_class=pairing, labels=model.classes_, sample_weight=sample_weight
+            y, proba, multi_class=pairing, labels=model.classes_, sample_weight=sample_weight
         )
     plain = score.measure is accuracy_of
     return (metrics.accuracy_score if plain else metrics.balanced_accuracy_score)(
@@ -159,19 +159,19 @@ def take(targets: Targets, rows: Array) -> Targets:
 
 
 def decoded(targets: Targets, values: Array) -> Array:
-    """Turn class codes, or amounts, into what ``predict`` would return."""
+    """Turn class codes, or a regressor's values, into what ``predict`` would return."""
     return targets.decode(values) if isinstance(targets, Labels) else values
 
 
-def check_defined(score: Score, held_out: Targets, place: str) -> None:
-    """Refuse rows on which ``score`` has no value. ``place`` says which rows they are."""
+def check_defined(score: Score, held_out: Targets, which_rows: str) -> None:
+    """Refuse rows on which ``score`` has no value. ``which_rows`` names them in the message."""
     if isinstance(held_out, Labels):
         codes = held_out.codes[0]
-        if score.of_shares and codes.min() == codes.max():
+        if score.needs_proba and codes.min() == codes.max():
             only = held_out.classes[0].tolist()[codes[0]]
-            raise ValueError(f"AUC needs two classes or more, but {place} hold only {only!r}.")
+            raise ValueError(f"AUC needs two classes or more, but {which_rows} hold only {only!r}.")
     elif score.measure is metrics.r2_score and len(held_out) < 2:
         raise ValueError(
-            f"R2 needs two rows or more, but {place} number only one. Use fewer folds, or the "
+            f"R2 needs two rows or more, but {which_rows} number only one. Use fewer folds, or the "
             "default leave-one-out, which scores all its predictions together."
         )

@@ -167,13 +167,13 @@ class NeighborsSearchCV(Estimator):
         """Return the best estimator's score on these rows, by ``scoring``."""
         best, scoring = self._best(), resolve_scoring(self.scoring)
         if callable(scoring):
-            weighing = {} if sample_weight is None else {"sample_weight": sample_weight}
-            return float(scoring(best, X, y, **weighing))
+            keywords = {} if sample_weight is None else {"sample_weight": sample_weight}
+            return float(scoring(best, X, y, **keywords))
         return score_model(best, X, y, scoring, sample_weight)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters; with ``deep``, the estimator's too, as ``estimator__name``."""
-        nested = self.estimator.get_params() if deep and self._has_voter() else {}
+        nested = self.estimator.get_params() if deep and isinstance(self.estimator, Voter) else {}
         return super().get_params() | {_NESTED + name: value for name, value in nested.items()}
 
     def set_params(self, **params: Any) -> Self:
@@ -188,11 +188,8 @@ class NeighborsSearchCV(Estimator):
     def __sklearn_tags__(self) -> Any:
         return self.estimator.__sklearn_tags__()
 
-    def _has_voter(self) -> bool:
-        return isinstance(self.estimator, Voter)
-
     def _check_params(self) -> None:
-        if not self._has_voter():
+        if not isinstance(self.estimator, Voter):
             raise InvalidParameterError(
                 "estimator must be knn_numba's KNeighborsClassifier or KNeighborsRegressor, got "
                 f"{self.estimator!r}. In a pipeline, make the search the last step."
@@ -243,7 +240,7 @@ def _fit_fold(
     settings = IndexParams.of(params.__getitem__), params["device"], n_threads
     if split is None:
         return FittedRows(matrix, *settings), None
-    # Checked whole, so that a bad value is reported by its row in X and not by that in a fold.
+    # The whole matrix is checked, so that an error gives a bad value's row in X, not in the fold.
     check_values(matrix, metric_domain(metric), n_threads)
     if metric.is_precomputed:
         check_square(matrix)

@@ -1,4 +1,4 @@
-"""Keeping apart the rows that would flatter a score: those of one group, and later ones."""
+"""Preventing leakage: a row is predicted neither from its own group nor from later rows."""
 
 from functools import reduce
 from operator import and_
@@ -17,7 +17,8 @@ from knn_numba.runtime.arrays import Array
 class Separation(NamedTuple):
     """A row may be predicted only from rows of other ``groups`` and of earlier ``times``.
 
-    Each has a float for each row. A row with NaN there is neither predicted nor consulted.
+    Each array holds a float for each row. A row whose group or time is NaN is not predicted, and
+    is not a neighbour of any other.
     """
 
     groups: Array | None = None
@@ -45,9 +46,10 @@ class Separation(NamedTuple):
         times = np.zeros(n_rows) if self.times is None else self.times
         if not usable.any():
             return usable
-        # The earliest row serves all but its own group, which has the earliest of the others.
-        is_rival = usable & (groups != groups[np.where(usable, times, np.inf).argmin()])
-        earliest = np.where(is_rival, times[usable].min(), times[is_rival].min(initial=np.inf))
+        # Find for each row the earliest time in any other group. For most rows that is the time of
+        # the earliest row of all. For that row's own group, it is the earliest outside the group.
+        is_outside = usable & (groups != groups[np.where(usable, times, np.inf).argmin()])
+        earliest = np.where(is_outside, times[usable].min(), times[is_outside].min(initial=np.inf))
         return np.asarray(usable & (earliest < (np.inf if self.times is None else times)))
 
     def most_folds(self, n_rows: int) -> int:
@@ -62,9 +64,9 @@ class Separation(NamedTuple):
     def folds(
         self, n_rows: int, n_folds: int, strata: Array | None = None, seed: int | None = None
     ) -> list[Split]:
-        """Return the `usable_folds`, or say why there cannot be so many, or any."""
-        is_plain = self.groups is None and self.times is None
-        if not is_plain and not 2 <= n_folds <= (most := self.most_folds(n_rows)):
+        """Return the `usable_folds`, or raise an error if the groups or times do not allow them."""
+        is_unconstrained = self.groups is None and self.times is None
+        if not is_unconstrained and not 2 <= n_folds <= (most := self.most_folds(n_rows)):
             raise InvalidParameterError(
                 f"The number of folds must be at least 2, and the groups or times allow at most "
                 f"{most}; got {n_folds}. Each fold needs a group, and a time after the first."
@@ -79,22 +81,25 @@ class Separation(NamedTuple):
     def usable_folds(
         self, n_rows: int, n_folds: int, strata: Array | None, seed: int | None
     ) -> list[Split]:
-        """Cut the rows into folds that keep them apart, or else into those of `k_fold`.
+        """Cut the rows into folds that respect the groups and times. With neither, use `k_fold`.
 
-        Whole groups are shuffled into the folds. Times are cut into one period more than there are
-        folds, and each period but the first is tested on all before it. With both, a fold tests in
-        its period its own groups and those that begin there, on the other groups' past.
+        With groups, whole groups are shuffled into the folds. With times, the rows are cut into
+        ``n_folds + 1`` periods, and each period but the first is tested, with all the earlier ones
+        for training. With both, a fold tests those rows of its period whose group either was
+        assigned to the fold or first appears in that period. It trains on the earlier rows of the
+        groups that it does not test. A fold with no training rows or no test rows is dropped.
         """
         if self.groups is None and self.times is None:
             return k_fold(n_rows, n_folds, strata, seed)
         rows = np.flatnonzero(self._usable(n_rows))
-        periods = None if self.times is None else _runs(self.times[rows], n_folds + 1)
-        keys = rows if self.groups is None else self.groups[rows]  # A row alone has no past.
+        periods = None if self.times is None else _balanced_bins(self.times[rows], n_folds + 1)
+        # Without groups each row is its own group, which first appears in the row's period.
+        keys = rows if self.groups is None else self.groups[rows]
         distinct, groups = np.unique(keys, return_inverse=True)
         shuffled = np.random.RandomState(seed or 0).permutation(len(distinct))[groups]
-        homes, splits = _runs(shuffled, n_folds), []
+        group_folds, splits = _balanced_bins(shuffled, n_folds), []
         for fold in range(n_folds):
-            is_test, is_past = homes == fold, np.ones(len(rows), bool)
+            is_test, is_past = group_folds == fold, np.ones(len(rows), bool)
             if periods is not None:
                 is_past = periods <= fold
                 is_test = (periods == fold + 1) & (is_test | ~np.isin(groups, groups[is_past]))
@@ -118,10 +123,13 @@ def _ranks(keys: Any, name: str, n_rows: int) -> Array | None:
     return np.where(codes < len(distinct), codes, np.nan)
 
 
-def _runs(keys: Array, n_runs: int) -> Array:
-    """Number runs of consecutive keys, none empty, that hold about equally many rows."""
+def _balanced_bins(keys: Array, n_bins: int) -> Array:
+    """Cut the sorted keys into bins of about equally many rows, and return each row's bin.
+
+    Equal keys share a bin, and no bin is empty.
+    """
     _, codes, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    steps = np.arange(1, n_runs)
-    starts = np.searchsorted(np.cumsum(sizes) - sizes / 2, steps * len(keys) / n_runs)
-    starts = np.maximum.accumulate(np.clip(starts - steps, 0, len(sizes) - n_runs)) + steps
+    steps = np.arange(1, n_bins)
+    starts = np.searchsorted(np.cumsum(sizes) - sizes / 2, steps * len(keys) / n_bins)
+    starts = np.maximum.accumulate(np.clip(starts - steps, 0, len(sizes) - n_bins)) + steps
     return np.asarray(np.searchsorted(starts, codes, "right"))

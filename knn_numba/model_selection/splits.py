@@ -64,8 +64,8 @@ def train_test_split(
         else:
             codes = encode_labels(as_label_array(stratify), len(order)).codes
             strata = np.unique(codes, axis=1, return_inverse=True)[1].ravel()
-            test, rest = _in_proportion(order, strata, n_test)
-            split = Split(_in_proportion(rest, strata, n_train)[0], test)
+            test, rest = _stratified_sample(order, strata, n_test)
+            split = Split(_stratified_sample(rest, strata, n_train)[0], test)
     return [_take(array, rows) for array in arrays for rows in split]
 
 
@@ -84,12 +84,13 @@ def k_fold(
     order = np.arange(n_rows) if seed is None else _generator(seed).permutation(n_rows)
     labels = np.zeros(n_rows, int) if strata is None else strata[order]
     _, first, codes = np.unique(labels, return_index=True, return_inverse=True)
-    # Line the rows up by stratum. Dealing the line out like cards settles how many of each stratum
-    # a fold gets, and it then gets that many in a run.
-    appearance = first[codes]
-    line, dealt = np.argsort(appearance, kind="stable"), np.arange(n_rows) % n_folds
+    # Sort the rows by stratum, with the strata in order of first appearance. Assigning the sorted
+    # rows to the folds in rotation decides how many of each stratum a fold gets. Those assignments
+    # are then sorted within each stratum, so that a fold gets consecutive rows of it.
+    stratum = first[codes]
+    by_stratum, in_rotation = np.argsort(stratum, kind="stable"), np.arange(n_rows) % n_folds
     folds = np.empty(n_rows, int)
-    folds[order[line]] = dealt[np.lexsort((dealt, appearance[line]))]
+    folds[order[by_stratum]] = in_rotation[np.lexsort((in_rotation, stratum[by_stratum]))]
     return [Split(np.flatnonzero(folds != i), np.flatnonzero(folds == i)) for i in range(n_folds)]
 
 
@@ -141,17 +142,20 @@ def _sizes(n_rows: int, train_size: float | None, test_size: float | None) -> tu
     return n_train, n_test
 
 
-def _in_proportion(rows: Array, strata: Array, size: int) -> tuple[Array, Array]:
-    """Divide shuffled ``rows`` into ``size`` of them, in the strata's proportions, and the rest."""
+def _stratified_sample(rows: Array, strata: Array, size: int) -> tuple[Array, Array]:
+    """Choose ``size`` of the shuffled ``rows`` in the strata's proportions. Return the rest too.
+
+    Each stratum's quota is rounded down, and those with the largest remainders get one more row.
+    """
     _, first, codes, counts = np.unique_all(strata[rows])
     quotas, remainders = np.divmod(counts * size, len(rows))
     quotas[np.lexsort((first, -remainders))[: size - quotas.sum()]] += 1
     # Each stratum's quota is spread through the rows, so that both parts stay shuffled.
     chosen = np.zeros(len(rows), bool)
-    line = np.argsort(codes, kind="stable")
+    by_stratum = np.argsort(codes, kind="stable")
     rank = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
-    quota, count = quotas[codes[line]], counts[codes[line]]
-    chosen[line] = (rank + 1) * quota // count > rank * quota // count
+    quota, count = quotas[codes[by_stratum]], counts[codes[by_stratum]]
+    chosen[by_stratum] = (rank + 1) * quota // count > rank * quota // count
     return rows[chosen], rows[~chosen]
 
 

@@ -7,10 +7,10 @@ largest k among them.
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -43,11 +43,13 @@ from knn_numba.voting.vote import Vote, check_weights
 
 Voter: TypeAlias = KNeighborsClassifier | KNeighborsRegressor
 
-# Indexes a fold's training rows under an estimator's parameters, and returns them with the held-out
-# rows as their queries. Without a fold, every row is indexed and the queries are None.
+# A function that indexes a fold's training rows under an estimator's parameters. It returns the
+# fitted rows, and the fold's test rows as the queries. For leave-one-out the split is None: every
+# row is then indexed, and the queries are None.
 FitFold: TypeAlias = Callable[[Params, Split | None], tuple[FittedRows, Array | None]]
 
-_WEIGHING = ("weights", "class_weight")
+# Candidates that differ only in these parameters, or in n_neighbors, can share a search.
+_VOTE_PARAMS = ("weights", "class_weight")
 
 
 def sweep(
@@ -61,10 +63,10 @@ def sweep(
     separation: Separation = NO_SEPARATION,
     row_weights: Array | None = None,
 ) -> dict[str, Any]:
-    """Return ``cv_results_`` for changes to ``estimator``.
+    """Return ``cv_results_`` for the candidates, each of which overrides ``estimator``'s settings.
 
-    Without splits, each row is left out, and with it all that ``separation`` keeps from it.
-    ``row_weights`` weigh both the rows' votes and their parts in the scores.
+    Without ``splits`` this is leave-one-out: each row is predicted from all the others that
+    ``separation`` allows. ``row_weights`` weigh both the rows' votes and their parts in the scores.
     """
     own = estimator.get_params()
     settings = [own | candidate for candidate in candidates]
@@ -79,31 +81,32 @@ def sweep(
         _check_separated(targets, separation, score)
     if row_weights is not None:
         _check_row_weights(row_weights, splits)
-    searched = [name for name in own if name not in ("n_neighbors", *_WEIGHING)]
-    groups = _alike(settings, range(len(settings)), searched)
+    search_params = [name for name in own if name not in ("n_neighbors", *_VOTE_PARAMS)]
+    groups = _group_by(settings, range(len(settings)), search_params)
     folds: Sequence[Split | None] = [None] if splits is None else splits
-    scores, fits, votes = np.empty((3, len(settings), len(folds)))
+    scores = np.empty((len(settings), len(folds)))
+    seconds = np.empty((2, *scores.shape))
     for number, split in enumerate(folds):
         for done, group in enumerate(groups, number * len(groups)):
             if on_progress:
                 on_progress(done / (len(folds) * len(groups)))
             began = time.perf_counter()
-            params = {name: settings[group[0]][name] for name in searched}
+            params = {name: settings[group[0]][name] for name in search_params}
             params["n_neighbors"] = int(max(settings[i]["n_neighbors"] for i in group))
             rows, queries = fit_fold(params, split)
             fitted = time.perf_counter()
             fold = _Fold(rows, queries, params, targets, row_weights, split, separation)
-            for members in _alike(settings, group, _WEIGHING):
+            for members in _group_by(settings, group, _VOTE_PARAMS):
                 wanted = [settings[i]["n_neighbors"] for i in members]
-                ks, places = np.unique(wanted, return_inverse=True)
+                ks, k_positions = np.unique(wanted, return_inverse=True)
                 found = fold.scores(estimator, settings[members[0]], ks.astype(np.int64), score)
-                scores[members, number] = np.array(found)[places]
-            fits[group, number] = (fitted - began) / len(group)
-            votes[group, number] = (time.perf_counter() - fitted) / len(group)
-            del fold, rows, queries  # The next search is as large.
+                scores[members, number] = np.array(found)[k_positions]
+            seconds[0, group, number] = (fitted - began) / len(group)
+            seconds[1, group, number] = (time.perf_counter() - fitted) / len(group)
+            del fold, rows, queries  # Free this search's memory before the next one needs as much.
     if np.isnan(scores.mean(axis=1)).all():
         raise ValueError("Every candidate scored NaN, so none of them is the best.")
-    return tabulate(candidates, scores, fits, votes)
+    return tabulate(candidates, scores, seconds)
 
 
 def fewest_training_rows(n_rows: int, splits: Sequence[Split] | None) -> int:
@@ -124,7 +127,7 @@ def _check(
             f"learn from (n_samples={n_rows})."
         )
     for params in settings:
-        _vote(targets, params).check()
+        Vote(targets, params["weights"], 1, params.get("class_weight"), ties=params["ties"]).check()
         choice = choose_metric(params["metric"], params["p"], params["metric_params"])
         check_weights(params["weights"], choice.kind)
         positive_integer(params["leaf_size"], "leaf_size")
@@ -157,20 +160,16 @@ def _row_count(targets: Targets) -> int:
     return int(targets.codes.shape[1]) if isinstance(targets, Labels) else len(targets)
 
 
-def _alike(settings: list[Params], among: Iterable[int], names: Sequence[str]) -> list[list[int]]:
-    """Group candidates by these parameters. A dict or an array is alike only to itself."""
+def _group_by(settings: list[Params], ids: Iterable[int], names: Sequence[str]) -> list[list[int]]:
+    """Group the candidates numbered ``ids`` by their values of the parameters in ``names``.
+
+    A value that cannot be hashed, such as a dict or an array, is compared by identity.
+    """
     groups = defaultdict(list)
-    for i in among:
+    for i in ids:
         values = (settings[i].get(name) for name in names)
         groups[tuple(v if isinstance(v, Hashable) else (id(v),) for v in values)].append(i)
     return list(groups.values())
-
-
-class _Outcome(NamedTuple):
-    """One candidate's predictions, as codes or amounts, and a way to get its shares."""
-
-    predicted: Array
-    shares: Callable[[], list[Array]]
 
 
 class _Fold:
@@ -189,49 +188,43 @@ class _Fold:
         k, n_threads = params["n_neighbors"], thread_count(params["n_jobs"])
         train, test = split or (np.arange(_row_count(targets)),) * 2
         weights = None if row_weights is None else row_weights[train]
-        self.known = take(targets, train)
-        self.vote = Vote(self.known, None, n_threads, row_weights=weights, ties=params["ties"])
+        self.train_y = take(targets, train)
+        self.vote = Vote(self.train_y, None, n_threads, row_weights=weights, ties=params["ties"])
         request = fitted.request(queries, k, n_threads, None if split else separation.where())
         poll = whole_poll(fitted, request, self.vote, leave_out=split is None)
         self.poll, self.queries = poll.without_unanswered(), request.queries
         if len(scored := np.flatnonzero(poll.has_voters)) < len(test):
             self.queries, test = request.of_queries(scored).queries, test[scored]
-        self.held_out = take(targets, test)
-        self.weighing = {} if row_weights is None else {"sample_weight": row_weights[test]}
+        self.test_y = take(targets, test)
+        self.score_keywords = {} if row_weights is None else {"sample_weight": row_weights[test]}
 
     def scores(self, estimator: Voter, params: Params, ks: Array, score: Any) -> list[float]:
-        """Score the weighing in ``params`` at each of the increasing ``ks``."""
-        truth, outcomes = truth_of(self.held_out), self._outcomes(params, ks)
+        """Score the vote's weights in ``params`` at each of the increasing ``ks``."""
+        weights, class_weight = params["weights"], params.get("class_weight")
+        vote = self.vote._replace(weights=weights, class_weight=class_weight)
+        truth, at_each_k = truth_of(self.test_y), self.poll.ballots_at(vote, ks)
         if isinstance(score, Score):
-            measure = partial(score.measure, truth, **self.weighing)
+            measure = partial(score.measure, truth, **self.score_keywords)
             return [
-                measure(each.shares()[0] if score.of_shares else each.predicted)
-                for each in outcomes
+                measure(ballots.shares()[0] if score.needs_proba else predicted)
+                for predicted, ballots in at_each_k
             ]
-        X, y = for_users(self.queries), decoded(self.known, truth)
-        score = partial(score, **self.weighing) if self.weighing and takes_weights(score) else score
-        return [float(score(_Answers(estimator, self.known, X, each), X, y)) for each in outcomes]
-
-    def _outcomes(self, params: Params, ks: Array) -> Iterator[_Outcome]:
-        vote = self.vote._replace(
-            weights=params["weights"], class_weight=params.get("class_weight")
-        )
-        for predicted, ballots in self.poll.ballots_at(vote, ks):
-            yield _Outcome(predicted, ballots.shares)
-
-
-def _vote(targets: Targets, params: Params) -> Vote:
-    return Vote(targets, params["weights"], 1, params.get("class_weight"), ties=params["ties"])
+        X, y = for_users(self.queries), decoded(self.train_y, truth)
+        if self.score_keywords and takes_weights(score):
+            score = partial(score, **self.score_keywords)
+        model = partial(_PredictedModel, estimator, self.train_y, X)
+        return [float(score(model(values, ballots.shares), X, y)) for values, ballots in at_each_k]
 
 
 @dataclass
-class _Answers:
-    """What a scoring function gets in place of a fitted candidate: its answers, ready made."""
+class _PredictedModel:
+    """What a scoring function gets as its model. It returns one candidate's predictions for X."""
 
     _model: Voter
     _targets: Targets = field(repr=False)
     _X: Array = field(repr=False)
-    _outcome: _Outcome = field(repr=False)
+    _predicted: Array = field(repr=False)  # Class codes, or a regressor's values.
+    _probabilities: Callable[[], list[Array]] = field(repr=False)  # One array for each output.
 
     @property
     def classes_(self) -> Any:
@@ -240,12 +233,12 @@ class _Answers:
 
     def predict(self, X: Any) -> Array:
         self._check_rows(X)
-        return decoded(self._targets, self._outcome.predicted)
+        return decoded(self._targets, self._predicted)
 
     def predict_proba(self, X: Any) -> Any:
         self._check_rows(X)
-        shares = self._outcome.shares()
-        return shares if len(shares) > 1 else shares[0]
+        by_output = self._probabilities()
+        return by_output if len(by_output) > 1 else by_output[0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         measure = accuracy_score if isinstance(self._targets, Labels) else r2_score

@@ -11,8 +11,8 @@ from knn_numba import FeatureWeighter, KNeighborsClassifier, KNeighborsRegressor
 from knn_numba.estimator.model_file import read_record, write_record
 from knn_numba.estimator.targets import encode_labels
 from knn_numba.model_selection.separation import NO_SEPARATION
-from knn_numba.model_selection.weighting.descent import Point, Problem
-from knn_numba.model_selection.weighting.loss import Sample, Truth, pairs_within
+from knn_numba.model_selection.weighting.descent import Objective, Point
+from knn_numba.model_selection.weighting.loss import Sample, TargetVectors, pairs_within
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(600, 8))
@@ -35,13 +35,15 @@ def mixer():
 def test_the_loss_and_its_gradient_are_as_defined(classes):
     rows, amounts = X[:60, :5] * [1, 3, 1, 0.5, 2], X[:60, 5:7]
     labels = (amounts > 0).astype(int) + (amounts > 1)
-    truth = Truth.of(encode_labels(labels, 60) if classes else amounts)
-    problem = Problem(Sample(rows, truth, NO_SEPARATION), np.array([0, 1, 1, 2, 3]), np.r_[0, 3, 4])
-    point = Point(*(0.2 * np.asarray(rng.normal(size=part.shape)) for part in problem.start))
-    pairs, squares = pairs_within(
-        problem.weights_at(point).apply(rows), np.arange(60), NO_SEPARATION, 1
+    truth = TargetVectors.of(encode_labels(labels, 60) if classes else amounts)
+    objective = Objective(
+        Sample(rows, truth, NO_SEPARATION), np.array([0, 1, 1, 2, 3]), np.r_[0, 3, 4]
     )
-    loss, gradient = problem.loss_at(point, pairs)
+    point = Point(*(0.2 * np.asarray(rng.normal(size=part.shape)) for part in objective.start))
+    pairs, squares = pairs_within(
+        objective.weights_at(point).apply(rows), np.arange(60), NO_SEPARATION, 1
+    )
+    loss, gradient = objective.loss_at(point, pairs)
 
     votes = np.exp(-4 * np.exp(point.log_sharpness) * squares / squares.mean(axis=1)[:, None])
     standard = (amounts - amounts.mean(axis=0)) / amounts.std(axis=0)
@@ -52,7 +54,7 @@ def test_the_loss_and_its_gradient_are_as_defined(classes):
         for place in np.ndindex(slopes.shape):
             moved = np.array(getattr(point, name))
             moved[place] += 1e-6
-            rise = problem.loss_at(point._replace(**{name: moved}), pairs)[0] - loss
+            rise = objective.loss_at(point._replace(**{name: moved}), pairs)[0] - loss
             assert slopes[place] == pytest.approx(rise / 1e-6, rel=0.02, abs=0.02)
 
 

@@ -265,7 +265,7 @@ def _predict(estimator: Any, rows: Array, truth: Targets, score: Score) -> Array
     if not isinstance(truth, Labels):
         return np.asarray(estimator.predict(rows))
     (classes,) = truth.classes
-    if not score.of_shares:
+    if not score.needs_proba:
         return np.asarray(np.searchsorted(classes, estimator.predict(rows)[None]))
     shares = np.zeros((len(rows), len(classes)))
     shares[:, np.searchsorted(classes, estimator.classes_)] = estimator.predict_proba(rows)

@@ -9,15 +9,16 @@ from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import kernel
 from knn_numba.runtime.threads import spans
 
-_FLOOR = 1e-10  # It keeps a map that flattens some direction from being singular.
-_TASK_PRODUCTS = 2**26  # A kernel returns after this many, so that Ctrl-C can get through.
+_JITTER = 1e-10  # Added to a diagonal, so that a map of less than full rank can still be factored.
+_TASK_PRODUCTS = 2**26  # A kernel returns after this many products, to let Ctrl-C through.
 
 
 class ColumnWeights(NamedTuple):
     """A linear map: multiply by the ``weights``, and then the ``mixed`` columns by ``mixing``.
 
-    Mixed or not, two rows that differ by 1 in a single column come to lie that column's weight
-    apart. After `shared_by`, that holds for the root mean square over a group's columns.
+    Two rows that differ by 1 in a single column are mapped that column's weight apart, whether or
+    not the column is mixed. After `shared_within`, this holds only for the root mean square over
+    the columns of a group.
     """
 
     weights: Array
@@ -26,17 +27,19 @@ class ColumnWeights(NamedTuple):
 
     @classmethod
     def of_map(cls, weights: Array, mixed: Array, matrix: Array) -> Self:
-        """Give the distances of ``weights``, with ``matrix`` in their place for the ``mixed``.
+        """Convert a general linear map to this form, which gives the same distances up to scale.
 
-        It has a row for each of those, and any width. The greatest weight is made 1.
+        The map multiplies the ``mixed`` columns by ``matrix``, and the others by their ``weights``.
+        ``matrix`` has a row for each mixed column, and any width. The result is scaled so that its
+        greatest weight is 1.
         """
         if not len(mixed):
             return cls(weights / weights.max())
         weights = weights.copy()
         weights[mixed] = np.sqrt(np.square(matrix).sum(axis=1))
         unit = matrix / weights[mixed, None]
-        mixing = factor(product(unit, unit.T) + _FLOOR * np.eye(len(mixed)))
-        return cls(weights / weights.max(), mixed, mixing / np.sqrt(1 + _FLOOR))
+        mixing = triangular_factor(matmul(unit, unit.T) + _JITTER * np.eye(len(mixed)))
+        return cls(weights / weights.max(), mixed, mixing / np.sqrt(1 + _JITTER))
 
     def without(self, is_dropped: Array) -> Self:
         """Give some columns the weight 0."""
@@ -44,8 +47,8 @@ class ColumnWeights(NamedTuple):
         matrix = (self.weights[self.mixed, None] * self.mixing)[stays]
         return self.of_map(np.where(is_dropped, 0, self.weights), self.mixed[stays], matrix)
 
-    def shared_by(self, groups: Array) -> "ColumnWeights":
-        """Give a group's columns one weight, and leave the differences to ``mixing``."""
+    def shared_within(self, groups: Array) -> "ColumnWeights":
+        """Give each group's columns one weight, and change ``mixing`` to keep the same map."""
         weights, mixed = self.weights.copy(), self.mixed
         squares = np.bincount(groups, np.square(weights)) / np.bincount(groups)
         weights[mixed] = np.sqrt(squares)[groups[mixed]]
@@ -53,10 +56,10 @@ class ColumnWeights(NamedTuple):
         return ColumnWeights(weights / weights.max(), mixed, mixing)
 
     def apply(self, rows: Array) -> Array:
-        """Return float64 rows, less the columns of weight 0. Each depends on its own row alone."""
+        """Map rows to float64 and drop the columns of weight 0. No row's bits depend on another."""
         weighted: Array = rows * self.weights
         if len(self.mixed):
-            weighted[:, self.mixed] = product(weighted[:, self.mixed], self.mixing)
+            weighted[:, self.mixed] = matmul(weighted[:, self.mixed], self.mixing)
         return weighted if self.weights.all() else weighted.compress(self.weights != 0, axis=1)
 
     def check(self) -> None:
@@ -72,15 +75,15 @@ class ColumnWeights(NamedTuple):
             raise ValueError("the weights of the columns make no sense")
 
 
-def factor(matrix: Array, *, inverted: bool = False) -> Array:
-    """Return a triangular F for which ``F @ F.T`` is a positive definite matrix, or its inverse."""
+def triangular_factor(matrix: Array, *, inverted: bool = False) -> Array:
+    """Return a triangular F with ``F @ F.T`` equal to a positive definite matrix or its inverse."""
     metric = Mahalanobis.build({"V" if inverted else "VI": matrix}, matrix)
     assert isinstance(metric, Mahalanobis)
     return metric.factor[:, : len(matrix)]
 
 
-def product(left: Array, right: Array) -> Array:
-    """Return ``left @ right``, with each sum taken in order."""
+def matmul(left: Array, right: Array) -> Array:
+    """Return ``left @ right``, summed in a fixed order. BLAS's rounding varies by machine."""
     left, right = (read_only(np.ascontiguousarray(each, np.float64)) for each in (left, right))
     result = np.zeros((len(left), right.shape[1]))
     for span in spans(len(left), 1 + _TASK_PRODUCTS // right.size):

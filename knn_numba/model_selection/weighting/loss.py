@@ -1,9 +1,12 @@
 """The error of a soft vote among each query's neighbours, and its gradient.
 
 A neighbour at squared distance s has a vote in proportion to ``exp(-sharpness * s / mean)``, where
-the mean is of s over that query's neighbours. So the vote is smooth, as in neighbourhood
-components analysis, yet it reaches further where rows are sparse, as a vote among k does, and no
-common factor of the weights changes it. The loss is its squared error: for classes, Brier's score.
+the mean is of s over that query's neighbours. The *sharpness* is thus the inverse temperature of a
+softmax, and a larger one acts as a smaller k.
+
+The vote is smooth, as in neighbourhood components analysis. Dividing by the mean makes it reach
+further where rows are sparse, as a vote among k neighbours does, and means that scaling all the
+weights alike has no effect. The loss is the vote's squared error: for classes, Brier's score.
 """
 
 from typing import Any, NamedTuple, Self
@@ -24,13 +27,14 @@ _NEIGHBORS = 48
 _EUCLIDEAN = IndexParams("euclidean", 2, None, "auto", 30)
 
 
-class Truth(NamedTuple):
-    """Targets as vectors of ``size`` numbers, of which each output of a row sets one.
+class TargetVectors(NamedTuple):
+    """Each row's targets as a sparse vector of ``size`` numbers, with one entry for each output.
 
-    A class sets its own place to 1. An amount sets its output's place to its standardised value.
+    Classes are one-hot encoded. A regression target has one position, which holds its standardised
+    value.
     """
 
-    places: Array  # [row, output], int64.
+    indices: Array  # [row, output], int64.
     values: Array  # [row, output], float64.
     size: int
 
@@ -38,30 +42,31 @@ class Truth(NamedTuple):
     def of(cls, targets: Targets) -> Self:
         if isinstance(targets, Labels):
             ends = np.cumsum([0, *map(len, targets.classes)])
-            places = np.ascontiguousarray(targets.codes.T + ends[:-1], np.int64)
-            return cls(places, np.ones(places.shape), int(ends[-1]))
-        amounts = targets.reshape(len(targets), -1)
-        amounts = np.ldexp(amounts, -np.frexp(np.abs(amounts).max(axis=0))[1])  # Squares fit.
-        spreads = np.where(np.ptp(amounts, axis=0) > 0, amounts.std(axis=0), np.inf)
-        places = np.tile(np.arange(len(spreads), dtype=np.int64), (len(amounts), 1))
-        return cls(places, (amounts - amounts.mean(axis=0)) / spreads, len(spreads))
+            indices = np.ascontiguousarray(targets.codes.T + ends[:-1], np.int64)
+            return cls(indices, np.ones(indices.shape), int(ends[-1]))
+        values = targets.reshape(len(targets), -1)
+        # Scale each output by a power of two, so that its squares cannot overflow.
+        values = np.ldexp(values, -np.frexp(np.abs(values).max(axis=0))[1])
+        deviations = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf)
+        indices = np.tile(np.arange(len(deviations), dtype=np.int64), (len(values), 1))
+        return cls(indices, (values - values.mean(axis=0)) / deviations, len(deviations))
 
 
 class Sample(NamedTuple):
     """Rows to learn from, as C-contiguous float64."""
 
     rows: Array
-    truth: Truth
+    targets: TargetVectors
     separation: Separation
 
     def take(self, chosen: Array) -> "Sample":
-        places, values, size = self.truth
-        truth = Truth(places[chosen], values[chosen], size)
-        return Sample(self.rows[chosen], truth, self.separation.take(chosen))
+        indices, values, size = self.targets
+        targets = TargetVectors(indices[chosen], values[chosen], size)
+        return Sample(self.rows[chosen], targets, self.separation.take(chosen))
 
 
 class Pairs(NamedTuple):
-    """Some rows of a sample as queries, and ``neighbors[i]``, those that vote on query ``i``."""
+    """Row numbers in a sample: ``neighbors[i]`` are the rows that vote on row ``queries[i]``."""
 
     queries: Array
     neighbors: Array
@@ -75,7 +80,7 @@ def pairs_within(
 ) -> tuple[Pairs, Array]:
     """Find some rows' neighbours among the others, and their squared distances.
 
-    A query is left out if the separation allows it too few.
+    A query is left out if the separation allows it too few neighbours.
     """
     fitted = FittedRows(rows, _EUCLIDEAN, "cpu", n_threads)
     request = fitted.request(None, _neighbor_count(len(rows)), n_threads, separation.where())
@@ -98,7 +103,10 @@ def _neighbor_count(n_rows: int) -> int:
 
 @helper
 def exp(x: Any) -> Any:
-    """Return nearly ``e ** x``, for a number or an array, by arithmetic that rounds as written."""
+    """Approximate ``e ** x`` by ``(1 + x / 1024) ** 1024``, for a number or an array.
+
+    Unlike the C library's ``exp``, this gives the same bits on every machine.
+    """
     power = np.maximum(1 + x / 1024, 0.0)
     for _ in range(10):
         power = power * power
@@ -106,89 +114,94 @@ def exp(x: Any) -> Any:
 
 
 class SoftVote(NamedTuple):
-    """Each query's loss, and the slopes of their sum."""
+    """Each query's loss, and the gradient of the losses' sum."""
 
     losses: Array
-    by_square: Array  # For each pair's squared distance.
-    by_log_sharpness: float
+    grad_squares: Array  # With respect to each pair's squared distance.
+    grad_log_sharpness: float
 
 
-def soft_vote(pairs: Pairs, squares: Array, truth: Truth, sharpness: float) -> SoftVote:
-    """Judge the votes of neighbours that lie at the squared distances ``squares``."""
-    losses, slopes = np.empty(len(squares)), np.empty(squares.shape)
-    scratch = np.empty(squares.shape[1]), np.zeros(truth.size)
-    slope = _vote(pairs, squares, truth, sharpness, losses, slopes, *scratch)
-    return SoftVote(losses, slopes, slope)
+def soft_vote(pairs: Pairs, squares: Array, targets: TargetVectors, sharpness: float) -> SoftVote:
+    """Score the votes of neighbours that lie at the squared distances ``squares``."""
+    losses, grads = np.empty(len(squares)), np.empty(squares.shape)
+    scratch = np.empty(squares.shape[1]), np.zeros(targets.size)
+    grad_log_sharpness = _vote(pairs, squares, targets, sharpness, losses, grads, *scratch)
+    return SoftVote(losses, grads, grad_log_sharpness)
 
 
 @kernel
 def _vote(
     pairs: Pairs,
     squares: Array,
-    truth: Truth,
+    targets: TargetVectors,
     sharpness: float,
     losses: Array,
-    slopes: Array,
+    grads: Array,
     shares: Array,
     error: Array,
 ) -> float:
-    """Fill the arrays of a `SoftVote`, and return its last part. ``error`` starts and ends zero."""
-    k, by_log_sharpness = squares.shape[1], 0.0
+    """Fill the two arrays of a `SoftVote`, and return its ``grad_log_sharpness``.
+
+    ``shares`` and ``error`` are scratch space for one query: its neighbours' shares of the vote,
+    and its predicted target vector minus the true one. ``error`` is all zeros before and after.
+    """
+    k, grad_log_sharpness = squares.shape[1], 0.0
     for i in range(len(squares)):
         query, least, mean, total = pairs.queries[i], np.inf, 0.0, 0.0
         for j in range(k):
             least, mean = min(least, squares[i, j]), mean + squares[i, j]
-        unit = k / mean if mean > 1e-300 else 0.0
+        inverse_mean = k / mean if mean > 1e-300 else 0.0
         for j in range(k):
-            shares[j] = exp((least - squares[i, j]) * unit * sharpness)
+            shares[j] = exp((least - squares[i, j]) * inverse_mean * sharpness)
         for j in range(k):
             total += shares[j]
 
-        _add_target(truth, query, -1.0, error)
+        _add_target(targets, query, -1.0, error)
         for j in range(k):
             shares[j] /= total
-            _add_target(truth, pairs.neighbors[i, j], shares[j], error)
-        along_vote = 0.0
+            _add_target(targets, pairs.neighbors[i, j], shares[j], error)
+        error_dot_vote = 0.0
         for j in range(k):
-            slopes[i, j] = _along_target(truth, pairs.neighbors[i, j], error)
-            along_vote += shares[j] * slopes[i, j]
-        losses[i] = along_vote - _along_target(truth, query, error)
+            grads[i, j] = _dot_target(targets, pairs.neighbors[i, j], error)
+            error_dot_vote += shares[j] * grads[i, j]
+        losses[i] = error_dot_vote - _dot_target(targets, query, error)
 
-        # A distance acts on its own share, and through the mean on all of them.
-        by_scale = 0.0
+        # A squared distance changes its own neighbour's share directly, which is the first loop.
+        # It also changes every share through the mean, which is the second.
+        grad_scale = 0.0
         for j in range(k):
-            slopes[i, j] = 2 * sharpness * unit * shares[j] * (along_vote - slopes[i, j])
-            by_scale += slopes[i, j] * squares[i, j]
+            grads[i, j] = 2 * sharpness * inverse_mean * shares[j] * (error_dot_vote - grads[i, j])
+            grad_scale += grads[i, j] * squares[i, j]
         for j in range(k):
-            slopes[i, j] -= by_scale * unit / k
-            _clear_target(truth, pairs.neighbors[i, j], error)
-        _clear_target(truth, query, error)
-        by_log_sharpness += by_scale
-    return by_log_sharpness
+            grads[i, j] -= grad_scale * inverse_mean / k
+            _clear_target(targets, pairs.neighbors[i, j], error)
+        _clear_target(targets, query, error)
+        grad_log_sharpness += grad_scale
+    return grad_log_sharpness
 
 
 @helper
-def _add_target(truth: Truth, row: int, factor: float, vector: Array) -> None:
-    for output in range(truth.places.shape[1]):
-        vector[truth.places[row, output]] += factor * truth.values[row, output]
+def _add_target(targets: TargetVectors, row: int, factor: float, vector: Array) -> None:
+    for output in range(targets.indices.shape[1]):
+        vector[targets.indices[row, output]] += factor * targets.values[row, output]
 
 
 @helper
-def _along_target(truth: Truth, row: int, vector: Array) -> float:
+def _dot_target(targets: TargetVectors, row: int, vector: Array) -> float:
     total = 0.0
-    for output in range(truth.places.shape[1]):
-        total += vector[truth.places[row, output]] * truth.values[row, output]
+    for output in range(targets.indices.shape[1]):
+        total += vector[targets.indices[row, output]] * targets.values[row, output]
     return total
 
 
 @helper
-def _clear_target(truth: Truth, row: int, vector: Array) -> None:
-    for output in range(truth.places.shape[1]):
-        vector[truth.places[row, output]] = 0.0
+def _clear_target(targets: TargetVectors, row: int, vector: Array) -> None:
+    for output in range(targets.indices.shape[1]):
+        vector[targets.indices[row, output]] = 0.0
 
 
 @kernel
-def measure(rows: Array, factors: Array, pairs: Pairs, squares: Array) -> None:
+def squared_distances(rows: Array, factors: Array, pairs: Pairs, squares: Array) -> None:
     """Fill ``squares`` with each pair's sum of ``factors * difference ** 2``, on padded rows."""
     for i in range(len(squares)):
         query = rows[pairs.queries[i]]
@@ -201,21 +214,23 @@ def measure(rows: Array, factors: Array, pairs: Pairs, squares: Array) -> None:
 
 
 @kernel
-def add_slopes(rows: Array, pairs: Pairs, by_square: Array, by_factor: Array, pulls: Array) -> None:
-    """Carry the slopes of `measure`'s squares back to its factors, and to its rows.
+def add_gradients(
+    rows: Array, pairs: Pairs, grad_squares: Array, grad_factors: Array, grad_rows: Array
+) -> None:
+    """Backpropagate ``grad_squares`` through `squared_distances`, to its factors and its rows.
 
-    ``pulls`` covers as many leading columns as it is wide, which is a multiple of `LANES`. The
-    slope for a cell of ``rows`` is its pull times twice its column's factor.
+    ``grad_rows`` covers as many leading columns as it is wide, which is a multiple of `LANES`. The
+    caller must multiply each of its columns by twice that column's factor to get the gradient.
     """
     like = zeros(np.float64, LANES)
-    for i in range(len(by_square)):
+    for i in range(len(grad_squares)):
         query = pairs.queries[i]
-        for j in range(by_square.shape[1]):
-            neighbor, slope = pairs.neighbors[i, j], by_square[i, j]
-            for column in range(0, len(by_factor), LANES):
-                gap = load(rows[query], column, like) - load(rows[neighbor], column, like)
-                pull = gap * slope
-                store(by_factor, column, load(by_factor, column, like) + pull * gap)
-                if column < pulls.shape[1]:
-                    store(pulls[query], column, load(pulls[query], column, like) + pull)
-                    store(pulls[neighbor], column, load(pulls[neighbor], column, like) - pull)
+        for j in range(grad_squares.shape[1]):
+            row, grad = pairs.neighbors[i, j], grad_squares[i, j]
+            for column in range(0, len(grad_factors), LANES):
+                gap = load(rows[query], column, like) - load(rows[row], column, like)
+                term = gap * grad
+                store(grad_factors, column, load(grad_factors, column, like) + term * gap)
+                if column < grad_rows.shape[1]:
+                    store(grad_rows[query], column, load(grad_rows[query], column, like) + term)
+                    store(grad_rows[row], column, load(grad_rows[row], column, like) - term)

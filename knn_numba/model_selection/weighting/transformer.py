@@ -26,7 +26,9 @@ from knn_numba.model_selection.weighting.columns import ColumnWeights
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import thread_count
 
-_MOST_PLAIN_CLASSES = 30  # More distinct integers than this could as well be amounts.
+# Integer targets with more distinct values than this could as well be a regression's, so the user
+# must give the task.
+_MAX_INFERRED_CLASSES = 30
 
 
 @stores_parameters
@@ -83,16 +85,16 @@ class FeatureWeighter(Transformer):
         check_flag(self.mix, "mix")
         matrix, n_threads = as_matrix(X), thread_count(self.n_jobs)
         check_values(matrix, FINITE, n_threads)
-        targets, owners = self._targets(y, len(matrix)), self._owners(matrix.shape[1])
+        targets, column_groups = self._targets(y, len(matrix)), self._column_groups(matrix.shape[1])
         separation = Separation.of(len(matrix), groups, times)
         rows = np.array(matrix, np.float64, order="C")
-        mean, scale = _mean_and_scale(rows, owners)
+        mean, scale = _mean_and_scale(rows, column_groups)
         rows -= mean
         rows /= scale
-        learned = learn_weights(rows, targets, owners, separation, n_threads, mix=self.mix)
+        learned = learn_weights(rows, targets, column_groups, separation, n_threads, mix=self.mix)
         self.mean_, self.scale_ = mean, scale
         self.weights_, self.mixed_, self.mixing_ = learned
-        self._set_columns(len(owners), feature_names(X))
+        self._set_columns(len(column_groups), feature_names(X))
         return self
 
     def fit_transform(self, X: Any, y: Any = None, **separation: Any) -> Any:
@@ -106,7 +108,7 @@ class FeatureWeighter(Transformer):
         return self._as_output(self._learned.apply((matrix - self.mean_) / self.scale_), X)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
-        """Name the columns whose weights are not 0. A mixed one keeps the name of its place."""
+        """Name the columns whose weights are not 0. A mixed column keeps its input's name."""
         return np.asarray(self._input_names(input_features)[self.weights_ != 0])
 
     @property
@@ -123,14 +125,14 @@ class FeatureWeighter(Transformer):
             return real_targets(y, n_rows)
         labels = encode_labels(y, n_rows)
         count = max(map(len, labels.classes))
-        if self.task is None and kind in "iu" and count > _MOST_PLAIN_CLASSES:
+        if self.task is None and kind in "iu" and count > _MAX_INFERRED_CLASSES:
             raise ValueError(
                 f"y holds {count} distinct integers, which could be classes or amounts. "
                 "Say task='classify' or task='regress'."
             )
         return labels
 
-    def _owners(self, n_features: int) -> Array:
+    def _column_groups(self, n_features: int) -> Array:
         """Number each column's group."""
         if self.feature_groups is None:
             return np.arange(n_features)
@@ -162,12 +164,15 @@ class FeatureWeighter(Transformer):
         return tags
 
 
-def _mean_and_scale(rows: Array, owners: Array) -> tuple[Array, Array]:
-    """Give each group a total variance of 1. One that varies only by rounding is not stretched."""
+def _mean_and_scale(rows: Array, column_groups: Array) -> tuple[Array, Array]:
+    """Return each column's mean, and the scale that gives its group a total variance of 1.
+
+    A column that varies only by rounding error counts as constant. A constant group's scale is 1.
+    """
     with np.errstate(over="ignore", invalid="ignore"):
         mean = rows.mean(axis=0)
         varies = np.ptp(rows, axis=0) > 2.0**-46 * np.abs(mean)
-        scale = np.sqrt(np.bincount(owners, rows.var(axis=0) * varies))[owners]
+        scale = np.sqrt(np.bincount(column_groups, rows.var(axis=0) * varies))[column_groups]
     if not (is_finite := np.isfinite(scale)).all():
         raise ValueError(f"Column {is_finite.argmin()} of X is too large to standardise.")
     return mean, np.where(scale > 0, scale, 1.0)
