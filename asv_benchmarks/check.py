@@ -94,8 +94,13 @@ def _faults(before: list[Figure], after: list[Figure], patterns: list[str]) -> I
             yield f"Nothing was measured for {pattern}, whose benchmarks are absent or skipped."
 
 
-def compare(conf: Config, base: str, branch: str, patterns: list[str]) -> int:
-    """Measure two commits, print asv's table, and return the exit status."""
+def compare(
+    conf: Config, base: str, branch: str, patterns: list[str], rounds: int = _ROUNDS_A_LOOK
+) -> int:
+    """Measure two commits, print asv's table, and return the exit status.
+
+    Each further look at a suspect takes this many ``rounds``.
+    """
     measure = partial(
         Run.run,
         conf,
@@ -115,7 +120,7 @@ def compare(conf: Config, base: str, branch: str, patterns: list[str]) -> int:
             break
         log.info(f"Measuring again: {', '.join(names)}")
         again = [f"^{re.escape(name)}$" for name in names]
-        has_failed = measure(bench=again, attribute={"rounds": _ROUNDS_A_LOOK}, append_samples=True)
+        has_failed = measure(bench=again, attribute={"rounds": rounds}, append_samples=True)
 
     tables = (map(Figure.for_table, side) for side in (before, after))
     is_worse, _ = Compare.print_table(conf, base, branch, FACTOR, True, *tables, sort="ratio")

@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import TextIO
 
+from knn_numba.runtime import steering
 from knn_numba.runtime.extras import require
 
 _LOG_SECONDS = 30  # Between lines of progress, where there is no terminal to draw a bar on.
@@ -60,7 +61,7 @@ def progress_bar(
         if whole.time_remaining is not None:
             text += f", {timedelta(seconds=whole.time_remaining)} left"
         bars.update(tasks[0], description=text)
-        if is_logged and time.monotonic() - logged >= _LOG_SECONDS:
+        if is_logged and time.monotonic() - logged >= steering.size("log_seconds", _LOG_SECONDS):
             logged = time.monotonic()
             say(f"{label}: {text}")
 

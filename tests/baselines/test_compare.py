@@ -15,7 +15,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from knn_numba import FeatureWeighter, KNeighborsClassifier, KNeighborsRegressor, baselines
-from knn_numba.batch.commands import compare as comparison
 from knn_numba.cli import main, plotting
 from knn_numba.model_selection import NeighborsSearchCV
 from knn_numba.model_selection.scores import AMOUNT_SCORES, CLASS_SCORES
@@ -117,7 +116,8 @@ def test_a_class_that_a_fold_never_learned_counts_as_missed(compare):
 
 
 def test_a_solver_that_stops_short_is_noted_once(compare, monkeypatch):
-    monkeypatch.setattr(comparison, "_MAX_ITER", 1)
+    logistic = baselines.LogisticRegression
+    monkeypatch.setattr(baselines, "LogisticRegression", lambda max_iter: logistic(max_iter=1))
     _, messages = compare(X.assign(y=LABELS), "--folds 2")
     assert messages.count("Note: logistic regression: lbfgs failed to converge") == 1
 
@@ -202,8 +202,7 @@ def test_nothing_is_drawn_above_a_perfect_accuracy(command, tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("scoring", ["r2", "mse"])
-def test_a_wild_value_spoils_neither_the_table_nor_the_plot(compare, monkeypatch, scoring):
-    monkeypatch.setitem(plotting._STYLE, "svg.fonttype", "none")
+def test_a_wild_value_spoils_neither_the_table_nor_the_plot(compare, scoring):
     table = X.assign(c=[1e140, *X.a[1:]], y=AMOUNTS)
     out, messages = compare(table, f"--folds 3 --learn-weights --scoring {scoring} --plot out.svg")
     (line,) = (line for line in out.split("\n") if line.startswith("linear regression"))

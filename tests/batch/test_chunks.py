@@ -10,13 +10,9 @@ import pyarrow.parquet
 import pytest
 
 from knn_numba import batch
-from knn_numba.batch.encoding import preparation
-from knn_numba.batch.jobs import queries as scoring
-from knn_numba.batch.parsing import whole_columns as whole
 from knn_numba.batch.reading.chunk import CHUNK_BYTES
 from knn_numba.batch.reading.formats import open_table
 from knn_numba.batch.reading.options import Expected
-from knn_numba.batch.writing import row_groups
 from knn_numba.batch.writing.formats import open_writer
 
 
@@ -49,9 +45,8 @@ def test_small_files_are_scored_together_and_keep_their_row_numbers():
         batch.predict(model, "*.csv", "out.parquet")
 
 
-def test_many_classes_share_large_row_groups(monkeypatch):
-    monkeypatch.setattr(scoring, "_CHUNK_ROWS", 7)
-    monkeypatch.setattr(row_groups, "_GROUP_ROWS", 50)
+def test_many_classes_share_large_row_groups(steer):
+    steer(chunk_rows=7, row_group_rows=50)
     frame = pd.DataFrame({"x": np.arange(100.0), "y": [f"c{i:02}" for i in range(100)]})
     model = batch.fit(frame, "y", weights="distance")
     new = frame.assign(x=frame["x"] + 0.25)
@@ -65,15 +60,14 @@ def test_many_classes_share_large_row_groups(monkeypatch):
 
 
 @pytest.mark.parametrize("scale", ["standard", "none"])
-def test_vectors_give_one_model_however_they_are_cut(monkeypatch, scale):
+def test_vectors_give_one_model_however_they_are_cut(steer, scale):
     vectors = list(np.random.default_rng(0).normal(size=(60, 5)).astype(np.float32))
     vectors[41] = None
     labels = [None if i == 7 else "ab"[i % 2] for i in range(60)]
     pd.DataFrame({"v": vectors, "y": labels}).to_parquet("t.parquet")
     for name in ("whole.knn", "cut.knn"):
         batch.fit("t.parquet", "y", scale=scale).save(name)
-        monkeypatch.setattr(whole, "_CHUNK_ROWS", 11)
-        monkeypatch.setattr(preparation, "_BLOCK_CELLS", 35)
+        steer(training_chunk_rows=11, encoding_block_cells=35)
     assert Path("whole.knn").read_bytes() == Path("cut.knn").read_bytes()
 
 

@@ -13,21 +13,17 @@ import pyarrow.parquet as pq
 import pytest
 
 from knn_numba import batch
-from knn_numba.batch.jobs import queries as scoring
-from knn_numba.batch.jobs import scorer
 from knn_numba.batch.jobs import work_folder as unfinished
 from knn_numba.batch.writing import formats as writing
-from knn_numba.batch.writing import row_groups
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
+SIZES = {"chunk_rows": 10, "part_rows": 20, "row_group_rows": 16}
+
 # The process dies at the so-manieth step that puts anything on disk, with no chance to tidy up.
-KILLED = """
+KILLED = f"""
 import itertools, os, sys, knn_numba.batch
-from knn_numba.batch.jobs import queries
-from knn_numba.batch.writing import row_groups
-queries._CHUNK_ROWS, row_groups._GROUP_ROWS = 10, 16
-knn_numba.batch.jobs.scorer._TASK_ROWS = 20
+from knn_numba.runtime import steering
 output, last, steps = sys.argv[1], int(sys.argv[2]), itertools.count()
 
 def die(event, arguments):
@@ -36,16 +32,15 @@ def die(event, arguments):
         os._exit(9)
 
 sys.addaudithook(die)
-knn_numba.batch.predict("m.knn", "in*", output, neighbors=True)
+with steering.steer(everywhere=True, **{SIZES}):
+    knn_numba.batch.predict("m.knn", "in*", output, neighbors=True)
 """
 
 
 @pytest.fixture
-def model(tmp_path, monkeypatch):
+def model(tmp_path, monkeypatch, steer):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(scoring, "_CHUNK_ROWS", 10)
-    monkeypatch.setattr(scorer, "_TASK_ROWS", 20)
-    monkeypatch.setattr(row_groups, "_GROUP_ROWS", 16)
+    steer(**SIZES)
     table = pd.DataFrame({"x": np.arange(100), "y": np.arange(100) + 0.5})
     table.to_csv("train.csv", index=False)
     table[:45].to_csv("in1.csv", index=False)

@@ -14,9 +14,6 @@ from sklearn.metrics.pairwise import haversine_distances
 
 import knn_numba
 from knn_numba import batch
-from knn_numba.batch.jobs import groups
-from knn_numba.batch.jobs import pairs as searcher
-from knn_numba.batch.jobs import queries as scoring
 
 PLAIN = {"features": ["a", "b"], "scale": "none"}
 
@@ -33,9 +30,8 @@ ROWS, QUERIES = points(0, 60), points(1, 45)
 
 
 @pytest.fixture(autouse=True)
-def _in_small_pieces(monkeypatch):
-    monkeypatch.setattr(scoring, "_CHUNK_ROWS", 16)
-    monkeypatch.setattr(searcher, "BATCH_BYTES", 2_000)
+def _in_small_pieces(steer):
+    steer(chunk_rows=16, pair_batch_bytes=2_000)
 
 
 def every_distance(queries, same=None, different=None, before=None):
@@ -86,8 +82,8 @@ def test_pairs(queries, limits, filters):
 @pytest.mark.parametrize(
     "filters", [{}, {"same": "team"}, {"different": "team"}, {"before": "day"}]
 )
-def test_groups(limits, filters, monkeypatch):
-    monkeypatch.setattr(groups, "_BLOCK_PAIRS", 10)
+def test_groups(limits, filters, steer):
+    steer(link_block_pairs=10)
     options = PLAIN | limits | filters | {"algorithm": "brute" if limits["radius"] else "kd_tree"}
     summary = batch.search(ROWS, groups=True, id="name", take="a", keep="a", **options)
     found = summary.table.to_pandas()
@@ -134,8 +130,8 @@ def test_copies_are_searched_once_and_are_grouped_only_if_they_match():
 @pytest.mark.parametrize(
     ("queries", "options"), [("in*", {}), (None, {}), (None, {"groups": True})]
 )
-def test_a_search_that_stopped_inside_a_chunk_resumes_at_its_start(queries, options, monkeypatch):
-    monkeypatch.setattr(groups, "_BLOCK_PAIRS", 20)
+def test_a_search_that_stopped_inside_a_chunk_resumes_at_its_start(queries, options, steer):
+    steer(link_block_pairs=20)
     ROWS.to_csv("rows.csv", index=False)
     for number, start in enumerate(range(0, 45, 5)):  # Small files are joined into one chunk.
         QUERIES[start : start + 5].to_csv(f"in{number}.csv", index=False)

@@ -10,10 +10,8 @@ import pytest
 
 from knn_numba import KNeighborsClassifier, batch
 from knn_numba.batch.encoding.preparation import Preparation
-from knn_numba.batch.jobs import queries as scoring
 from knn_numba.batch.options import ColumnOptions
 from knn_numba.batch.parsing.training_reader import read_training_set
-from knn_numba.batch.reading import delimited
 
 
 def orders(seed, n=120):
@@ -68,7 +66,7 @@ def test_output_matches_a_preparation_by_hand():
     assert summary.filled == {name: new[name].isna().sum() for name in ("amount", "city")}
 
 
-def test_format_chunking_and_column_order_change_no_bit(monkeypatch, tmp_path):
+def test_format_chunking_and_column_order_change_no_bit(steer, tmp_path):
     table = orders(0)
     table.to_parquet("t.parquet")
     table.iloc[:, ::-1].to_csv("t.tsv.gz", sep="\t", index=False)
@@ -77,8 +75,7 @@ def test_format_chunking_and_column_order_change_no_bit(monkeypatch, tmp_path):
         model = batch.fit(name, "y", id="id")
         batch.predict(model, name, "out.csv", neighbors=True)
         results.append((tmp_path / "out.csv").read_bytes())
-        monkeypatch.setattr(delimited, "_BLOCK_CHARS", 700)
-        monkeypatch.setattr(scoring, "_CHUNK_ROWS", 5)
+        steer(csv_block_chars=700, chunk_rows=5)
     assert results[0] == results[1]
 
 

@@ -11,8 +11,6 @@ from sklearn.metrics.pairwise import cosine_distances
 import knn_numba
 from knn_numba import batch
 from knn_numba.batch.commands.evaluate import evaluate
-from knn_numba.batch.encoding import trigrams as text
-from knn_numba.batch.jobs import queries as scoring
 from knn_numba.batch.parsing.text import plain
 from knn_numba.model_selection.separation import Separation
 from knn_numba.model_selection.splits import Split
@@ -36,7 +34,7 @@ def all_distances(rows, queries, **options):
     return found.dropna().pivot(index="query", columns="neighbor", values="distance")
 
 
-def test_distances_count_new_trigrams_too_and_do_not_depend_on_blocks(monkeypatch):
+def test_distances_count_new_trigrams_too_and_do_not_depend_on_blocks(steer):
     rows, queries = words(0, 80, "abcde語𐌰"), words(1, 30, "abcdxy語𐌰")
     frames = [pd.DataFrame({"name": each, "other": 1}) for each in (rows, queries)]
     found = all_distances(*frames, text="name")
@@ -44,8 +42,7 @@ def test_distances_count_new_trigrams_too_and_do_not_depend_on_blocks(monkeypatc
     expected[expected == 1] = np.nan  # Texts with no trigram in common are no pair.
     every = found.reindex(index=range(1, 31), columns=range(1, 81))
     np.testing.assert_allclose(every, expected, atol=1e-6)
-    monkeypatch.setattr(text, "_BLOCK_BYTES", 50)
-    monkeypatch.setattr(scoring, "_CHUNK_ROWS", 7)
+    steer(text_block_bytes=50, chunk_rows=7)
     batch.fit(frames[0], text="name").save("model.knn")
     assert all_distances("model.knn", frames[1]).equals(found)
 

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,8 @@ class Toy:
 """
 SOUND = {"a": 1, "b": 1, "count": 100, "checksum": 1000}
 
+compare = partial(check.compare, rounds=1)
+
 
 def git(*arguments):
     settings = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
@@ -75,7 +78,6 @@ def conf(tmp_path, monkeypatch):
     monkeypatch.setattr("asv.environment.ExistingEnvironment", type("Other", (), {}))
     monkeypatch.setattr(MachineCollection, "get_machine_file_path", lambda: "machine.json")
     Machine.load(**Machine.get_defaults())
-    monkeypatch.setattr(check, "_ROUNDS_A_LOOK", 1)
     Path("suite").mkdir()
     Path("suite/__init__.py").touch()
     Path("suite/toy.py").write_text(SUITE.format(installed=str(tmp_path / "installed.json")))
@@ -105,7 +107,7 @@ def marked(output):
     ],
 )
 def test_only_a_rise_beyond_the_factor_fails(conf, capsys, changes, expected):
-    assert check.compare(conf, commit(), commit(**changes), []) == bool(expected)
+    assert compare(conf, commit(), commit(**changes), []) == bool(expected)
     assert marked(capsys.readouterr().out) == expected
 
 
@@ -121,20 +123,20 @@ def test_only_a_rise_beyond_the_factor_fails(conf, capsys, changes, expected):
     ],
 )
 def test_what_asv_would_pass_unmeasured_fails(conf, capsys, before, after, pattern, message):
-    assert check.compare(conf, commit(**before), commit(**after), pattern.split()) == 1
+    assert compare(conf, commit(**before), commit(**after), pattern.split()) == 1
     assert message in capsys.readouterr().out
 
 
 def test_suspects_alone_get_more_samples_and_old_figures_do_not_count(conf, capsys):
     base, branch = commit(), commit(b=1.2)
-    assert check.compare(conf, base, branch, ["time"]) == 1
+    assert compare(conf, base, branch, ["time"]) == 1
     for measured in (base, branch):
         (file,) = Path("results").glob(f"*/{measured[:8]}-*.json")
         saved = json.loads(file.read_text())
         samples = saved["results"]["toy.Toy.time_it"][saved["result_columns"].index("samples")]
         assert list(map(len, samples)) == [8, 16]
     capsys.readouterr()
-    assert check.compare(conf, base, branch, [r"time_it\('a"]) == 0
+    assert compare(conf, base, branch, [r"time_it\('a"]) == 0
     assert "time_it('b')" not in capsys.readouterr().out
 
 
@@ -143,7 +145,7 @@ def test_the_site_has_every_branch_and_its_links_lead_to_the_commits(conf, monke
     git("switch", "--quiet", "--create", "feature")
     branch = commit("Show <b> as text")
     git("switch", "--quiet", "main")
-    check.compare(conf, base, branch, ["count"])
+    compare(conf, base, branch, ["count"])
     monkeypatch.setattr(Publish, "run", Publish.run)  # This undoes the plugin afterwards.
     publishing.setup()
     Publish.run(conf)

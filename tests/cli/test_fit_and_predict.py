@@ -14,9 +14,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from knn_numba.batch.jobs import queries as scoring
-from knn_numba.batch.reading import delimited
-from knn_numba.cli import main, terminal
+from knn_numba.cli import main
 from knn_numba.datasets import table_path
 from knn_numba.estimator import model_file
 
@@ -51,9 +49,8 @@ def test_predictions_match_scikit_learn(cli, scale, scaler, target, reference):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_many_chunks_keep_their_order_and_their_row_numbers(cli, monkeypatch, suffix):
-    monkeypatch.setattr(delimited, "_BLOCK_CHARS", 256)
-    monkeypatch.setattr(scoring, "_CHUNK_ROWS", 64)
+def test_many_chunks_keep_their_order_and_their_row_numbers(cli, steer, suffix):
+    steer(csv_block_chars=256, chunk_rows=64)
     table = pd.DataFrame({"x": np.arange(500.0), "y": np.arange(500) + 0.5})
     save = table.to_csv if suffix == "csv" else table.to_parquet
     save(f"t.{suffix}", index=False)
@@ -153,9 +150,8 @@ def test_the_bar_shows_only_on_a_terminal(cli, model, monkeypatch):
     assert "100%" in cli("predict model.knn train.csv -o out.csv")
 
 
-def test_a_log_gets_a_line_of_progress_now_and_then(cli, model, monkeypatch):
-    monkeypatch.setattr(terminal, "_LOG_SECONDS", 0)
-    monkeypatch.setattr(scoring, "_CHUNK_ROWS", 2)
+def test_a_log_gets_a_line_of_progress_now_and_then(cli, model, steer):
+    steer(log_seconds=0, chunk_rows=2)
     messages = cli("predict model.knn train.csv -o out.csv")
     assert re.search(r"^Scoring: 4 rows, [\d,]+ rows/s, 0:00:00 left$", messages, re.MULTILINE)
 

@@ -17,8 +17,6 @@ import pytest
 
 import knn_numba
 from knn_numba import batch
-from knn_numba.batch.jobs import queries as scoring
-from knn_numba.batch.reading import workbook
 from knn_numba.cli import main
 
 COMPRESSORS = {
@@ -133,11 +131,11 @@ def test_a_workbook_s_sheets(cli, predicted, book):
 
 
 def test_a_workbook_past_the_limit_is_not_unpacked(cli, book, monkeypatch):
-    with zipfile.ZipFile("t.xlsx", "a", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("xl/padding.xml", bytes(2 << 20))
-    monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 1 << 20)
+    with zipfile.ZipFile("t.xlsx", "a") as archive:
+        archive.writestr("xl/padding.xml", b"")
+        archive.getinfo("xl/padding.xml").file_size = 512 << 20  # The archive states this size.
     monkeypatch.setitem(sys.modules, "openpyxl", None)
-    assert "limit for a workbook is 1 MiB" in cli("fit t.xlsx --target y -o m.knn", status=1)
+    assert "limit for a workbook is 512 MiB" in cli("fit t.xlsx --target y -o m.knn", status=1)
 
 
 @pytest.mark.parametrize("inputs", ["in", "'in/*'", "in/1.csv in/2.parquet in/3.jsonl"])
@@ -207,8 +205,8 @@ def test_a_delta_lake_is_refused(cli, model, inputs):
 
 
 @pytest.mark.parametrize("keeps_time", [False, True])
-def test_a_file_that_is_replaced_during_a_job(cli, model, monkeypatch, keeps_time):
-    monkeypatch.setattr(scoring, "_CHUNK_ROWS", 2)
+def test_a_file_that_is_replaced_during_a_job(cli, model, steer, keeps_time):
+    steer(chunk_rows=2)
     for number in range(6):
         Path(f"in{number}.csv").write_text("a,b\n" + "0,9\n" * 60)
     last = Path("in5.csv")

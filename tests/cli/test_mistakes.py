@@ -1,5 +1,6 @@
 """An ordinary mistake gets a message that names its cause, and loses nothing."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -107,9 +108,10 @@ def test_model_saved_from_python(cli, model):
     assert "knn-numba fit" in cli("predict bare.knn train.csv -o out.csv", status=1)
 
 
-def test_a_model_past_the_limit_is_not_read(cli, model, monkeypatch):
-    monkeypatch.setattr("knn_numba.estimator.model_file._MAX_FILE_BYTES", 100)
-    assert "the limit for a model file" in cli("info model.knn", status=1)
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows would write all 64 GiB.")
+def test_a_model_past_the_limit_is_not_read(cli, model):
+    os.truncate("model.knn", (64 << 30) + 1)  # The file is sparse, so it takes no room.
+    assert "the limit for a model file is 64 GiB" in cli("info model.knn", status=1)
 
 
 def test_missing_extra_gives_the_install_line(cli, model, monkeypatch):

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from knn_numba.batch.parsing import whole_columns as whole
 from knn_numba.cli import main
 
 FIT = "fit t.csv --target kind -o model.knn"
@@ -20,8 +19,8 @@ def test_a_clean_table_gets_no_note(cli, trees):
 
 
 @pytest.mark.parametrize("chunk_rows", [1_000, 220])
-def test_one_run_lists_every_decision_and_its_options_suffice(cli, monkeypatch, chunk_rows):
-    monkeypatch.setattr(whole, "_CHUNK_ROWS", chunk_rows)
+def test_one_run_lists_every_decision_and_its_options_suffice(cli, steer, chunk_rows):
+    steer(training_chunk_rows=chunk_rows)
     columns = {
         "kind": ["1", "2", "3", "?"] * 60,
         "rooms, all": ["1", "2", "3+"] * 80,

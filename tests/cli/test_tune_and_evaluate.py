@@ -1,3 +1,4 @@
+import html
 import json
 import shlex
 import sys
@@ -120,14 +121,13 @@ def test_evaluate_an_untidy_table_of_amounts(printed, cli):
     assert [result[name] for name in ("rows", "unlabelled", "skipped", "mae")] == [2, 1, 4, 2]
 
 
-def test_the_plot_names_each_curve_and_keeps_text_as_text(printed, monkeypatch):
-    from knn_numba.cli import plotting
-
-    monkeypatch.setitem(plotting._STYLE, "svg.fonttype", "none")
+def test_the_plot_names_each_curve_and_keeps_text_as_text(printed):
     X.assign(**{r"$\cost$ <b>": AMOUNTS}).to_csv("train.csv", index=False)
     options = r"--target '$\cost$ <b>' --metric euclidean,manhattan --folds 2"
     table, _ = printed(f"tune train.csv {options} --plot k.svg")
-    texts = {element.text for element in ElementTree.parse("k.svg").findall(".//{*}text")}
+    # matplotlib draws each text as outlines, and repeats its words in a comment.
+    comments = ElementTree.iterparse("k.svg", ["comment"])
+    texts = {html.unescape(comment.text.strip()) for _, comment in comments}
     method, best = table.splitlines()[:2]
     assert r"$\cost$ <b>" in method
     assert {method, best.partition(";")[0], best.split()[-1], "R2", "Neighbours (k)"} <= texts
@@ -167,9 +167,9 @@ def test_the_plot_asks_for_its_extra_before_any_work(cli, model, monkeypatch):
 
 
 @pytest.fixture
-def held_out(cli, monkeypatch):
+def held_out(cli, steer):
     """Fit on half the rows, and return predict's output for the rest, which are in two files."""
-    monkeypatch.setattr("knn_numba.batch.jobs.queries._CHUNK_ROWS", 7)
+    steer(chunk_rows=7)
 
     def prepare(y, options=""):
         table = X.assign(y=y)
@@ -255,8 +255,8 @@ def test_evaluate_recognises_classes_however_they_are_stored(printed, cli, class
     assert result["confusion_matrix"] == [[1, 0], [0, 1]]
 
 
-def test_evaluate_arrays_with_many_classes(printed, cli, monkeypatch):
-    monkeypatch.setattr("knn_numba.batch.jobs.queries._CHUNK_ROWS", 7)
+def test_evaluate_arrays_with_many_classes(printed, cli, steer):
+    steer(chunk_rows=7)
     np.save("rows.npy", np.arange(20.0)[:, None])
     np.save("labels.npy", np.arange(20))
     np.save("truth.npy", np.r_[1, 1:20])

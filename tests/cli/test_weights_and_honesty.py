@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import knn_numba
 from knn_numba import KNeighborsRegressor, batch
-from knn_numba.batch.jobs.validation import folds, grid
-from knn_numba.cli import main, plotting
+from knn_numba.batch.jobs.validation import grid
+from knn_numba.cli import main
 from knn_numba.estimator.model_file import read_record, write_record
 from knn_numba.model_selection import NeighborsSearchCV
 
@@ -69,8 +69,7 @@ def test_text_can_be_given_a_weight():
     assert_allclose(model.estimator.kneighbors()[0], np.sqrt(2 * 3**2 + 2**2), rtol=1e-6)
 
 
-def test_learned_weights_are_shown_saved_and_used(on, cli, capsys, monkeypatch):
-    monkeypatch.setitem(plotting._STYLE, "svg.fonttype", "none")
+def test_learned_weights_are_shown_saved_and_used(on, cli, capsys):
     plain = on(TABLE, "tune --folds 2 --json")[0]["best"]["score"]
     result, _ = on(TABLE, "tune --learn-weights --folds 2 --json -o model.knn --plot tune.svg")
     assert result["best"]["score"] > 0.9 > 0.6 > plain
@@ -81,7 +80,8 @@ def test_learned_weights_are_shown_saved_and_used(on, cli, capsys, monkeypatch):
 
     assert main(["info", "model.knn", "--plot", "info.svg"]) == 0
     assert "weight 1, mixed; minus" in capsys.readouterr().out
-    assert all(">shop<" in Path(f"{name}.svg").read_text("utf-8") for name in ("tune", "info"))
+    for plot in ("tune.svg", "info.svg"):
+        assert "<!-- shop -->" in Path(plot).read_text("utf-8")
     TABLE.drop(columns="c").to_csv("new.csv", index=False)
     assert "times the columns' weights" in cli("search model.knn new.csv -k 1 -o pairs.csv")
     assert not pd.read_csv("pairs.csv").distance.any()  # A query has its training row's very bits.
@@ -113,8 +113,8 @@ def test_on_noise_the_score_is_at_chance(on, monkeypatch):
     assert sorted(seen) == list(range(1, 201))  # Each fold learned from its own half alone.
 
 
-def test_a_large_table_tests_only_enough_folds(on, monkeypatch):
-    monkeypatch.setattr(folds, "_ENOUGH_TESTED", 20)
+def test_a_large_table_tests_only_enough_folds(on, steer):
+    steer(enough_tested_rows=20)
     assert "by 5-fold cross-validation (1 tested)" in on(TABLE[:100], "tune --learn-weights")[0]
 
 

@@ -14,7 +14,7 @@ import pytest
 
 from knn_numba import __version__, batch, load
 from knn_numba.batch.jobs import cluster as workers
-from knn_numba.batch.jobs import engine, queries, scorer, sections
+from knn_numba.batch.jobs import engine
 from knn_numba.batch.writing import formats
 from knn_numba.cli import main
 from knn_numba.neighbors import fitted
@@ -23,12 +23,10 @@ OPTIONS = "--proba --neighbors --keep colour"
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
+def cli(tmp_path, monkeypatch, steer, capsys):
     """Run ``predict`` in a folder with a model and three inputs, in parts of 40 rows."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(queries, "_CHUNK_ROWS", 40)
-    monkeypatch.setattr(scorer, "_TASK_ROWS", 40)
-    monkeypatch.setattr(sections, "_SECTION_BYTES", 1)
+    steer(chunk_rows=40, part_rows=40, section_bytes=1)
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"id": range(600), "colour": rng.choice(["red", "blue"], 600)})
     table[["a", "b", "y"]] = rng.integers(2, size=(600, 3)) * [1, 3, 1]
@@ -194,8 +192,8 @@ def test_a_task_that_outlives_its_run_cannot_write(cli, there, monkeypatch):
     assert kept.name == "part-00000000-00000000.parquet"
 
 
-def test_nothing_listens_at_the_address(cli, monkeypatch):
-    monkeypatch.setattr("knn_numba.batch.jobs.cluster._CONNECT_SECONDS", 0.3)
+def test_nothing_listens_at_the_address(cli, steer):
+    steer(connect_seconds=0.3)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
@@ -205,12 +203,12 @@ def test_nothing_listens_at_the_address(cli, monkeypatch):
     assert not Path("out").exists()
 
 
-def test_another_of_the_cluster_s_ports(cli, client, cluster, monkeypatch):
+def test_another_of_the_cluster_s_ports(cli, client, cluster, steer):
     worker = next(iter(client.nthreads()))
     assert "is a Dask worker's address" in cli(f"new -o out --scheduler {worker}", 1)
     secure = cluster.scheduler_address.replace("tcp", "tls")
     assert "needs certificates" in cli(f"new -o out --scheduler {secure}", 1)
-    monkeypatch.setattr("knn_numba.batch.jobs.cluster._CONNECT_SECONDS", 0.3)
+    steer(connect_seconds=0.3)
     web = f"127.0.0.1:{cluster.scheduler.http_server.port}"
     assert "No Dask scheduler answered" in cli(f"new -o out --scheduler {web}", 1)
 

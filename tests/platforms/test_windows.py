@@ -19,7 +19,6 @@ import knn_numba
 from knn_numba import batch
 from knn_numba.batch.errors import as_typed
 from knn_numba.batch.jobs.threads import read_ahead
-from knn_numba.batch.reading import delimited
 from knn_numba.batch.reading.inputs import find_inputs
 from knn_numba.runtime.threads import parallel_map
 
@@ -123,8 +122,8 @@ def test_a_byte_order_mark_names_the_encoding(cli, model, encoding):
 
 
 @pytest.mark.parametrize("compress", [bytes, gzip.compress])
-def test_a_doubled_carriage_return_adds_no_rows(cli, compress, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_CHARS", 42)  # A block ends between the two returns.
+def test_a_doubled_carriage_return_adds_no_rows(cli, compress, steer):
+    steer(csv_block_chars=42)  # A block ends between the two returns.
     Path("t.csv").write_text("x,y\n0,low\n9,high\n")
     Path("in.csv").write_bytes(compress(b"x\r\r\n" + b"9\r\r\n" * 2000))
     cli("fit t.csv --target y -k 1 -o model.knn")

@@ -13,7 +13,6 @@ import pyarrow as pa
 import pytest
 
 from knn_numba import batch
-from knn_numba.batch.reading import delimited, head
 from knn_numba.batch.reading.chunk import Column
 
 NOISE = np.random.default_rng(0).bytes(4_000)
@@ -21,9 +20,8 @@ NOISE = np.random.default_rng(0).bytes(4_000)
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("block", [1, 17, 1 << 20])
-def test_quoted_cells_may_span_lines_and_blocks(read, monkeypatch, line_end, block):
-    monkeypatch.setattr(delimited, "_BLOCK_CHARS", block)
-    monkeypatch.setattr(head, "_LEAST_CHARS", 1)
+def test_quoted_cells_may_span_lines_and_blocks(read, steer, line_end, block):
+    steer(csv_block_chars=block, head_chars=1)
     rng = np.random.default_rng(block)
     pieces = ["a", "é", ",", '"', " ", line_end, line_end * 2]
     rows = [

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 from knn_numba import batch
-from knn_numba.batch.reading import delimited, head
 
 ROWS = "".join(f"{n}.5,{n % 7},{'ab'[n % 2]}\n" for n in range(80))
 
@@ -77,9 +76,8 @@ def test_words_that_recur_below_are_data(read):
         ("Total,9,\n\nNote: rounded\n", "totals row"),
     ],
 )
-def test_rows_below_the_data(read, monkeypatch, block, ending, kind):
-    monkeypatch.setattr(delimited, "_BLOCK_CHARS", block)
-    monkeypatch.setattr(head, "_LEAST_CHARS", 1)
+def test_rows_below_the_data(read, steer, block, ending, kind):
+    steer(csv_block_chars=block, head_chars=1)
     with pytest.raises(ValueError, match=f"data row 81: .* may be a {kind}"):
         read("t.csv", f"x,y,kind\n{ROWS}{ending}")
     assert len(read("t.csv", totals="drop")["x"]) == 80

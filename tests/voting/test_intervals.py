@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import knn_numba
 from knn_numba import KNeighborsRegressor
-from knn_numba.voting import intervals
 
 rng = np.random.default_rng(0)
 X, QUERIES = rng.random((2, 4000, 3))
@@ -17,12 +16,14 @@ Y, TRUTH = (rows[:, 1] + rows[:, 0] ** 2 * rng.standard_normal(4000) for rows in
 @pytest.mark.parametrize(
     "params", [{"n_neighbors": 1}, {"n_neighbors": 20}, {"weights": "distance", "ties": "share"}]
 )
-def test_held_out_rows_are_covered(params, coverage, monkeypatch):
-    monkeypatch.setattr(intervals, "_MOST_ROWS", 3000)
-    order = np.argsort(Y)  # The first rows of a sorted table are no fair sample.
-    model = KNeighborsRegressor(**params).fit(X[order], Y[order])
+def test_held_out_rows_are_covered(params, coverage):
+    rng = np.random.default_rng(1)
+    rows = rng.random((30_000, 3))  # Only 20,000 of these rows set the intervals' width.
+    y = rows[:, 1] + rows[:, 0] ** 2 * rng.standard_normal(len(rows))
+    order = np.argsort(y)  # The first rows of a sorted table are no fair sample.
+    model = KNeighborsRegressor(**params).fit(rows[order], y[order])
     low, high = model.predict_interval(QUERIES, coverage)
-    error = np.sqrt(coverage * (1 - coverage) * (1 / 3000 + 1 / 4000))
+    error = np.sqrt(coverage * (1 - coverage) * (1 / 20_000 + 1 / 4000))
     assert np.mean((low <= TRUTH) & (high >= TRUTH)) == pytest.approx(coverage, abs=3 * error)
 
 

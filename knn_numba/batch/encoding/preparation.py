@@ -25,6 +25,7 @@ from knn_numba.batch.reading.table import Table
 from knn_numba.estimator.model_file import check_model_size
 from knn_numba.model_selection.weighting.columns import ColumnWeights
 from knn_numba.rows.sparse import SparseRows, stacked
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import spans
 
@@ -186,7 +187,8 @@ class Preparation:
         ``consume`` frees the set's vectors on the way.
         """
         values = {column.name: column.values for column in training.columns}
-        blocks = spans(len(training), max(1, _BLOCK_CELLS // self.row_size))
+        block_cells = steering.size("encoding_block_cells", _BLOCK_CELLS)
+        blocks = spans(len(training), max(1, block_cells // self.row_size))
 
         def encode(span: slice) -> Any:
             cells = [values[name][span] for name in self.names]

@@ -14,6 +14,7 @@ from knn_numba.batch.parsing.saved import Saved
 from knn_numba.batch.parsing.text import texts
 from knn_numba.batch.reading.chunk import Column
 from knn_numba.rows.sparse import SparseRows, stacked
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import spans
 
@@ -112,7 +113,8 @@ class Text(Saved):
 
 
 def _blocks(values: pa.Array) -> list[pa.Array]:
-    size = max(1, _BLOCK_BYTES * len(values) // (values.nbytes + 1))
+    block_bytes = steering.size("text_block_bytes", _BLOCK_BYTES)
+    size = max(1, block_bytes * len(values) // (values.nbytes + 1))
     return [values[span] for span in spans(len(values), size)]
 
 

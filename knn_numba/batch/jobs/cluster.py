@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from knn_numba import __version__
+from knn_numba.runtime import steering
 from knn_numba.runtime.extras import require
 from knn_numba.runtime.warning import warn_caller
 
@@ -93,8 +94,8 @@ def _divide(job: Job, part_rows: int, n_threads: int) -> Iterator[tuple[Task, in
 @contextmanager
 def connect(address: str) -> Iterator[Cluster]:
     """Reach the scheduler at ``address``, and wait until it has a worker."""
-    _check_address(address)
-    with Client(address, timeout=_CONNECT_SECONDS) as client:
+    _check_address(address, seconds := steering.size("connect_seconds", _CONNECT_SECONDS))
+    with Client(address, timeout=seconds) as client:
         if not client.nthreads():
             warn_caller(f"Waiting for a worker to join {address}.")
             client.wait_for_workers(1)
@@ -102,7 +103,7 @@ def connect(address: str) -> Iterator[Cluster]:
         yield Cluster(client)
 
 
-def _check_address(address: str) -> None:
+def _check_address(address: str, seconds: float) -> None:
     """Refuse all but a scheduler's. A client would wait for ever on a port that stays silent."""
     try:
         _, port = get_address_host_port(address)
@@ -124,11 +125,11 @@ def _check_address(address: str) -> None:
     advice = "Give the address that 'dask scheduler' printed after 'Scheduler at'."
     try:
         with ThreadPoolExecutor(1) as thread:  # A notebook's own thread has a loop already.
-            question = asyncio.wait_for(ask_kind(), _CONNECT_SECONDS)
+            question = asyncio.wait_for(ask_kind(), seconds)
             kind = thread.submit(asyncio.run, question).result()
     except OSError as error:
         raise ConnectionError(
-            f"No Dask scheduler answered at {address} within {_CONNECT_SECONDS} s. {advice}"
+            f"No Dask scheduler answered at {address} within {seconds} s. {advice}"
         ) from error
     if kind in ("Worker", "Nanny"):
         raise ValueError(f"{address} is a Dask worker's address. {advice}")

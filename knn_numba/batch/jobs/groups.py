@@ -20,6 +20,7 @@ from knn_numba.batch.jobs.scorer import Scored
 from knn_numba.batch.parsing.ids import id_type
 from knn_numba.filters import Before, Filter
 from knn_numba.rows.equal import first_copies
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import helper, plain_kernel
 from knn_numba.runtime.threads import spans
@@ -60,7 +61,7 @@ class Linker(Searcher):
 
     def score(self, queries: Queries, rows_above: int) -> Iterator[Scored]:
         parents, start = np.arange(len(self.table.ids)), queries.prepared.chunk.start
-        for run in self._runs(queries, _BLOCK_PAIRS):
+        for run in self._runs(queries, steering.size("link_block_pairs", _BLOCK_PAIRS)):
             span, (sizes, found, others), _ = run
             rows = np.repeat(np.arange(start + span.start, start + span.stop), sizes)
             is_link = _link(parents, rows, others) | (is_self := rows == others)

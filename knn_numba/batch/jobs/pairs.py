@@ -20,6 +20,7 @@ from knn_numba.batch.reading.chunk import Chunk, spans_by_size
 from knn_numba.batch.reading.table import Table, name_key
 from knn_numba.filters import Different, Filter, Same
 from knn_numba.neighbors.base import fitted_rows
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.radius import Hits, blocks_within
 from knn_numba.search.request import Neighbors, offsets_of, unpadded
@@ -135,7 +136,8 @@ class Searcher(Scorer):
             of_queries.insert(0, ids[chunk.start : chunk.stop].cast(id_type(ids)))
         of_rows = [ids, *self._taken]
         pair_bytes = 16 + sum(cells.nbytes // len(cells) for cells in [*of_queries, *of_rows])
-        for run in self._runs(queries, max(1, BATCH_BYTES // pair_bytes)):
+        batch_bytes = steering.size("pair_batch_bytes", BATCH_BYTES)
+        for run in self._runs(queries, max(1, batch_bytes // pair_bytes)):
             owners, ranks, found, rows = _as_lines(run.hits)
             owners += run.span.start
             query, *kept = (cells.take(owners) for cells in of_queries)

@@ -12,6 +12,7 @@ from knn_numba.batch.jobs.votes import Votes, take_votes
 from knn_numba.batch.reading.chunk import Chunk
 from knn_numba.filters import Filter
 from knn_numba.neighbors.base import fitted_rows, neighbor_count, vote_of
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.request import Request
 
@@ -53,7 +54,8 @@ class QueryMaker:
         """Settle ``chunk_rows``, given the number of values in one query's result."""
         row_cells = self.table.preparation.row_size + result_cells
         searchable = max(_LEAST_SEARCH_ROWS, _CHUNK_PRODUCTS // self.query_cost)
-        self.chunk_rows = int(min(_CHUNK_ROWS, max(1, _CHUNK_CELLS // row_cells), searchable))
+        most = steering.size("chunk_rows", _CHUNK_ROWS)
+        self.chunk_rows = int(min(most, max(1, _CHUNK_CELLS // row_cells), searchable))
 
     def prepare(self, chunk: Chunk) -> Queries:
         """Parse and encode a chunk. A bad row is reported among the faults, and is not raised."""

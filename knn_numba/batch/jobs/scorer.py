@@ -15,6 +15,7 @@ from knn_numba.batch.jobs.queries import Queries, QueryMaker
 from knn_numba.batch.reading.chunk import Chunk, Faults, as_strings
 from knn_numba.batch.reading.table import MAX_COLUMNS, Table
 from knn_numba.batch.wording import check_choice, listing
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
 
 ERROR_COLUMN = "error"
@@ -61,7 +62,7 @@ class Scorer(QueryMaker, ABC):
     @property
     def task_rows(self) -> int:
         """The input rows in one task for a worker, which are a whole number of chunks."""
-        most = min(_TASK_ROWS, _TASK_PRODUCTS // self.query_cost)
+        most = min(steering.size("part_rows", _TASK_ROWS), _TASK_PRODUCTS // self.query_cost)
         return self.chunk_rows * max(1, most // self.chunk_rows)
 
     def _lay_out(self, fields: list[pa.Field], cells_per_query: int) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from knn_numba.batch.reading.chunk import Chunk, spans_by_size
 from knn_numba.batch.reading.inputs import read_chunks
 from knn_numba.batch.reading.table import Table
+from knn_numba.runtime import steering
 
 # Takes the rows done, and their share of the whole if that is known.
 OnProgress: TypeAlias = Callable[[int, float | None], None]
@@ -40,7 +41,8 @@ class Section(NamedTuple):
 
 def sections_of(tables: Sequence[Table]) -> list[Section]:
     sizes = np.array([table.size or 0 for table in tables])
-    return [Section(span.start, tables[span]) for span in spans_by_size(sizes, _SECTION_BYTES)]
+    limit = steering.size("section_bytes", _SECTION_BYTES)
+    return [Section(span.start, tables[span]) for span in spans_by_size(sizes, limit)]
 
 
 def extent_of(tables: Sequence[Table]) -> int:

@@ -9,6 +9,7 @@ from knn_numba.batch.parsing import cells
 from knn_numba.batch.reading.chunk import Chunk, Column, Place
 from knn_numba.batch.reading.inputs import read_chunks
 from knn_numba.batch.reading.table import Table
+from knn_numba.runtime import steering
 
 _CHUNK_ROWS = 1 << 16
 
@@ -17,7 +18,7 @@ def read_whole(tables: Sequence[Table], names: list[str]) -> Chunk:
     """Return the columns ``names``, with a place for each table that has rows."""
     pieces: dict[str, list[Column]] = {name: [] for name in names}
     places: list[Place] = []
-    for chunk in read_chunks(tables, names, _CHUNK_ROWS):
+    for chunk in read_chunks(tables, names, steering.size("training_chunk_rows", _CHUNK_ROWS)):
         if chunk.faults:
             raise chunk.error(chunk.faults)
         for name, kept in pieces.items():

@@ -22,6 +22,7 @@ from knn_numba.batch.reading.likeness import n_filled
 from knn_numba.batch.reading.options import WHITESPACE
 from knn_numba.batch.reading.streams import MAX_LINE_CHARS, Text
 from knn_numba.batch.reading.table import Rows, check_width
+from knn_numba.runtime import steering
 
 _BLOCK_CHARS = 4 << 20
 _JSON = re.compile(r'\s*+(\[\s*)?\{\s*"[^"]*"\s*:')
@@ -59,7 +60,7 @@ class DelimitedTable(GridTable):
                 raise InputChanged(self.source)
             # In a file of one column and no header, the blank lines at the top are cells.
             start = ("" if self._above else "\n" * head.n_above) + head.text[len(self._above) :]
-            while block := start + text.read(_BLOCK_CHARS):
+            while block := start + text.read(steering.size("csv_block_chars", _BLOCK_CHARS)):
                 yield block, text.share_read()
                 start = ""
 

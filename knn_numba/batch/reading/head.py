@@ -13,6 +13,7 @@ from knn_numba.batch.reading.header import HEAD_ROWS, Row, header_score
 from knn_numba.batch.reading.options import WHITESPACE
 from knn_numba.batch.reading.streams import Text
 from knn_numba.batch.reading.table import name_key
+from knn_numba.runtime import steering
 
 SEPARATORS = ",;\t|"
 
@@ -37,7 +38,7 @@ class Head(NamedTuple):
         start, n_above = "", 0
         lines: list[Row] = []
         while len(lines) < n_lines and len(start) < _MOST_CHARS:
-            if not (more := text.read(max(len(start), _LEAST_CHARS))):
+            if not (more := text.read(max(len(start), steering.size("head_chars", _LEAST_CHARS)))):
                 break
             if not lines:
                 start, n_above = "", n_above + _n_lines(start)

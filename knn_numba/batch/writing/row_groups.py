@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from knn_numba.batch.reading.chunk import CHUNK_BYTES
 from knn_numba.batch.reading.table import is_bytes
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.request import offsets_of
 
@@ -28,6 +29,7 @@ class RowGroups:
     def __init__(self, schema: pa.Schema) -> None:
         self._schema = schema
         self._limit = min(max(CHUNK_BYTES, _COLUMN_BYTES * len(schema)), _MOST_BYTES)
+        self._most_rows = steering.size("row_group_rows", _GROUP_ROWS)
         self._varying = [
             i for i, kind in enumerate(schema.types) if not pa.types.is_primitive(kind)
         ]
@@ -40,12 +42,12 @@ class RowGroups:
         for position in self._varying:
             sizes += _cell_bytes(batch.column(position))
         while len(batch):
-            ends = self._n_bytes + np.cumsum(sizes[: _GROUP_ROWS - self._n_rows])
+            ends = self._n_bytes + np.cumsum(sizes[: self._most_rows - self._n_rows])
             count = min(len(ends), int(np.searchsorted(ends, self._limit)) + 1)
             self._batches.append(batch[:count])
             self._n_rows, self._n_bytes = self._n_rows + count, int(ends[count - 1])
             batch, sizes = batch[count:], sizes[count:]
-            if self._n_rows == _GROUP_ROWS or self._n_bytes >= self._limit:
+            if self._n_rows == self._most_rows or self._n_bytes >= self._limit:
                 yield self.rest()
 
     def rest(self) -> pa.RecordBatch:

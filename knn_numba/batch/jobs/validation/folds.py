@@ -20,6 +20,7 @@ from knn_numba.estimator.targets import Labels, Targets, encode_labels
 from knn_numba.model_selection.scores import AMOUNT_SCORES, CLASS_SCORES, Score
 from knn_numba.model_selection.separation import Separation
 from knn_numba.model_selection.splits import Split
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
 
 # For each task, our names for its scores and scikit-learn's. The first is the default.
@@ -139,7 +140,8 @@ class Validation:
         splits = self.separation.folds(n_rows, usual if n_folds is None else n_folds, strata, seed)
         if n_folds is None:
             tested = np.cumsum([len(split.test) for split in reversed(splits)])
-            splits = splits[-1 - int(np.searchsorted(tested[:-1], _ENOUGH_TESTED)) :]
+            enough = steering.size("enough_tested_rows", _ENOUGH_TESTED)
+            splits = splits[-1 - int(np.searchsorted(tested[:-1], enough)) :]
         return replace(self, splits=splits, n_folds=n_folds or usual)
 
     def within(self, split: Split) -> Self:
