@@ -76,9 +76,9 @@ def band(score: "Score", mean: Any, spread: Any) -> Any:
     """Return ``mean - spread`` and ``mean + spread``, cut to the values that ``score`` can take."""
     import numpy as np
 
-    from knn_numba.model_selection.scores import AMOUNT_SCORES
+    from knn_numba.model_selection.scores import REGRESSION_SCORES
 
-    least = -np.inf if score == AMOUNT_SCORES["r2"] else 0
+    least = -np.inf if score == REGRESSION_SCORES["r2"] else 0
     return np.clip([mean - spread, mean + spread], least, np.inf if score.negated else 1)
 
 

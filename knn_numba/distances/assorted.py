@@ -36,7 +36,7 @@ class Hamming(Columnwise):
     def in_space(self, distance: float) -> float:
         return distance * len(self.weights)
 
-    def next_nearer(self, distances: Array) -> Array | None:
+    def next_smaller_distances(self, distances: Array) -> Array | None:
         return np.maximum(np.rint(distances * len(self.weights)) - 1, 0) / len(self.weights)  # type: ignore[no-any-return]
 
 

@@ -46,7 +46,7 @@ class _Pointer(NamedTuple):
 class UserFunction(Metric):
     name = "a function"
     may_be_infinite = True
-    is_known = runs_on_gpu = False
+    is_builtin = runs_on_gpu = False
     obeys_triangle_inequality = True  # We take the word of a user who asks for a cover tree.
 
 
@@ -56,7 +56,7 @@ class Compiled(_Pointer, UserFunction):
     for_dtype: Callable[[np.dtype[Any]], "Compiled"]
     code: Any  # The compiled function, held so that ``pointer`` stays valid.
 
-    def reading(self, dtype: np.dtype[Any]) -> Metric:
+    def for_row_dtype(self, dtype: np.dtype[Any]) -> Metric:
         return self.for_dtype(dtype)
 
     def cost(self, n_features: int) -> float:

@@ -52,7 +52,7 @@ class Metric:
     # The space into which `embed` maps rows, if there is one. Filters and the KD-tree search there.
     space: ClassVar[Space | None] = None
     # False for a user's own function, whose triangle inequality "auto" does not rely on.
-    is_known: ClassVar[bool] = True
+    is_builtin: ClassVar[bool] = True
     runs_on_gpu: ClassVar[bool] = True
     # Whether NumPy can do without the kernels: `distances` works, and `embed` takes arrays too.
     runs_in_numpy: ClassVar[bool] = False
@@ -72,7 +72,7 @@ class Metric:
     def check_rows(cls, rows: Array) -> None:
         """Refuse a user's training rows or queries if they do not suit the metric."""
 
-    def reading(self, dtype: np.dtype[Any]) -> "Metric":
+    def for_row_dtype(self, dtype: np.dtype[Any]) -> "Metric":
         """Return the metric for training rows of this dtype. Only a user's function varies."""
         return self
 
@@ -126,7 +126,7 @@ class Metric:
         """Convert a distance to one in `space`. This function rises with the distance."""
         return distance
 
-    def next_nearer(self, distances: Array) -> Array | None:
+    def next_smaller_distances(self, distances: Array) -> Array | None:
         """For each distance, return a smaller one such that no pair of rows can lie in between.
 
         This holds for rows of whole numbers, whose distances are discrete, and lets a search skip

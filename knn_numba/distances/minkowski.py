@@ -66,7 +66,7 @@ class Norm(Columnwise):
         _apply_weights(row, self.weights, out)
         return SUBNORMAL_ERROR
 
-    def next_nearer(self, distances: Array) -> Array | None:
+    def next_smaller_distances(self, distances: Array) -> Array | None:
         """Subtract 1 from the total behind each distance.
 
         With whole values and weights the total is a whole number. Up to 2**48 it is exact, and can

@@ -61,7 +61,7 @@ class MetricChoice(NamedTuple):
         if a fit would refuse its rows as a likely mistake, such as degrees given to haversine.
         """
         if isinstance(rows, SparseRows) and not takes_sparse(self.kind):
-            metric = f"metric={self.name!r}" if self.kind.is_known else "A metric function"
+            metric = f"metric={self.name!r}" if self.kind.is_builtin else "A metric function"
             usable = ", ".join(name for name, kind in METRICS.items() if kind.skips_zeros)
             raise ValueError(
                 f"{metric} cannot be fitted on sparse rows. Make them dense with toarray(), or "

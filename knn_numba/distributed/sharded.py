@@ -34,7 +34,7 @@ from knn_numba.metrics import accuracy_score, r2_score
 from knn_numba.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from knn_numba.neighbors.base import neighbor_count
 from knn_numba.neighbors.fitted import IndexParams, metric_domain
-from knn_numba.rows.sparse import for_users
+from knn_numba.rows.sparse import to_scipy_if_sparse
 from knn_numba.runtime.arrays import Array
 from knn_numba.voting.ballots import Ballots
 from knn_numba.voting.vote import Vote, check_ties, check_weights
@@ -225,7 +225,9 @@ class ShardedNeighbors:
         """Cut queries from the client's memory, once checked: an error should name no block."""
         matrix = as_matrix(X, sparse=True)
         check_values(matrix, metric_domain(self._shards.metric), 1)
-        return da.from_array(for_users(matrix), (_BLOCK_QUERIES, -1), name=False, asarray=False)
+        return da.from_array(
+            to_scipy_if_sparse(matrix), (_BLOCK_QUERIES, -1), name=False, asarray=False
+        )
 
 
 def _shard_metric(estimator: object) -> type[Metric]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from knn_numba.estimator.sparse_input import from_scipy, is_scipy_sparse
-from knn_numba.rows.gpu import as_cupy, holding, is_on_gpu, to_host
+from knn_numba.rows.gpu import as_cupy, is_on_gpu, on_device_of, to_host
 from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.threads import parallel_map, spans
@@ -79,7 +79,7 @@ def check_values(matrix: Array, domain: Domain, n_threads: int, name: str = "X")
         _check_stored(matrix, domain, name)
         return
     if is_on_gpu(matrix):
-        with holding(matrix):  # Both reductions pass a NaN on.
+        with on_device_of(matrix):  # Both reductions pass a NaN on.
             if domain.low <= float(matrix.min()) and float(matrix.max()) <= domain.high:
                 return
         matrix = to_host(matrix)
@@ -101,7 +101,7 @@ def training_rows(
         starts, columns = (np.array(of, copy=copy) for of in (matrix.starts, matrix.columns))
         return SparseRows(starts, columns, matrix.values.astype(dtype, copy=copy), matrix.shape[1])
     if is_on_gpu(matrix):
-        with holding(matrix):
+        with on_device_of(matrix):
             converted = matrix.astype(dtype, order="C", copy=copy)
         check_values(converted, domain, n_threads, name)
         return converted

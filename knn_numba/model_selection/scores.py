@@ -60,14 +60,14 @@ def _error(title: str, error: Callable[..., float]) -> Score:
 _AUC = Score("AUC", _auc, needs_proba=True)
 
 # The scores for classifiers and for regressors. The first in each table is the default.
-CLASS_SCORES = {
+CLASSIFICATION_SCORES = {
     "accuracy": Score("accuracy", accuracy_of),
     "balanced_accuracy": Score("balanced accuracy", _balanced_accuracy),
     "roc_auc": _AUC,
     "roc_auc_ovr": _AUC,
     "roc_auc_ovo": Score("AUC", _auc_one_vs_one, needs_proba=True),
 }
-AMOUNT_SCORES = {
+REGRESSION_SCORES = {
     "r2": Score("R2", metrics.r2_score),
     "neg_mean_absolute_error": _error("mean absolute error", metrics.mean_absolute_error),
     "neg_mean_squared_error": _error("mean squared error", metrics.mean_squared_error),
@@ -77,7 +77,9 @@ AMOUNT_SCORES = {
 
 def resolve_scoring(scoring: Scoring) -> Scoring:
     """Turn a name that only scikit-learn knows into its scorer, if it is installed."""
-    is_foreign = isinstance(scoring, str) and scoring not in CLASS_SCORES | AMOUNT_SCORES
+    is_foreign = (
+        isinstance(scoring, str) and scoring not in CLASSIFICATION_SCORES | REGRESSION_SCORES
+    )
     if is_foreign and importlib.util.find_spec("sklearn"):
         from sklearn.metrics import get_scorer, get_scorer_names
 
@@ -89,7 +91,7 @@ def resolve_scoring(scoring: Scoring) -> Scoring:
 def named_score(name: str | None, targets: Targets) -> Score:
     """Look up a score that suits these targets."""
     classes = isinstance(targets, Labels)
-    known = CLASS_SCORES if classes else AMOUNT_SCORES
+    known = CLASSIFICATION_SCORES if classes else REGRESSION_SCORES
     if name is not None and not (isinstance(name, str) and name in known):
         raise InvalidParameterError(
             f"The scoring of a {'classifier' if classes else 'regressor'} must be one of "

@@ -29,7 +29,7 @@ from knn_numba.model_selection.sweep import Voter, fewest_training_rows, sweep
 from knn_numba.neighbors import Explanation, KNeighborsClassifier
 from knn_numba.neighbors.fitted import FittedRows, IndexParams, check_square, metric_domain
 from knn_numba.neighbors.voters import row_weights
-from knn_numba.rows.sparse import for_users
+from knn_numba.rows.sparse import to_scipy_if_sparse
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import thread_count
 
@@ -202,7 +202,9 @@ class NeighborsSearchCV(Estimator):
         if self.cv is not None and not isinstance(self.cv, Integral):
             if times is not None:
                 raise ValueError("times needs cv to be None or a number, and not given folds.")
-            return given_splits(self.cv, for_users(matrix), y, groups, len(matrix)), Separation()
+            return given_splits(
+                self.cv, to_scipy_if_sparse(matrix), y, groups, len(matrix)
+            ), Separation()
         separation = Separation.of(len(matrix), groups, times)
         if self.cv is None:
             return None, separation
@@ -244,5 +246,5 @@ def _fit_fold(
     check_values(matrix, metric_domain(metric), n_threads)
     if metric.is_precomputed:
         check_square(matrix)
-        matrix = as_matrix(for_users(matrix)[:, split.train], sparse=True)
+        matrix = as_matrix(to_scipy_if_sparse(matrix)[:, split.train], sparse=True)
     return FittedRows(matrix[split.train], *settings), matrix[split.test]

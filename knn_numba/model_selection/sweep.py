@@ -35,7 +35,7 @@ from knn_numba.model_selection.splits import Split
 from knn_numba.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from knn_numba.neighbors.fitted import FittedRows
 from knn_numba.neighbors.voters import check_any_weight
-from knn_numba.rows.sparse import for_users
+from knn_numba.rows.sparse import to_scipy_if_sparse
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import thread_count
 from knn_numba.voting.polls import whole_poll
@@ -209,7 +209,7 @@ class _Fold:
                 measure(ballots.shares()[0] if score.needs_proba else predicted)
                 for predicted, ballots in at_each_k
             ]
-        X, y = for_users(self.queries), decoded(self.train_y, truth)
+        X, y = to_scipy_if_sparse(self.queries), decoded(self.train_y, truth)
         if self.score_keywords and takes_weights(score):
             score = partial(score, **self.score_keywords)
         model = partial(_PredictedModel, estimator, self.train_y, X)

@@ -19,7 +19,7 @@ from knn_numba.neighbors.changes import changes_rows
 from knn_numba.neighbors.nearest import KNeighborsVoter
 from knn_numba.neighbors.voters import Voters, row_weights
 from knn_numba.neighbors.within import RadiusNeighborsMixin
-from knn_numba.rows.gpu import beside
+from knn_numba.rows.gpu import to_device_of
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.request import Request
 from knn_numba.voting.ballots import Ballots
@@ -77,7 +77,7 @@ class NeighborsClassifier(Voters, Classifier):
             predicted[span] = ballots.predictions().reshape(ballots.n_queries, -1)
             for outliers, output, label in model._outliers(request, ballots, span):
                 predicted[outliers, output] = label
-        return beside(X, predicted if model.outputs_2d_ else predicted.ravel())
+        return to_device_of(X, predicted if model.outputs_2d_ else predicted.ravel())
 
     def predict_proba(self, X: Any, *, where: Where = None) -> Any:
         """Return each class's share of the vote, in the order of ``classes_``.
@@ -98,7 +98,7 @@ class NeighborsClassifier(Voters, Classifier):
                         "All class probabilities of outliers will be assigned with 0.",
                         stacklevel=2,
                     )
-        shares = [beside(X, part) for part in shares]
+        shares = [to_device_of(X, part) for part in shares]
         return shares if model.outputs_2d_ else shares[0]
 
     def _fit_labelled(

@@ -182,7 +182,7 @@ class FittedRows:
             self.metric.check_rows(queries)
             # An index can do better for queries that it knows to be its own rows.
             alike = len(queries) == self.segments.n_rows and self.segments.is_whole
-            own = alike and self.metric.is_known and _are_equal(queries, self.rows)
+            own = alike and self.metric.is_builtin and _are_equal(queries, self.rows)
             request = Request(self.rows if own else queries, k, n_threads)
         return request if where is None else self.filtered(request, where, queries is None)
 

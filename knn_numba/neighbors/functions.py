@@ -19,7 +19,7 @@ from knn_numba.filters.conditions import Sizes, Where, as_filter
 from knn_numba.neighbors.base import fitted_rows
 from knn_numba.neighbors.fitted import check_square, metric_domain, sparse_device
 from knn_numba.neighbors.unsupervised import NearestNeighbors
-from knn_numba.rows.gpu import beside, holding, is_on_gpu
+from knn_numba.rows.gpu import is_on_gpu, on_device_of, to_device_of
 from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import thread_count
@@ -73,7 +73,7 @@ def pairwise_distances(
             raise ValueError(f"A precomputed X needs {len(others)} columns, one per row of Y.")
         if isinstance(queries, SparseRows):  # What a graph leaves out is not 0.
             return queries.to_scipy().astype(np.float64)
-        return beside(X, queries.astype(np.float64))
+        return to_device_of(X, queries.astype(np.float64))
     if queries.shape[1] != others.shape[1]:
         raise ValueError(f"X has {queries.shape[1]} features, but Y has {others.shape[1]}.")
     rows = training_rows(others, domain, n_threads, "Y", copy=False)
@@ -82,10 +82,10 @@ def pairwise_distances(
     if device == "auto" and not gpus and built.runs_on_gpu:
         gpus = gpus_for_table(queries, rows, built, n_threads)
     distances = all_distances(queries, rows, built, n_threads, gpus)
-    if Y is None and built.is_known and not (built.admits_nan or built.may_be_negative):
-        with holding(distances):  # As in scikit-learn, this goes for a zero row's cosine too.
+    if Y is None and built.is_builtin and not (built.admits_nan or built.may_be_negative):
+        with on_device_of(distances):  # As in scikit-learn, this goes for a zero row's cosine too.
             distances.reshape(-1)[:: len(distances) + 1] = 0.0
-    return beside(X, distances)
+    return to_device_of(X, distances)
 
 
 def top_k(values: Any, k: int, *, n_jobs: int | None = None) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from knn_numba.estimator.validation import positive_integer
 from knn_numba.filters.conditions import Where
 from knn_numba.neighbors.base import NeighborsBase, neighbor_count
 from knn_numba.neighbors.graph import as_graph, check_mode
-from knn_numba.rows.gpu import beside, is_on_gpu, to_host
+from knn_numba.rows.gpu import is_on_gpu, to_device_of, to_host
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.request import NO_ROW, Neighbors, Request, unpadded
 from knn_numba.voting.ballots import Ballots
@@ -101,12 +101,14 @@ class KNeighborsMixin(NeighborsBase):
         if return_distance or is_on_gpu(request.queries):
             distances, places = fitted.nearest(request)
             found = distances, fitted.numbering.numbers(places, request.is_filtered)
-            distances, rows = (to_host(part) if X is None else beside(X, part) for part in found)
+            distances, rows = (
+                to_host(part) if X is None else to_device_of(X, part) for part in found
+            )
             return (distances, rows) if return_distance else rows
         rows = np.empty((len(request.queries), request.k), np.int64)
         for span, block in fitted.nearest_blocks(request):  # No table of distances is held.
             rows[span] = fitted.numbering.numbers(block.rows, request.is_filtered)
-        return beside(X, rows)
+        return to_device_of(X, rows)
 
     def kneighbors_graph(
         self,
@@ -160,7 +162,7 @@ class KNeighborsVoter(KNeighborsMixin):
         targets[~is_held] = None if targets.dtype == object else np.zeros((), targets.dtype)
         rows = model._fitted.numbering.numbers(places, padded=True)
         parts = ballots.predictions(), rows, distances, targets, poll.shares(vote)
-        return Explanation(*(beside(X, part) for part in parts))
+        return Explanation(*(to_device_of(X, part) for part in parts))
 
     def _ballots(
         self, request: Request, vote: Vote, leave_out: bool

@@ -17,7 +17,7 @@ from knn_numba.estimator.validation import InvalidParameterError, check_flag, po
 from knn_numba.neighbors.base import neighbor_count
 from knn_numba.neighbors.nearest import KNeighborsMixin
 from knn_numba.rows.equal import first_copies
-from knn_numba.rows.gpu import beside, to_host
+from knn_numba.rows.gpu import to_device_of, to_host
 from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import thread_count
@@ -94,22 +94,22 @@ class LocalOutlierFactor(KNeighborsMixin):
     @_only_if(novelty=False)
     def fit_predict(self, X: Any, y: object = None) -> Array:
         """Fit on ``X``, and return -1 for each outlier among its rows and 1 for the others."""
-        return beside(X, np.where(self.fit(X).negative_outlier_factor_ < self.offset_, -1, 1))
+        return to_device_of(X, np.where(self.fit(X).negative_outlier_factor_ < self.offset_, -1, 1))
 
     @_only_if(novelty=True)
     def predict(self, X: Any = None) -> Array:
         """Return -1 for each outlier and 1 for the others. None stands for the training rows."""
-        return beside(X, np.where(self._scores(X) < self.offset_, -1, 1))
+        return to_device_of(X, np.where(self._scores(X) < self.offset_, -1, 1))
 
     @_only_if(novelty=True)
     def decision_function(self, X: Any) -> Array:
         """Return `score_samples` less ``offset_``, which is negative for an outlier."""
-        return beside(X, self._scores(X) - self.offset_)
+        return to_device_of(X, self._scores(X) - self.offset_)
 
     @_only_if(novelty=True)
     def score_samples(self, X: Any) -> Array:
         """Return each new row's negative outlier factor."""
-        return beside(X, self._scores(X))
+        return to_device_of(X, self._scores(X))
 
     def _check_params(self) -> None:
         super()._check_params()

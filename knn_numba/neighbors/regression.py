@@ -17,7 +17,7 @@ from knn_numba.neighbors.changes import changes_rows
 from knn_numba.neighbors.nearest import KNeighborsVoter
 from knn_numba.neighbors.voters import Voters, row_weights
 from knn_numba.neighbors.within import RadiusNeighborsMixin
-from knn_numba.rows.gpu import beside, to_host
+from knn_numba.rows.gpu import to_device_of, to_host
 from knn_numba.runtime.arrays import Array
 from knn_numba.voting.intervals import Margins, margins_for
 from knn_numba.voting.vote import Vote, Weights
@@ -99,7 +99,11 @@ class NeighborsRegressor(Voters, Regressor):
                 spreads[span] = ballots.spreads(means[span])
         if np.isnan(means.min()):
             warnings.warn(_NO_NEIGHBORS, stacklevel=2)
-        return beside(X, means) if spreads is None else (beside(X, means), beside(X, spreads))
+        return (
+            to_device_of(X, means)
+            if spreads is None
+            else (to_device_of(X, means), to_device_of(X, spreads))
+        )
 
     def _add_targets(self, y: Any, n_rows: int, sample_weight: Any = None) -> None:
         super()._add_targets(y, n_rows, sample_weight)
@@ -173,7 +177,7 @@ class KNeighborsRegressor(KNeighborsVoter, NeighborsRegressor):
         """
         margins = (model := self._snapshot())._margins(coverage)
         low, high = margins.around(*map(to_host, model.predict(X, return_std=True, where=where)))
-        return beside(X, low), beside(X, high)
+        return to_device_of(X, low), to_device_of(X, high)
 
     def _margins(self, coverage: float) -> Margins:
         k = neighbor_count(None, self.n_neighbors, self.n_samples_fit_)

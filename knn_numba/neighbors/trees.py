@@ -10,7 +10,7 @@ from knn_numba.distances.resolve import METRICS, MetricLike, kind_of
 from knn_numba.estimator.validation import InvalidParameterError, as_matrix, positive_integer
 from knn_numba.neighbors.base import fitted_rows
 from knn_numba.neighbors.unsupervised import NearestNeighbors
-from knn_numba.rows.sparse import for_users
+from knn_numba.rows.sparse import to_scipy_if_sparse
 from knn_numba.runtime.arrays import Array
 
 
@@ -37,7 +37,7 @@ class _Tree:
     @cached_property
     def data(self) -> Any:
         """The training rows as float64, in which arithmetic on them cannot wrap around."""
-        return for_users(fitted_rows(self._model).rows).astype(np.float64, copy=False)
+        return to_scipy_if_sparse(fitted_rows(self._model).rows).astype(np.float64, copy=False)
 
     def query(
         self,

@@ -42,7 +42,7 @@ def as_cupy(values: Any) -> Any:
     return array
 
 
-def holding(array: Any) -> contextlib.AbstractContextManager[Any]:
+def on_device_of(array: Any) -> contextlib.AbstractContextManager[Any]:
     """Make current the GPU that holds ``array``, if one does, as CuPy's operations require."""
     return as_cupy(array).device if is_on_gpu(array) else contextlib.nullcontext()
 
@@ -56,10 +56,10 @@ def to_host(values: Any) -> Any:
         return array.get()
 
 
-def beside(X: Any, result: Array) -> Array:
+def to_device_of(X: Any, result: Array) -> Array:
     """Put a result on the GPU that holds ``X``, if one does and the result is numeric."""
     if not is_on_gpu(X) or result.dtype.kind not in "biuf":
         return result
     # `as_cupy` waits for the copy. CuPy's ``blocking`` option does not wait for one between GPUs.
-    with holding(X):
+    with on_device_of(X):
         return as_cupy(require("cupy", "cuda13").asarray(result))  # type: ignore[no-any-return]

@@ -85,6 +85,6 @@ def stacked(parts: Sequence[Any]) -> Any:
     return SparseRows(starts, columns, values, parts[0].shape[1])
 
 
-def for_users(rows: Any) -> Any:
+def to_scipy_if_sparse(rows: Any) -> Any:
     """Return sparse rows as SciPy's CSR matrix. An array passes through."""
     return rows.to_scipy() if isinstance(rows, SparseRows) else rows

@@ -3,7 +3,7 @@
 import numpy as np
 
 from knn_numba.distances.metric import FAILED, Metric
-from knn_numba.rows.gpu import holding
+from knn_numba.rows.gpu import on_device_of
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.warning import warn_caller
 from knn_numba.search.request import NO_ROW, Neighbors
@@ -16,9 +16,9 @@ def check_distances(metric: Metric | type[Metric], nearest: Array, farthest: Arr
     if nearest.size == farthest.size == 1:  # This spares a single query two reductions.
         failed, infinite = nearest.item() == FAILED, farthest.item() == np.inf
     else:
-        with holding(nearest):
+        with on_device_of(nearest):
             failed, infinite = float(nearest.min()) == FAILED, float(farthest.max()) == np.inf
-    if failed and not metric.is_known:
+    if failed and not metric.is_builtin:
         raise ValueError(
             "The metric function raised an error, or returned NaN or a negative number, "
             "for a pair of rows."

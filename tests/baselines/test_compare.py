@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from knn_numba import FeatureWeighter, KNeighborsClassifier, KNeighborsRegressor, baselines
 from knn_numba.cli import main, plotting
 from knn_numba.model_selection import NeighborsSearchCV
-from knn_numba.model_selection.scores import AMOUNT_SCORES, CLASS_SCORES
+from knn_numba.model_selection.scores import CLASSIFICATION_SCORES, REGRESSION_SCORES
 from knn_numba.model_selection.splits import k_fold
 
 rng = np.random.default_rng(0)
@@ -115,9 +115,8 @@ def test_a_class_that_a_fold_never_learned_counts_as_missed(compare):
         assert max(model["fold_scores"]) == 1 > min(model["fold_scores"])
 
 
-def test_a_solver_that_stops_short_is_noted_once(compare, monkeypatch):
-    logistic = baselines.LogisticRegression
-    monkeypatch.setattr(baselines, "LogisticRegression", lambda max_iter: logistic(max_iter=1))
+def test_a_solver_that_stops_short_is_noted_once(compare, steer):
+    steer(logistic_iterations=1)
     _, messages = compare(X.assign(y=LABELS), "--folds 2")
     assert messages.count("Note: logistic regression: lbfgs failed to converge") == 1
 
@@ -187,7 +186,10 @@ def test_small_errors_are_not_level_with_a_perfect_score(compare):
     ],
 )
 def test_a_band_keeps_to_the_values_of_its_score(name, expected):
-    assert plotting.band((CLASS_SCORES | AMOUNT_SCORES)[name], 0.5, 1.0).tolist() == expected
+    assert (
+        plotting.band((CLASSIFICATION_SCORES | REGRESSION_SCORES)[name], 0.5, 1.0).tolist()
+        == expected
+    )
 
 
 @pytest.mark.parametrize("command", ["tune", "compare"])

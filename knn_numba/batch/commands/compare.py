@@ -25,6 +25,7 @@ from knn_numba.batch.reading.options import ReadOptions
 from knn_numba.estimator.targets import Labels, Targets
 from knn_numba.model_selection.grid import Params
 from knn_numba.model_selection.scores import Score, check_defined, take, truth_of
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.extras import require
 
@@ -198,8 +199,9 @@ def _baselines(task: str, seed: int, n_jobs: int | None) -> dict[str, Callable[[
             "random forest": partial(baselines.RandomForestRegressor, **forest),
         }
     require("scipy.optimize", "baselines")  # Now, and not after the first search.
+    max_iter = steering.size("logistic_iterations", _MAX_ITER)
     return {
-        "logistic regression": partial(baselines.LogisticRegression, max_iter=_MAX_ITER),
+        "logistic regression": partial(baselines.LogisticRegression, max_iter=max_iter),
         "decision tree": partial(baselines.DecisionTreeClassifier, **tree),
         "random forest": partial(baselines.RandomForestClassifier, **forest),
     }

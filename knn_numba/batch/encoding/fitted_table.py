@@ -80,7 +80,7 @@ class FittedTable:
     @property
     def options(self) -> ReadOptions:
         """The job's reading options, together with those from training that still hold."""
-        return self.schema.reading(self.reading)
+        return self.schema.for_row_dtype(self.reading)
 
     def rows(self) -> Any:
         """Return the prepared rows, from the GPU if they are there. This never moves them to it."""

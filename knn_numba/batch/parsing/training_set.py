@@ -65,7 +65,7 @@ class TableSchema(Saved):
         # ReadOptions refuses any values that the options do not take.
         ReadOptions(separator=self.separator, case=self.case, timezone=self.timezone)
 
-    def reading(self, options: ReadOptions | None) -> ReadOptions:
+    def for_row_dtype(self, options: ReadOptions | None) -> ReadOptions:
         """Return ``options``, together with those from training that still hold."""
         options = with_float32_marks(options or ReadOptions())
         missing = [*dict.fromkeys([*self.missing, *options.missing])]

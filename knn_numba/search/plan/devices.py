@@ -19,7 +19,7 @@ def choose_gpus(
 ) -> tuple[int, ...]:
     """Return the GPUs that are to hold the rows. With "auto", data starts out where it is."""
     if not metric.runs_on_gpu:
-        lacking = f"metric={metric.name!r}" if metric.is_known else "A metric function"
+        lacking = f"metric={metric.name!r}" if metric.is_builtin else "A metric function"
     elif isinstance(algorithm, str) and ALGORITHMS.get(algorithm):
         lacking = f"algorithm={algorithm!r}"
     else:

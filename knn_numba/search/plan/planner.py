@@ -249,7 +249,7 @@ def _scans(rows: RowSet, request: Request, seconds: float, direct: Step) -> Iter
     if len(codecs) > 1:
         finer = rows.n_rows * pair_seconds(codecs[1:], metric, rows.rows.shape[1]) / n_threads
         later.append(_Choice(fallback("float32_scan", "and finer ones may", finer)))
-    if metric.next_nearer(np.ones(1)) is not None:
+    if metric.next_smaller_distances(np.ones(1)) is not None:
         step = fallback("ties", "perhaps since many rows tie", scan.seconds)
         inner = _steered([_Choice(scan, is_needed=True), *later, _Choice(direct, is_needed=True)])
         yield _Choice(step._replace(inner=inner))

@@ -49,7 +49,7 @@ class RowSet:
     def of(cls, rows: Array, metric: Metric, options: Options) -> "RowSet":
         """Survey read-only, C-contiguous rows, which may be CuPy's if the options name GPUs."""
         if not stay_sparse(rows, type(metric)):
-            rows, metric = dense(rows), metric.reading(rows.dtype)
+            rows, metric = dense(rows), metric.for_row_dtype(rows.dtype)
         return cls(rows, metric, options, survey(rows, metric, options))
 
     @property

@@ -83,7 +83,7 @@ def survey(rows: Array, metric: Metric, options: Options) -> Survey:
     if options.algorithm == "auto":
         found = _with_tree(found, rows, metric, options.leaf_size)
     # A user's function might tell zeros of different signs apart, which count as copies here.
-    if found.method != "brute" or not metric.is_known:
+    if found.method != "brute" or not metric.is_builtin:
         return found
     n_copies = typical_copies(rows) if len(rows) >= costs.FEWEST_CODED_ROWS else 0
     if steering.decides("distinct_rows", n_copies >= costs.FEWEST_COPIES):
@@ -130,7 +130,7 @@ def _too_wide_for_int8(rows: Array, metric: Metric) -> bool:
 def _with_tree(brute: Survey, rows: Array, metric: Metric, leaf_size: int) -> Survey:
     """Return the survey of a tree that should beat brute force, or else say why none would."""
     # A user's function might not be a true metric.
-    name = next((name for name in TREES if metric.is_known and TREES[name].serves(metric)), None)
+    name = next((name for name in TREES if metric.is_builtin and TREES[name].serves(metric)), None)
     if name is None:
         return brute._replace(reason="no tree is exact under this metric")
     if len(rows) < _SAMPLE_ROWS[1] + _SAMPLE_QUERIES:

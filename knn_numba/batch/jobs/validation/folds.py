@@ -17,7 +17,7 @@ from knn_numba.batch.reading.inputs import Inputs
 from knn_numba.batch.reading.options import ReadOptions
 from knn_numba.batch.wording import listing
 from knn_numba.estimator.targets import Labels, Targets, encode_labels
-from knn_numba.model_selection.scores import AMOUNT_SCORES, CLASS_SCORES, Score
+from knn_numba.model_selection.scores import CLASSIFICATION_SCORES, REGRESSION_SCORES, Score
 from knn_numba.model_selection.separation import Separation
 from knn_numba.model_selection.splits import Split
 from knn_numba.runtime import steering
@@ -37,7 +37,7 @@ SCORINGS = {
         "rmse": "neg_root_mean_squared_error",
     },
 }
-_NAMED = CLASS_SCORES | AMOUNT_SCORES
+_NAMED = CLASSIFICATION_SCORES | REGRESSION_SCORES
 SCORES = {ours: _NAMED[theirs] for names in SCORINGS.values() for ours, theirs in names.items()}
 USUAL_FOLDS = 5
 

@@ -57,7 +57,7 @@ def past_ties(rows: RowSet, request: Request, step: Step) -> Runner:
     first_rows = rows.among(rows.ids[: ties.n_earliest(rows.n_rows, request.k)], "")
     direct = step.inner[-1]._replace(reason="a tie goes to the earliest rows", seconds=0.0)
     earliest = yield Subsearch(first_rows, request, (direct,))
-    nearer = rows.metric.next_nearer(earliest.distances[:, -1])
+    nearer = rows.metric.next_smaller_distances(earliest.distances[:, -1])
     if nearer is None or (earliest.rows == NO_ROW).any():
         return Answer()
     inside = yield Subsearch(rows, request._replace(radii=nearer), step.inner)
