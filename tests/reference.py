@@ -4,7 +4,9 @@ import numpy as np
 
 from knn_numba.distances.resolve import choose_metric
 from knn_numba.runtime.arrays import read_only
+from knn_numba.runtime.record import recording
 from knn_numba.search.brute.pack import pack
+from knn_numba.search.plan.execute import search
 from knn_numba.search.plan.segments import Segments
 from knn_numba.search.plan.survey import Options
 from knn_numba.search.radius import blocks_within
@@ -180,6 +182,12 @@ def index_of(rows, algorithm="brute", metric="euclidean", leaf_size=30, **metric
     rows = read_only(np.ascontiguousarray(rows))
     metric = choose_metric(metric, 2, metric_params).build(rows)
     return Segments.of(rows, metric, Options(algorithm, leaf_size), 2)
+
+
+def recorded(index, request):
+    """Return the neighbours, and the record of the search."""
+    with recording() as seen:
+        return search(index, request), seen
 
 
 def packed_with(codec, index):

@@ -78,14 +78,18 @@ def test_repeated_small_jobs_move_to_the_kernels_and_later_processes_start_there
     fit = """if True:
         import time
         from knn_numba import NearestNeighbors
-        from knn_numba.search.numpy_scan import STAND_IN
-        model, allowed = NearestNeighbors(n_neighbors=1).fit([[0.0], [1.0]]), STAND_IN.seconds
+        from knn_numba.runtime.record import recording
+        from knn_numba.search.costs import NUMPY_ALLOWANCE as allowed
+        model = NearestNeighbors(n_neighbors=1).fit([[0.0], [1.0]])
         """
     repeat = """end = time.thread_time() + 3 * allowed
         while time.thread_time() < end:
             assert model.kneighbors([[0.75]]) == (0.25, 1)"""
     assert "direct._scan" in run("-c", fit + repeat)
-    run("-c", fit + "model.kneighbors([[0.75]]); assert STAND_IN.seconds == allowed")
+    once = """with recording() as seen:
+            model.kneighbors([[0.75]])
+        assert (seen.answered("direct"), seen.answered("numpy")) == (1, 0)"""
+    run("-c", fit + once)
 
 
 def test_a_pair_that_numpy_leaves_goes_to_the_kernels(run):
@@ -144,13 +148,16 @@ def test_only_a_terminal_is_told_of_compiling_and_only_once(run, tmp_path):
 
 
 AFTER_WARMING = """
+import contextlib
 import numpy as np
 from scipy import sparse
 from knn_numba import KNeighborsClassifier, KNeighborsRegressor
 from knn_numba.filters import Different
-from knn_numba.runtime import compiling
+from knn_numba.runtime import compiling, record
 
-compiling._is_forbidden.set(True)
+contexts = contextlib.ExitStack()
+contexts.enter_context(compiling.always_compiling())
+seen = contexts.enter_context(record.recording())
 rng = np.random.default_rng(0)
 flat = rng.standard_normal((20_000, 12)) @ rng.standard_normal((12, 256))
 apart = rng.standard_normal((9_000, 40)) + 1e4 * (np.arange(9_000) % 2)[:, None]
@@ -160,6 +167,7 @@ for X in flat[:99], flat[:, :3], flat, apart, flat > 9, sparse.random(900, 900, 
     model.kneighbors(), model.predict(X[1:]), model.kneighbors(X[:2], 50)
     KNeighborsRegressor().fit(X.astype(np.float32), y).predict_interval(X[:50])
     model.remove([0]).predict_proba(X[:50], where=Different(y, y[:50]))
+assert seen.entries("search") and not seen.total("kernels compiled")
 """
 
 

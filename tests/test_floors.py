@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import graphlib
 import re
 import sys
 from pathlib import Path
@@ -104,6 +105,68 @@ def test_imports_run_down_the_floors(package):
     ]
 
 
+def find_circle(imports):
+    """Return a circle among the modules and folders of one package, given (module, import)."""
+    graph = {}
+    for module, name in imports:
+        own, other = module.split("."), name.split(".")
+        # Where the two paths part, a module or a whole folder depends on its sibling.
+        depth = next(
+            (at for at, pair in enumerate(zip(own, other, strict=False)) if len({*pair}) > 1), None
+        )
+        if depth is not None:
+            graph.setdefault(".".join(own[: depth + 1]), set()).add(".".join(other[: depth + 1]))
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
+
+
+def module_of(name):
+    """Return the module that defines an imported name, which may be a package's ``__init__``."""
+    while name and name not in SOURCES and f"{name}.__init__" not in SOURCES:
+        name = name.rpartition(".")[0]
+    return name if name in SOURCES else f"{name}.__init__".lstrip(".")
+
+
+def test_no_imports_form_a_circle():
+    """Imports inside functions count too. Only the lazy top-level package is let off."""
+    imports = [(module, module_of(name)) for module, name, _ in own_imports()]
+    assert find_circle(each for each in imports if "__init__" not in each) is None
+
+
+@pytest.mark.parametrize(
+    "imports",
+    [
+        [("p.a", "p.b"), ("p.b", "p.c"), ("p.c", "p.a")],
+        [("p.__init__", "p.a"), ("p.a", "p.__init__")],
+        [("p.one.a", "p.two.a"), ("p.two.b", "p.one.b")],
+    ],
+)
+def test_circles_of_modules_and_of_folders_are_found(imports):
+    assert find_circle(imports)
+    assert not find_circle(imports[1:])
+
+
+def test_nothing_patches_a_constant_or_digs_into_an_index():
+    """Tests and benchmarks use `runtime.steering` and `runtime.record` instead."""
+    faults = []
+    for path in [*ROOT.glob("tests/**/*.py"), *ROOT.glob("asv_benchmarks/[!.]*/*.py")]:
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            is_call = isinstance(node, ast.Call)
+            if is_call and re.search(r"setattr$|patch(\.object)?$", ast.unparse(node.func)):
+                names = [each.value for each in node.args[:2] if isinstance(each, ast.Constant)]
+                is_fault = any(re.search(r"(^|\.)[A-Z_0-9]{3,}$", str(name)) for name in names[:1])
+                # Numba's own configuration stands for an environment variable.
+                faults += [f"{path.name}:{node.lineno}"] * (
+                    is_fault and "numba.config" not in ast.unparse(node)
+                )
+            elif isinstance(node, ast.Attribute) and node.attr == "segments":
+                faults += [f"{path.name}:{node.lineno}"] * ("_fitted" in ast.unparse(node))
+    assert not faults
+
+
 def test_tables_flow_one_way():
     """A step of ``batch`` imports only those before it. The job hands its rows to ``writing``."""
     order = ["reading", "parsing", "encoding", "writing", "jobs", "model", "commands"]
@@ -127,11 +190,11 @@ def test_optional_libraries_stay_with_their_features():
 
 
 @pytest.mark.parametrize("index", INDEXES)
-def test_only_choose_knows_which_indexes_exist(index):
+def test_only_the_planner_knows_which_indexes_exist(index):
     assert not [
         f"{module} imports {name}"
         for module, name, _ in own_imports()
-        if within(name, index) and not within(module, index, "search.choose")
+        if within(name, index) and not within(module, index, "search.plan")
         if not (within(module, "search.cuda") and within(name, *SHARED_WITH_THE_GPU))
     ]
 

@@ -17,11 +17,12 @@ from knn_numba import __version__
 from knn_numba.cli import compare, doctor, evaluate, fit, info, predict, search, tune, warm
 from knn_numba.cli.help import Parser
 from knn_numba.cli.shells import is_broken_pipe, settle_streams, with_home
-from knn_numba.cli.terminal import say
+from knn_numba.cli.terminal import say, showing_log
 from knn_numba.runtime.extras import MissingExtraError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
-_MODULES = fit, predict, search, tune, evaluate, compare, info, warm, doctor
+_SEARCHING = fit, predict, search, tune, evaluate, compare
+_MODULES = *_SEARCHING, info, warm, doctor
 _COMMANDS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
 
 
@@ -39,6 +40,10 @@ def _parser() -> argparse.ArgumentParser:
             name, help=module.__doc__, description=module.__doc__, examples=module.EXAMPLES
         )
         module.add_arguments(command)
+        if module in _SEARCHING:
+            command.add_argument_group("diagnosis").add_argument(
+                "--verbose", action="store_true", help="show each search's steps, and their reasons"
+            )
     return parser
 
 
@@ -52,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         atexit.register(gc.freeze)
     arguments = _parser().parse_args(with_home(sys.argv[1:] if argv is None else argv))
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), showing_log(vars(arguments).pop("verbose", False)):
             warnings.showwarning = _show_warning
             warnings.filterwarnings("ignore", module="openpyxl")  # They concern styles.
             _COMMANDS[arguments.command].run(arguments)

@@ -1,5 +1,6 @@
 """Messages and progress, both on standard error."""
 
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -27,6 +28,26 @@ def say(*lines: str, file: TextIO | None = None) -> None:
 def note(*notes: str) -> None:
     """Tell the user things that do not stop the command."""
     say(*(f"Note: {text}" for text in notes))
+
+
+class _Saying(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(*record.getMessage().split("\n"))
+
+
+@contextmanager
+def showing_log(is_verbose: bool) -> Iterator[None]:
+    """Show the package's debugging messages within a ``with`` block, if the user asks for them."""
+    log, handler = logging.getLogger("knn_numba"), _Saying()
+    level = log.level
+    if is_verbose:
+        log.addHandler(handler)
+        log.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
 @contextmanager

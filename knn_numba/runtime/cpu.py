@@ -82,12 +82,12 @@ if binding.get_process_triple().startswith(("aarch64", "arm64")):
     FEATURES |= arm_features()
 
 
-def _choose(name: str | None) -> InstructionSet:
-    usable = [each for each in INSTRUCTION_SETS if FEATURES.issuperset(each.features)]
+def _choose(name: str | None, features: frozenset[str]) -> InstructionSet:
+    usable = [each for each in INSTRUCTION_SETS if features.issuperset(each.features)]
     names = list(dict.fromkeys(each.name for each in usable))
     if name and name not in names:
         raise ValueError(f"KNN_NUMBA_ISA is {name!r}, but this processor offers only {names}.")
     return next(each for each in usable if each.name == (name or names[0]))
 
 
-ISA = _choose(os.environ.get("KNN_NUMBA_ISA"))
+ISA = _choose(os.environ.get("KNN_NUMBA_ISA"), FEATURES)

@@ -11,9 +11,8 @@ import pytest
 
 import knn_numba
 from knn_numba import KNeighborsRegressor, NearestNeighbors
-from knn_numba.distances.metric import Space
 from knn_numba.runtime.cpu import ISA
-from knn_numba.search.brute import index as brute
+from knn_numba.runtime.record import recording
 
 N_ROWS, N_QUERIES = 1100, 40
 
@@ -52,10 +51,10 @@ def test_the_first_filter(metric):
     if metric == "hamming":
         rows, queries = (rows > 0) * 1.0, (queries > 0) * 1.0
     model = fitted(metric, rows)
-    assert digest(*model.kneighbors(queries)) == FILTERED[metric]
-    index = model._fitted.index
-    if ISA.byte_differences or index.metric.space is not Space.MANHATTAN:
-        assert index.history.n_refined < 100 * N_QUERIES  # The filter did the work.
+    with recording() as seen:
+        assert digest(*model.kneighbors(queries)) == FILTERED[metric]
+    if ISA.byte_differences or metric != "manhattan":
+        assert seen.total("rows measured") < 100 * N_QUERIES  # The filter did the work.
 
 
 def test_one_query_at_a_time():
@@ -66,13 +65,13 @@ def test_one_query_at_a_time():
 
 
 @pytest.mark.skipif(not ISA.multiplies_bytes, reason="only int8 codes are projected")
-def test_the_projection_filter(monkeypatch):
-    monkeypatch.setattr(brute, "_SCANS_PER_PROJECTION", 0)
-    monkeypatch.setattr(brute, "_AXES_COST", 0)
+def test_the_projection_filter(steer):
+    steer(force=["projection"])
     rows, queries = rows_and_queries(203)
     model = fitted("euclidean", rows)
-    assert digest(*model.kneighbors(queries)) == FILTERED["euclidean"]
-    assert model._fitted.index._projection.get(None) is not None
+    with recording() as seen:
+        assert digest(*model.kneighbors(queries)) == FILTERED["euclidean"]
+    assert seen.total("queries projected") == N_QUERIES
 
 
 @pytest.mark.parametrize(

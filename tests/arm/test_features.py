@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -54,12 +55,12 @@ def test_the_emulated_processor_gets_its_best_level():
         ({"neon", "dotprod", "i8mm"}, "i8mm", "smmla"),
     ],
 )
-def test_the_best_level_is_chosen_and_a_lower_one_may_be(features, best, instruction, monkeypatch):
-    monkeypatch.setattr(cpu, "FEATURES", frozenset(features))
-    assert (cpu._choose(None).name, cpu._choose(None).byte_product) == (best, instruction)
-    assert [cpu._choose(name).name for name in ("neon", "portable")] == ["neon", "portable"]
+def test_the_best_level_is_chosen_and_a_lower_one_may_be(features, best, instruction):
+    choose = partial(cpu._choose, features=frozenset(features))
+    assert (choose(None).name, choose(None).byte_product) == (best, instruction)
+    assert [choose(name).name for name in ("neon", "portable")] == ["neon", "portable"]
     with pytest.raises(ValueError, match=f"offers only \\['{best}'"):
-        cpu._choose("avx2")
+        choose("avx2")
 
 
 def test_kernels_are_cached_apart_for_each_level():

@@ -183,3 +183,26 @@ def test_a_compact_array_stays_compact_and_may_be_mapped(cli, predicted, dtype):
     with mock.patch.object(model_file, "_map_bytes", wraps=model_file._map_bytes) as mapping:
         assert predicted("new.npy --mmap") == ["long", "short"]
     mapping.assert_called_once()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "predict model.knn trees.csv -o out.csv",
+        "search trees.csv --features girth,height -k 1 -o out.csv",
+        "tune trees.csv --target kind",
+        "evaluate model.knn trees.csv",
+        "compare trees.csv --target kind --folds 2 --no-learn-weights",
+    ],
+)
+def test_verbose_shows_each_search_and_only_when_asked(cli, trees, command, capsys):
+    trees.to_csv("trees.csv", index=False)
+    assert "index of 24 rows and 2 columns" in cli(
+        "fit trees.csv --target kind -o model.knn --verbose"
+    )
+    for is_verbose in (True, False):
+        assert main([*command.split(), *["--verbose"] * is_verbose]) == 0
+        printed = capsys.readouterr()
+        assert ("\n  direct: answered " in printed.err) == is_verbose
+        assert "why:" not in printed.out
+        Path("out.csv").unlink(missing_ok=True)

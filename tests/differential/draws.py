@@ -121,6 +121,34 @@ def draw_history(rng, model, rows):
     return np.flatnonzero(is_live)
 
 
+def draw_steering(rng):
+    """Return a plan's steering. Left to itself, the planner gives small jobs only a few steps."""
+    # The first step that is forced gets the queries, and a later one those that it leaves.
+    steps = (
+        "few_queries",
+        "self_join",
+        "scan",
+        "ties",
+        "clusters",
+        "float32_scan",
+        "direct",
+        "brute",
+    )
+    force = {one_of(rng, *steps) for _ in range(one_of(rng, 0, 1, 1, 1, 2, 3))}
+    chances = {"compact": 0.1, "subsets": 0.5, "projection": 0.5}
+    force |= {step for step, chance in chances.items() if rng.random() < chance}
+    chances = {
+        "compact": 0.8,
+        "subset_scan": 0.4,
+        "subset_index": 0.2,
+        "optimism": 0.2,
+        "ties": 0.1,
+    }
+    forbid = {step for step, chance in chances.items() if rng.random() < chance} - force
+    sizes = one_of(rng, {}, {"waking_seconds": 4e-7}, {"refine_windows": 3, "walk_seconds": 1e-6})
+    return {"force": force, "forbid": forbid, **sizes}
+
+
 def thin_out(rng, *matrices):
     """Set most values to 0. A few columns stay full, as common words do."""
     width = matrices[0].shape[1]

@@ -4,7 +4,6 @@
 picks others. A process has one instruction set, so ``test_instruction_sets`` reruns this file.
 """
 
-import contextlib
 import os
 
 import numpy as np
@@ -12,16 +11,16 @@ import pytest
 
 from knn_numba import NearestNeighbors
 from knn_numba.distances.resolve import METRICS
-from knn_numba.runtime.compiling import StandIn
 from knn_numba.runtime.cpu import ISA
-from knn_numba.search import narrowing, segments
-from knn_numba.search.request import Neighbors
+from knn_numba.runtime.record import recording
+from knn_numba.runtime.steering import steer
 from tests import reference
 from tests.differential.draws import (
     draw_filter,
     draw_history,
     draw_parameters,
     draw_query_scale,
+    draw_steering,
     draw_values,
     one_of,
     true_table,
@@ -38,17 +37,6 @@ N_TRIALS = int(os.environ.get("KNN_NUMBA_TRIALS", 60))
 SEED = int(os.environ.get("KNN_NUMBA_SEED", 0))
 # Every machine makes the same draws, and a rerun at a lower level makes others.
 ASKED_LEVEL = os.environ.get("KNN_NUMBA_ISA", "")
-
-# With these settings, small jobs take the paths that are meant for large ones.
-IMPATIENT = {
-    "brute.index._SCANS_PER_PROJECTION": 0,
-    "brute.index._AXES_COST": 0,
-    "brute.index.SCANS_PER_PACK": 2,
-    "brute.index._FEWEST_TO_DIVIDE": 1000,
-    "brute.index._TIE_ROWS": 4,
-    "brute.join._NEIGHBOUR_COST": 0,
-    "index.INLINE_COST": 2.0**12,
-}
 
 
 def check_nearest(rng, model, queries, table, eligible, where):
@@ -78,20 +66,18 @@ def check_within(rng, model, queries, table, eligible, where):
     assert_same(map(np.concatenate, found), expected)
 
 
-def check_searches(rng, model, live, queries, table, monkeypatch):
+def check_searches(rng, model, live, queries, table):
     """Compare with ``table``, which has a column for each row, whether it is ``live`` or not."""
-    # Small jobs would never index a part of the rows, nor keep their segments apart.
-    monkeypatch.setattr(narrowing, "CALL_COST", one_of(rng, -(2.0**21), 0, 2.0**21))
-    monkeypatch.setattr(segments, "CALL_COST", one_of(rng, -(2.0**40), -(2.0**40), 2.0**21))
     where, eligible = draw_filter(rng, table.shape[1], len(table), queries is None)
     eligible &= np.isin(np.arange(table.shape[1]), live)
     if queries is None:
         table, eligible = table[live], (eligible & ~np.eye(len(table), dtype=bool))[live]
     for check in (check_nearest, check_within):
-        check(rng, model, queries, table, eligible, where)
+        with steer(**draw_steering(rng)):
+            check(rng, model, queries, table, eligible, where)
 
 
-def trial(rng, metric, dtypes, monkeypatch):
+def trial(rng, metric, dtypes):
     rows, queries = draw_values(rng, metric, one_of(rng, *dtypes))
     queries = draw_query_scale(rng, metric, queries)
     if leave_out := len(rows) > 1 and rows.size < 50_000 and len(rows) < 800 and rng.random() < 0.3:
@@ -107,19 +93,18 @@ def trial(rng, metric, dtypes, monkeypatch):
     model = NearestNeighbors(
         metric=metric, metric_params=parameters, algorithm=algorithm, **settings
     )
-    try:
-        live = draw_history(rng, model, rows)
-    except ValueError as error:
-        assert "cannot be exact" in str(error)  # noqa: PT017
-        live = draw_history(rng, model.set_params(algorithm="brute"), rows)
-    check_searches(rng, model, live, None if leave_out else queries, table, monkeypatch)
+    with steer(force=one_of(rng, [], [], ["distinct_rows"])):  # The survey reads this at `fit`.
+        try:
+            live = draw_history(rng, model, rows)
+        except ValueError as error:
+            assert "cannot be exact" in str(error)  # noqa: PT017
+            live = draw_history(rng, model.set_params(algorithm="brute"), rows)
+    check_searches(rng, model, live, None if leave_out else queries, table)
     return True
 
 
 @pytest.mark.parametrize("metric", [name for name in METRICS if name != "precomputed"])
-def test_searches_give_the_reference_bits(metric, monkeypatch):
-    for name in IMPATIENT:
-        monkeypatch.setattr(f"knn_numba.search.{name}", IMPATIENT[name])
+def test_searches_give_the_reference_bits(metric):
     # Each dtype has kernels of its own, which take longer to compile than the trials take to run.
     dtypes = [np.float64] * 2 + [np.float32, np.uint8] * (LONG or metric == "euclidean")
     dtypes += [np.float16] * (LONG or metric in ("euclidean", "inner_product")) + [np.int8] * LONG
@@ -127,7 +112,7 @@ def test_searches_give_the_reference_bits(metric, monkeypatch):
     for number in range(N_TRIALS):
         seed = [SEED, number, *f"{metric} {ASKED_LEVEL}".encode()]
         try:
-            n_compared += trial(np.random.default_rng(seed), metric, dtypes, monkeypatch)
+            n_compared += trial(np.random.default_rng(seed), metric, dtypes)
         except Exception as error:
             error.add_note(f"In trial {number} of seed {SEED}, under {ISA.name}.")
             raise
@@ -135,25 +120,12 @@ def test_searches_give_the_reference_bits(metric, monkeypatch):
 
 
 @pytest.mark.parametrize("metric", [name for name, kind in METRICS.items() if kind.runs_in_numpy])
-def test_the_numpy_scan_gives_the_reference_bits(metric, monkeypatch):
-    answers = []
-
-    class Declined(Exception):
-        pass
-
-    @np.errstate(all="ignore")
-    def run(stand_in, seconds, compiled, plain):
-        answers.append(plain())
-        if answers[-1] is None:
-            raise Declined
-        return answers[-1]
-
-    monkeypatch.setattr(StandIn, "run", run)
-    monkeypatch.setattr(StandIn, "affords", lambda *_: True)
+def test_the_numpy_scan_gives_the_reference_bits(metric):
     dtypes, n_compared = [np.float64, np.float64, np.float32, np.float16, np.uint8, np.int8], 0
-    for number in range(n_trials := N_TRIALS // 3):
-        with contextlib.suppress(Declined):
-            rng = np.random.default_rng([SEED, number, *metric.encode()])
-            n_compared += trial(rng, metric, dtypes, monkeypatch)
+    with steer(force=["numpy"]), recording() as seen:
+        for number in range(n_trials := N_TRIALS // 3):
+            n_compared += trial(
+                np.random.default_rng([SEED, number, *metric.encode()]), metric, dtypes
+            )
     assert n_compared > n_trials / 2
-    assert any(isinstance(each, Neighbors) for each in answers)
+    assert seen.answered("numpy")

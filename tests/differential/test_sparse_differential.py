@@ -5,8 +5,7 @@ import pytest
 
 from knn_numba import NearestNeighbors, pairwise_distances
 from knn_numba.distances.resolve import METRICS
-from knn_numba.rows import sparse as sparse_rows
-from knn_numba.search.sparse import scan
+from knn_numba.runtime.steering import steer
 from tests.differential import draws
 from tests.differential.draws import draw_storage, one_of
 from tests.differential.test_differential import LONG, N_TRIALS, SEED, check_searches
@@ -19,7 +18,7 @@ SHORT = ["euclidean", "cosine", "manhattan", "hamming", "yule", "minkowski", "in
 NAMES = [name for name, kind in METRICS.items() if kind.skips_zeros] if LONG else SHORT
 
 
-def trial(rng, metric, monkeypatch):
+def trial(rng, metric):
     dtype = one_of(rng, np.float64, np.float32, np.uint8, np.int8) if LONG else np.float64
     rows, queries = draws.thin_out(rng, *draws.draw_values(rng, metric, dtype))
     queries = draws.draw_query_scale(rng, metric, queries)
@@ -31,28 +30,28 @@ def trial(rng, metric, monkeypatch):
     except ValueError as error:
         assert "overflows" in str(error)  # noqa: PT017
         return False
-    # Rows this narrow would otherwise be made dense, and would fit one tile.
-    monkeypatch.setattr(sparse_rows, "_CELLS_PER_VALUE", one_of(rng, 0, 0, 0, 0, 16))
-    monkeypatch.setattr(scan, "_TILE_ROWS", one_of(rng, 64, 512, 4096))
     sparse_fit, sparse_queries = one_of(rng, (1, 1), (1, 1), (1, 1), (1, 0), (0, 1))
     rows = draw_storage(rng, rows) if sparse_fit else rows
     queries = draw_storage(rng, queries) if sparse_queries else queries
     settings = {"algorithm": "brute", "n_jobs": one_of(rng, 1, 2, 64)}
     model = NearestNeighbors(metric=metric, metric_params=parameters, **settings)
     live = draws.draw_history(rng, model, rows)
-    check_searches(rng, model, live, None if leave_out else queries, table, monkeypatch)
+    check_searches(rng, model, live, None if leave_out else queries, table)
     if (LONG or metric == "cosine") and np.isfinite(table).all():
         assert_same([pairwise_distances(queries, rows, metric, **parameters)], [table])
     return True
 
 
 @pytest.mark.parametrize("metric", NAMES)
-def test_sparse_searches_give_the_reference_bits(metric, monkeypatch):
+def test_sparse_searches_give_the_reference_bits(metric):
     n_compared = 0
     for number in range(N_TRIALS):
         rng = np.random.default_rng([SEED, number, *metric.encode()])
         try:
-            n_compared += trial(rng, metric, monkeypatch)
+            # Rows this narrow would otherwise be made dense, and would fit one tile.
+            force = ["inverted_index"] * (rng.random() < 0.8)
+            with steer(force=force, sparse_tile_rows=one_of(rng, 64, 512, 4096)):
+                n_compared += trial(rng, metric)
         except Exception as error:
             error.add_note(f"In trial {number} of seed {SEED}.")
             raise

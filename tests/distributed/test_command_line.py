@@ -292,3 +292,8 @@ def test_a_worker_is_killed_while_writing(cli, client, fatal_once):
     client.run(sabotage)
     cli(f"new -o out --scheduler {client.scheduler.address}")
     assert_same_as_here(cli, "new")
+
+
+def test_verbose_shows_the_searches_that_the_workers_ran(cli, there):
+    lines = cli(f"new {there} --verbose").splitlines()
+    assert sum(line.startswith("search of 40 queries among 100 rows") for line in lines) >= 12

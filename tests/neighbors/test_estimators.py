@@ -72,7 +72,7 @@ def test_a_row_is_left_out_even_among_duplicates():
 
 
 @pytest.mark.parametrize("model", [KNeighborsClassifier(), RadiusNeighborsClassifier(0.5)])
-def test_blocks_do_not_show_in_the_result(model, monkeypatch):
+def test_blocks_do_not_show_in_the_result(model, steer):
     rng = np.random.default_rng(0)
     X = rng.random((90, 2))
     model.fit(X, rng.integers(4, size=90))
@@ -81,8 +81,7 @@ def test_blocks_do_not_show_in_the_result(model, monkeypatch):
         return [f(queries) for f in (model.predict, model.predict_proba) for queries in (X, None)]
 
     whole = results()
-    monkeypatch.setattr("knn_numba.neighbors.fitted._BLOCK_NEIGHBORS", 100)
-    monkeypatch.setattr("knn_numba.search.radius._BLOCK_ENTRIES", 100)
+    steer(block_neighbors=100)
     np.testing.assert_equal(results(), whole)
 
 

@@ -2,7 +2,6 @@
 
 import datetime
 from decimal import Decimal
-from unittest import mock
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -21,7 +20,8 @@ from knn_numba import (
     radius_neighbors_graph,
 )
 from knn_numba.filters import Before, Different, Same, conditions
-from knn_numba.search import narrowing, segments
+from knn_numba.runtime.record import recording
+from knn_numba.search.plan.segments import Segment
 from tests import reference
 from tests.reference import assert_same
 
@@ -223,7 +223,7 @@ def test_the_same_keys_cost_no_more_work_on_the_rows(column, monkeypatch):
     where = Same(column(LABELS.tolist()), "ant") & column([None, *(DAY[1:] > 9).tolist()])
     expected = model.kneighbors(QUERIES[:1], where=where)
     monkeypatch.setattr(conditions, "_key_table", None)
-    monkeypatch.setattr(segments._Segment, "own_keys", None)
+    monkeypatch.setattr(Segment, "own_keys", None)
     assert_same(model.kneighbors(QUERIES[:1], where=where), expected)
 
 
@@ -233,24 +233,24 @@ def test_a_filter_follows_the_rows_that_are_removed():
     assert model.remove([3, first]).kneighbors(QUERIES[:1], where=where)[1] == 298 + 299 - first
 
 
-def test_an_index_of_a_group_is_built_once(monkeypatch):
+def test_an_index_of_a_group_is_built_once():
     rows, groups = rng.standard_normal((20_000, 32)), np.arange(20_000) % 10
     model = NearestNeighbors(algorithm="brute").fit(rows)
-    among = mock.Mock(wraps=model._fitted.index.among)
-    monkeypatch.setattr(model._fitted.index, "among", among)
-    for _ in range(2):
-        model.kneighbors(rows, where=Same(groups, groups))
-        assert among.call_count == 10
+    for n_built in (10, 0):
+        with recording() as seen:
+            model.kneighbors(rows, where=Same(groups, groups))
+        assert (seen.total("subsets indexed"), seen.answered("subsets")) == (n_built, len(rows))
 
 
-def test_small_groups_are_searched_without_the_other_rows(monkeypatch):
+def test_small_groups_are_searched_without_the_other_rows():
     rows, groups = rng.standard_normal((20_000, 32)), rng.integers(50, size=20_000)
     model = NearestNeighbors(algorithm="brute").fit(rows)
-    monkeypatch.setattr(model._fitted.index, "search", None)
-    monkeypatch.setattr(narrowing, "CALL_COST", 0)
-    for n_queries in (2, 3000):  # Few measure their rows, and many get an index of them.
+    for n_queries in (2, 6000):  # Few measure their rows, and many get an index of them.
         own = groups[:n_queries]
-        distances, found = model.kneighbors(rows[:n_queries], where=Same(groups, own))
+        with recording() as seen:
+            distances, found = model.kneighbors(rows[:n_queries], where=Same(groups, own))
+        assert seen.answered("subsets") == n_queries
+        assert seen.total("subsets indexed") == (50 if n_queries > 2 else 0)
         table = reference.euclidean(rows[:2], rows)
         assert_same(
             [distances[:2], found[:2]], reference.nearest(table, 5, own[:2, None] == groups)

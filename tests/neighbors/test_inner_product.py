@@ -100,6 +100,6 @@ def test_the_filter_rules_out_most_rows_whatever_the_size_of_the_queries():
     rows, queries = np.split(np.random.default_rng(0).standard_normal((4040, 32)) + 3, [4000])
     for size in (1, 1e-12, 1e12):
         index = reference.index_of(rows, **METRIC)
-        found = index.search(Request(queries * size, 5))
+        found, seen = reference.recorded(index, Request(queries * size, 5))
         assert_same(found, reference.nearest(reference.inner_product(queries * size, rows), 5))
-        assert index.history.n_refined < 40 * len(queries)
+        assert seen.total("rows measured") < 40 * len(queries)

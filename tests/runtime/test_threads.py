@@ -11,6 +11,7 @@ import pytest
 
 from knn_numba.runtime.threads import parallel_map, thread_count, usable_cores
 from knn_numba.search.brute.pack import pack
+from knn_numba.search.plan.execute import search
 from knn_numba.search.request import Request
 from tests.reference import assert_same, index_of
 
@@ -48,9 +49,9 @@ def test_an_error_drops_the_waiting_tasks():
 
 def test_many_threads_share_one_index():
     index = index_of(ROWS)
-    expected = index.search(Request(QUERIES, 5, 1))
+    expected = search(index, Request(QUERIES, 5, 1))
     with ThreadPoolExecutor(6) as callers:
-        for found in callers.map(lambda _: index.search(Request(QUERIES, 5, 2)), range(12)):
+        for found in callers.map(lambda _: search(index, Request(QUERIES, 5, 2)), range(12)):
             assert_same(found, expected)
 
 
@@ -65,9 +66,9 @@ def test_sixteen_first_queries_build_each_lazy_part_once(monkeypatch):
 
     def ask(_):
         start.wait()
-        return index.search(Request(rows[:40], 1)).rows.ravel().tolist()
+        return search(index, Request(rows[:40], 1)).rows.ravel().tolist()
 
-    monkeypatch.setattr("knn_numba.search.brute.index.pack", slow_pack)
+    monkeypatch.setattr("knn_numba.search.plan.row_set.pack", slow_pack)
     with ThreadPoolExecutor(16) as callers:
         assert list(callers.map(ask, range(16))) == [list(range(40))] * 16
     assert len(built) == len(set(built)) > 0
@@ -103,16 +104,16 @@ def test_a_child_forked_while_another_thread_compiles_and_builds_can_do_both():
     assert subprocess.check_output([sys.executable, "-c", FORK_WHILE_BUSY], text=True) == "1\n"
 
 
-def search():
-    return index_of(ROWS).search(Request(QUERIES, 5, 2))
+def search_once():
+    return search(index_of(ROWS), Request(QUERIES, 5, 2))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="fork is unsafe elsewhere")
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
 def test_a_forked_child_can_search():
-    expected = search()
+    expected = search_once()
     with multiprocessing.get_context("fork").Pool(1) as child:
-        assert_same(child.apply_async(search).get(60), expected)
+        assert_same(child.apply_async(search_once).get(60), expected)
 
 
 LONG_SEARCH = """

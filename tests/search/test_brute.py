@@ -7,15 +7,17 @@ from hypothesis import strategies as st
 
 import knn_numba
 from asv_benchmarks.hard_inputs import HARD_INPUTS
+from knn_numba.filters import Same
 from knn_numba.runtime.cpu import ISA
-from knn_numba.search.brute import join
+from knn_numba.runtime.record import recording
 from knn_numba.search.brute.blocks import search_in_blocks
 from knn_numba.search.brute.candidates import EXACT
 from knn_numba.search.brute.codes import LARGEST_PEAK, codecs_for
-from knn_numba.search.brute.search import Filter
+from knn_numba.search.brute.state import Scan
+from knn_numba.search.plan.execute import search
 from knn_numba.search.request import Request, leaving_out
 from tests import reference
-from tests.reference import assert_same, index_of, packed_with
+from tests.reference import assert_same, index_of, packed_with, recorded
 
 
 def around(*edges):
@@ -32,14 +34,15 @@ def hard_input(name):
 def test_hard_inputs(name, metric):
     rows, queries, k = hard_input(name)
     expected = reference.nearest(getattr(reference, metric)(queries, rows), k)
-    assert_same(index_of(rows, metric=metric).search(Request(queries, k, 2)), expected)
+    assert_same(search(index_of(rows, metric=metric), Request(queries, k, 2)), expected)
 
 
 def scan_with(codec, index, queries, k):
     """Run one filter with no budget, and return what was found and the outcomes."""
     packed = packed_with(codec, index)
-    filtered = Filter(index.metric, index.rows, 10**12, packed, None, optimistic=False)
-    return search_in_blocks(filtered, Request(queries, k), 1.0)[:2]
+    unbounded = type("Unbounded", (Scan,), {"query_seconds": 0.0})
+    scan = unbounded(index.metric, index.rows, 10**12, packed, None, optimistic=False)
+    return search_in_blocks(scan, Request(queries, k))[:2]
 
 
 @pytest.mark.parametrize("name", HARD_INPUTS)
@@ -73,34 +76,22 @@ def test_totals_hold_the_largest_products(width):
 
 @pytest.mark.parametrize("n_windows", [2, 7, 1001])
 @pytest.mark.parametrize("k", [5, 120])
-def test_windows_measure_the_same_rows_once_each(n_windows, k, monkeypatch):
+def test_windows_measure_the_same_rows_once_each(n_windows, k, steer):
     rows, queries = np.split(np.random.default_rng(0).integers(0, 9, (1020, 6)) / 7, [1000])
     queries[::9] *= 1e40  # These are given up.
-    whole, windowed = index_of(rows), index_of(rows)
-    whole.search(Request(queries, k))
-    monkeypatch.setattr("knn_numba.search.brute.search.count_windows", lambda *_: n_windows)
-    expected = reference.nearest(reference.euclidean(queries, rows), k)
-    assert_same(windowed.search(Request(queries, k)), expected)
-    assert windowed.history.n_refined == whole.history.n_refined
-
-
-def test_an_optimistic_limit_that_misses_is_noticed_and_made_good():
-    rows, queries = np.split(np.random.default_rng(0).standard_normal((6464, 16)), [6400])
-    first_panel = index_of(rows).codes(0, 1).rows[0]
-    rows[first_panel] *= 0.01  # All but two of the neighbours lie in it.
-    index, queries, k = index_of(rows), queries * 0.01, len(first_panel) + 2
-    expected = reference.nearest(reference.euclidean(queries, rows), k)
-    for _ in range(2):  # The second time, the index has stopped being optimistic.
-        assert_same(index.search(Request(queries, k)), expected)
-        assert index.history.n_missed == len(queries)
+    _, whole = recorded(index_of(rows), Request(queries, k))
+    steer(refine_windows=n_windows)
+    found, windowed = recorded(index_of(rows), Request(queries, k))
+    assert_same(found, reference.nearest(reference.euclidean(queries, rows), k))
+    assert windowed.total("rows measured") == whole.total("rows measured") > 0
 
 
 @pytest.mark.parametrize("k", [10, 300])
 def test_many_threads_on_few_queries_refine_about_as_many_rows_as_one(k):
     rows, queries = np.split(np.random.default_rng(0).standard_normal((60_040, 32)), [60_000])
-    one, many = index_of(rows), index_of(rows)
-    assert_same(many.search(Request(queries, k, 64)), one.search(Request(queries, k)))
-    assert many.history.n_refined < 1.3 * one.history.n_refined
+    (found, one), (same, many) = (recorded(index_of(rows), Request(queries, k, n)) for n in (1, 64))
+    assert_same(same, found)
+    assert many.total("rows measured") < 1.3 * one.total("rows measured")
 
 
 @pytest.mark.parametrize("n_threads", [1, 7])
@@ -109,27 +100,26 @@ def test_crowded_lists_are_refined_on_the_way(n_threads):
     rng = np.random.default_rng(0)
     rows, queries = rng.standard_normal((60_000, 8)), 1e-9 * rng.standard_normal((20, 8))
     rows[::50] *= 1e-3 / np.linalg.norm(rows[::50], axis=1, keepdims=True)
-    index = index_of(rows)
-    expected = reference.nearest(reference.euclidean(queries, rows), 3)
-    assert_same(index.search(Request(queries, 3, n_threads)), expected)
-    assert 1200 <= index.history.n_refined / len(queries) < 3000
+    found, seen = recorded(index_of(rows), Request(queries, 3, n_threads))
+    assert_same(found, reference.nearest(reference.euclidean(queries, rows), 3))
+    assert 1200 <= seen.total("rows measured") / len(queries) < 3000
 
 
 @pytest.mark.parametrize("name", HARD_INPUTS)
 @pytest.mark.parametrize("leave_out", [False, True])
-def test_a_join_gives_what_a_plain_search_gives(name, leave_out, monkeypatch):
-    monkeypatch.setattr(join, "_NEIGHBOUR_COST", 0)
+def test_a_join_gives_what_a_plain_search_gives(name, leave_out, steer):
+    steer(force=["self_join"])
     index = index_of(hard_input(name)[0][:1111])
     request = Request(index.rows, min(6, len(index.rows)), 2)
     request = request._replace(eligible=leaving_out(len(index.rows))) if leave_out else request
-    assert_same(index.search(request), index.search(request._replace(queries=index.rows.copy())))
+    found, seen = recorded(index, request)
+    assert_same(found, search(index, request._replace(queries=index.rows.copy())))
+    assert seen.entries("self_join")
 
 
-def test_every_way_of_asking_for_the_graph_reaches_the_join(monkeypatch):
-    rows, joins, real_join = np.random.default_rng(0).standard_normal((900, 20)), [], join.join
-    monkeypatch.setattr(join, "_NEIGHBOUR_COST", 0)
-    monkeypatch.setattr("knn_numba.neighbors.fitted._BLOCK_QUERIES", 100)
-    monkeypatch.setattr(join, "join", lambda *arguments: joins.append(1) or real_join(*arguments))
+def test_every_way_of_asking_for_the_graph_reaches_the_join(steer):
+    rows = np.random.default_rng(0).standard_normal((900, 20))
+    steer(force=["self_join"], block_neighbors=500)
     model = knn_numba.KNeighborsRegressor().fit(rows, rows[:, 0])
     asks = [
         model.kneighbors,
@@ -139,9 +129,10 @@ def test_every_way_of_asking_for_the_graph_reaches_the_join(monkeypatch):
         lambda: knn_numba.KNeighborsTransformer().fit_transform(rows),
         lambda: knn_numba.model_selection.NeighborsSearchCV(model).fit(rows, rows[:, 0]),
     ]
-    for count, ask in enumerate(asks, 1):
-        ask()
-        assert len(joins) == count
+    for ask in asks:
+        with recording() as seen:
+            ask()
+        assert [each.n_answered for each in seen.entries("self_join")] == [900]
 
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
@@ -163,45 +154,39 @@ def test_tile_edges(
     values = np.random.default_rng(seed).integers(0, levels, (n_rows + n_queries, n_features))
     rows, queries = np.split((values + offset) * scale, [n_rows])
     expected = reference.nearest(getattr(reference, metric)(queries, rows), min(k, n_rows))
-    found = index_of(rows, metric=metric).search(Request(queries, min(k, n_rows), n_threads))
+    found = search(index_of(rows, metric=metric), Request(queries, min(k, n_rows), n_threads))
     assert_same(found, expected)
 
 
 def test_the_filter_spares_most_rows():
     rows, queries = np.split(np.random.default_rng(0).standard_normal((20_050, 64)), [20_000])
-    index = index_of(rows)
-    index.search(Request(queries, 10, 1))
-    assert index.history.n_refined / len(queries) < 50
+    _, seen = recorded(index_of(rows), Request(queries, 10, 1))
+    assert seen.total("rows measured") / len(queries) < 50
 
 
 def test_clusters_too_tight_for_bytes_are_not_scanned_directly():
     rng = np.random.default_rng(0)
     values = rng.standard_normal((20_050, 16)) + 100 * rng.choice([-1, 1], (20_050, 1))
     rows, queries = np.split(values * np.r_[1, np.full(15, 0.5)], [20_000])
-    index = index_of(rows)
-    assert_same(
-        index.search(Request(queries, 5, 2)),
-        reference.nearest(reference.euclidean(queries, rows), 5),
-    )
-    assert index.history.n_refined / len(queries) < 2000
+    found, seen = recorded(index_of(rows), Request(queries, 5, 2))
+    assert_same(found, reference.nearest(reference.euclidean(queries, rows), 5))
+    assert seen.total("rows measured") / len(queries) < 2000
 
 
 def test_queries_far_outside_the_rows():
     rows = np.random.default_rng(0).standard_normal((3000, 9))
     queries = rows[:24] * np.repeat([1e-200, 1e3, 1e11, 1e13, 1e40, 1e290], 4)[:, None]
     expected = reference.nearest(reference.euclidean(queries, rows), 3)
-    assert_same(index_of(rows).search(Request(queries, 3, 2)), expected)
+    assert_same(search(index_of(rows), Request(queries, 3, 2)), expected)
 
 
 def test_bit_filter_with_values_that_are_not_bits():
     values = np.random.default_rng(0).integers(0, 2, (4040, 100)).astype(np.float64)
     values[::7, 3], values[::11, 50] = 2.0, 0.5
     rows, queries = np.split(values, [4000])
-    index = index_of(rows, metric="hamming")
-    assert_same(
-        index.search(Request(queries, 5, 2)), reference.nearest(reference.hamming(queries, rows), 5)
-    )
-    assert index.history.n_refined / len(queries) < 200
+    found, seen = recorded(index_of(rows, metric="hamming"), Request(queries, 5, 2))
+    assert_same(found, reference.nearest(reference.hamming(queries, rows), 5))
+    assert seen.total("rows measured") / len(queries) < 200
 
 
 @pytest.mark.parametrize("n_features", [133_000, 140_000])
@@ -212,3 +197,11 @@ def test_rows_so_wide_that_byte_sums_near_the_end_of_int32(n_features):
     codecs = codecs_for(index.metric.space, n_features)
     assert len(codecs) == 1 + (ISA.multiplies_bytes and n_features < 133_145)
     assert_same(scan_with(codecs[0], index, signs, 1)[0], [np.array([[0.0]]), np.array([[8]])])
+
+
+def test_a_join_leaves_the_queries_that_remain_after_subsets_took_some(steer):
+    steer(force=["subsets", "self_join"])
+    rows, groups = np.random.default_rng(0).standard_normal((900, 5)), np.arange(900) % 10 > 0
+    found = knn_numba.NearestNeighbors().fit(rows).kneighbors(where=Same(groups))
+    eligible = (groups == groups[:, None]) & ~np.eye(900, dtype=bool)
+    assert_same(found, reference.nearest(reference.euclidean(rows, rows), 5, eligible))

@@ -4,20 +4,22 @@ import numpy as np
 import pytest
 
 from asv_benchmarks.cliffs import CLIFFS
+from knn_numba import NearestNeighbors
 from knn_numba.runtime.arrays import read_only
-from knn_numba.search.brute.duplicates import WithCopies
+from knn_numba.runtime.record import recording
 from knn_numba.search.pairwise import all_distances
 from knn_numba.search.request import NO_ROW, Eligible, Request
 from tests import reference
-from tests.reference import assert_same, index_of, search_within
+from tests.reference import assert_same, index_of, recorded, search_within
 
 N_ROWS = 30_000
 
 
 def checked(index, queries, k=10):
     table = all_distances(queries, index.rows, index.metric, 2)
-    assert_same(index.search(Request(queries, k, 2)), reference.nearest(table, k))
-    return table
+    found, seen = recorded(index, Request(queries, k, 2))
+    assert_same(found, reference.nearest(table, k))
+    return table, seen
 
 
 @pytest.mark.parametrize(
@@ -31,9 +33,8 @@ def checked(index, queries, k=10):
 def test_few_rows_are_measured(name, metric):
     rows, queries, _ = CLIFFS[name](N_ROWS)
     index = index_of(rows.astype(np.float64), metric=metric)
-    table = checked(index, queries[:100])
-    n_measured = getattr(index, "distinct", index).history.n_refined
-    assert n_measured < table.size / 10
+    table, seen = checked(index, queries[:100])
+    assert seen.total("rows measured") < table.size / 10
     radii = np.sort(table, axis=1)[:20, 5]
     assert_same(
         search_within(index, queries[:20], radii, 2), reference.within(table[:20], radii[:, None])
@@ -46,11 +47,12 @@ def test_copies_of_which_few_are_eligible():
         [0.0, 1.0], (3000, 1)
     )
     index, keys = index_of(rows), rng.integers(400, size=(3000, 1)).astype(np.uint64)
-    assert isinstance(index, WithCopies)
     ranges = np.array([[[key, 1]] for key in range(30)], np.uint64)
     table = np.where(ranges[:, :, 0] == keys.T, reference.euclidean(rows[:30], rows), np.inf)
     distances, expected = reference.nearest(table, 8)
-    found = index.search(Request(rows[:30], 8, 2, eligible=Eligible(read_only(keys), ranges)))
+    request = Request(rows[:30], 8, 2, eligible=Eligible(read_only(keys), ranges))
+    found, seen = recorded(index, request)
+    assert seen.answered("distinct_rows") == 30
     assert_same(found, (distances, np.where(distances < np.inf, expected, NO_ROW)))
 
 
@@ -62,35 +64,30 @@ def test_rows_whose_hashes_are_equal_are_still_told_apart():
 
 
 def test_rows_too_wide_for_bytes_start_at_float32():
-    rows, queries, _ = CLIFFS["very_wide"](11_000)
+    rows, queries, _ = CLIFFS["very_wide"](30_000)
     index = index_of(rows.astype(np.float64))
-    checked(index, queries[:20])
-    assert index.history.n_unsettled == 0
+    _, seen = checked(index, queries[:20])
+    assert (seen.answered("scan"), seen.total("rows scanned in int8")) == (20, 0)
 
 
-def test_a_radius_query_is_not_repeated_for_another_that_fills_up(monkeypatch):
+def test_a_radius_query_is_not_repeated_for_another_that_fills_up():
     rows, queries, _ = CLIFFS["radius_with_uneven_hits"](5000)
-    index, asked = index_of(rows.astype(np.float64)), []
-    search = index.search
-    monkeypatch.setattr(
-        index, "search", lambda request: asked.append(len(request.queries)) or search(request)
-    )
+    index = index_of(rows.astype(np.float64))
     expected = reference.within(all_distances(queries, index.rows, index.metric, 2), 7.0)
-    assert_same(search_within(index, queries, 7.0, 2), expected)
+    with recording() as seen:
+        assert_same(search_within(index, queries, 7.0, 2), expected)
+    asked = [each.n_queries for each in seen.entries("search")]
     assert sum(asked) <= len(queries) + 2 * np.sum(np.diff(expected[0]) >= 16) < 1.1 * len(queries)
 
 
 def test_auto_leaves_a_tree_that_does_badly_on_these_queries():
     rows, queries, _ = CLIFFS["queries_unlike_the_rows"](100_000)
     index = index_of(rows.astype(np.float64), "auto")
-    checked(index, rows[:50])
-    assert (index.name, bool(index._brute)) == ("kd_tree", False)
-    checked(index, queries[:100])
-    assert index._brute.get(None).history.n_optimistic > 50
+    assert checked(index, rows[:50])[1].answered("kd_tree") == 50
+    assert checked(index, queries[:100])[1].answered("brute") > 50
+    assert checked(index, rows[:50])[1].answered("kd_tree") == 50
 
 
 def test_auto_finds_the_tree_on_hundreds_of_tight_clusters():
-    assert (
-        index_of(CLIFFS["hundreds_of_clusters"](100_000).rows.astype(np.float64), "auto").name
-        == "kd_tree"
-    )
+    rows = CLIFFS["hundreds_of_clusters"](100_000).rows.astype(np.float64)
+    assert NearestNeighbors().fit(rows).algorithm_ == "kd_tree"

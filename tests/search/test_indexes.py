@@ -6,14 +6,18 @@ import pytest
 from asv_benchmarks.hard_inputs import HARD_INPUTS
 from asv_benchmarks.workloads import gaussian
 from knn_numba import NearestNeighbors
+from knn_numba.distances.resolve import choose_metric
+from knn_numba.runtime.arrays import read_only
 from knn_numba.runtime.cpu import ISA
+from knn_numba.runtime.record import recording
 from knn_numba.search import tree
 from knn_numba.search.cover_tree import build as cover
 from knn_numba.search.pairwise import all_distances
+from knn_numba.search.plan.execute import search
 from knn_numba.search.radius import blocks_within
 from knn_numba.search.request import Request
 from tests import reference
-from tests.reference import ALGORITHMS, assert_same, index_of, search_within
+from tests.reference import ALGORITHMS, assert_same, index_of, recorded, search_within
 
 RNG = np.random.default_rng(0)
 WEIGHTS = np.array([2.0, 0.0, 0.3, 1.0, 5.0])
@@ -46,7 +50,7 @@ def test_hard_inputs(name, algorithm):
     rows, queries, k = HARD_INPUTS[name](1, 2500)
     table = reference.euclidean(queries[:40], rows)
     index = index_of(rows, algorithm)
-    assert_same(index.search(Request(queries[:40], k, 2)), reference.nearest(table, k))
+    assert_same(search(index, Request(queries[:40], k, 2)), reference.nearest(table, k))
     radius = np.sort(table[0])[min(30, len(rows) - 1)]  # A row lies exactly on it.
     assert_same(search_within(index, queries[:40], radius, 2), reference.within(table, radius))
 
@@ -66,8 +70,10 @@ def test_every_metric_gives_the_same_bits_or_is_refused(metric, parameters, algo
                 continue
             index = index_of(rows, algorithm, metric, **parameters)
             table = all_distances(queries, index.rows, index.metric, 2)
-            assert_same(index.search(Request(queries, 7, 2)), reference.nearest(table, 7))
-            assert_same(index.search(Request(queries[:1], 60, 1)), reference.nearest(table[:1], 60))
+            assert_same(search(index, Request(queries, 7, 2)), reference.nearest(table, 7))
+            assert_same(
+                search(index, Request(queries[:1], 60, 1)), reference.nearest(table[:1], 60)
+            )
             radius = np.sort(table[0])[20]
             assert_same(search_within(index, queries, radius, 2), reference.within(table, radius))
 
@@ -77,7 +83,7 @@ def test_every_metric_gives_the_same_bits_or_is_refused(metric, parameters, algo
 def test_sizes_around_leaves_and_nodes(algorithm, n_rows):
     rows, queries = np.split(RNG.integers(0, 40, (n_rows + 300, 3)).astype(float), [n_rows])
     k = min(n_rows, 9)
-    found = index_of(rows, algorithm).search(Request(queries, k, 2))
+    found = search(index_of(rows, algorithm), Request(queries, k, 2))
     expected = reference.nearest(reference.euclidean(queries[:20], rows), k)
     assert_same([part[:20] for part in found], expected)
 
@@ -86,10 +92,10 @@ def test_sizes_around_leaves_and_nodes(algorithm, n_rows):
 def test_threads_and_batches_change_nothing(algorithm):
     rows, queries = np.split(RNG.integers(0, 9, (200_500, 6)).astype(float), [200_000])
     index = index_of(rows, algorithm)
-    whole = index.search(Request(queries, 70, 1))
-    assert_same(index.search(Request(queries, 70, 5)), whole)
+    whole = search(index, Request(queries, 70, 1))
+    assert_same(search(index, Request(queries, 70, 5)), whole)
     for span in (slice(0, 1), slice(7, 30)):
-        assert_same(index.search(Request(queries[span], 70, 4)), [part[span] for part in whole])
+        assert_same(search(index, Request(queries[span], 70, 4)), [part[span] for part in whole])
 
 
 def test_a_radius_for_each_query_and_very_uneven_counts():
@@ -105,12 +111,17 @@ def test_distances_that_overflow_are_refused():
         NearestNeighbors(metric="sqeuclidean").fit(rows).kneighbors(rows, 2)
 
 
+def cover_tree_of(rows, leaf_size):
+    rows = read_only(np.ascontiguousarray(rows))
+    return cover.build(rows, choose_metric("euclidean").build(rows), leaf_size, 2)
+
+
 @pytest.mark.parametrize(
     "name", ["f32_control", "geometric_spacing", "mostly_duplicates", "f32_lat_lon"]
 )
 def test_cover_tree_invariants(name):
     rows = HARD_INPUTS[name](0, 600)[0]
-    nodes, order, gaps, _ = index_of(rows, "cover_tree", leaf_size=1).tree
+    nodes, order, gaps, _ = cover_tree_of(rows, 1)
     table = reference.euclidean(rows[order], rows[order])
     assert sorted(order) == list(range(len(rows)))
     assert (nodes[0]["start"], nodes[0]["stop"]) == (0, len(rows))
@@ -131,18 +142,21 @@ def test_cover_tree_invariants(name):
 
 
 def test_equidistant_rows_do_not_all_become_children():
-    assert len(index_of(np.eye(700), "cover_tree").tree.nodes) == 1 + cover.MAX_CHILDREN
+    assert len(cover_tree_of(np.eye(700), 30).nodes) == 1 + cover.MAX_CHILDREN
 
 
 def test_the_kd_tree_does_not_walk_through_duplicates():
     index = index_of(RNG.integers(0, 2, (100_000, 2)).astype(float), "kd_tree")
-    assert index.count_visits(Request(np.array([[0.0, 0.0], [0.3, 0.9]]), 5)) < 200
+    assert (
+        0 < recorded(index, Request(np.array([[0.0, 0.0], [0.3, 0.9]]), 5))[1].total("visits") < 200
+    )
 
 
 def test_a_row_without_direction_does_not_stop_the_kd_tree_pruning():
     rows = RNG.standard_normal((20_000, 3))
     rows[0] = 0
-    assert index_of(rows, "kd_tree", "cosine").count_visits(Request(rows[1:2], 5)) < 20
+    _, seen = recorded(index_of(rows, "kd_tree", "cosine"), Request(rows[1:2], 5))
+    assert 0 < seen.total("visits") < 20
 
 
 def test_the_cover_tree_prunes_nothing_on_an_infinite_distance():
@@ -151,7 +165,7 @@ def test_the_cover_tree_prunes_nothing_on_an_infinite_distance():
 
     rows, queries = np.split(RNG.standard_normal((230, 1)), [200])
     table = np.where((queries < 0) == (rows.T < 0), np.abs(queries - rows.T), np.inf)
-    found = index_of(rows, "cover_tree", walled, leaf_size=2).search(Request(queries, 120, 1))
+    found = search(index_of(rows, "cover_tree", walled, leaf_size=2), Request(queries, 120, 1))
     assert_same(found, reference.nearest(table, 120))
 
 
@@ -163,21 +177,25 @@ def test_radius_blocks_stay_small_when_queries_turn_dense():
     assert max(sizes) <= 2**21
 
 
+def chosen_for(rows, metric="euclidean"):
+    return NearestNeighbors(metric=metric).fit(rows).algorithm_
+
+
 def test_auto_goes_by_how_well_a_sample_prunes():
     plane = RNG.standard_normal((50_000, 2))
-    assert index_of(plane, "auto").name == "kd_tree"
-    assert index_of(plane @ RNG.standard_normal((2, 24)), "auto").name == "kd_tree"
-    assert index_of(RNG.standard_normal((50_000, 24)), "auto").name == "brute"
-    assert index_of(plane + 9, "auto", "canberra").name == "cover_tree"
-    assert index_of(plane[:100], "auto").name == "brute"
+    assert chosen_for(plane) == "kd_tree"
+    assert chosen_for(plane @ RNG.standard_normal((2, 24))) == "kd_tree"
+    assert chosen_for(RNG.standard_normal((50_000, 24))) == "brute"
+    assert chosen_for(plane + 9, "canberra") == "cover_tree"
+    assert chosen_for(plane[:100]) == "brute"
 
 
 @pytest.mark.parametrize("n_rows", [5_000, 50_000])
 def test_auto_knows_where_the_tree_stops_winning(n_rows):
     """At these sizes it takes half of brute force's time on 6 columns, and over twice it on 12."""
-    assert index_of(gaussian(n_rows, 6, 0).rows, "auto").name == "kd_tree"
+    assert chosen_for(gaussian(n_rows, 6, 0).rows) == "kd_tree"
     if ISA.multiplies_bytes:
-        assert index_of(gaussian(n_rows, 12, 0).rows, "auto").name == "brute"
+        assert chosen_for(gaussian(n_rows, 12, 0).rows) == "brute"
 
 
 def test_an_unknown_algorithm_is_refused():
@@ -185,21 +203,22 @@ def test_an_unknown_algorithm_is_refused():
         index_of(np.eye(2), "octree")
 
 
-def test_auto_tries_a_tree_on_wide_rows_only_if_some_are_near(monkeypatch):
+def test_auto_tries_a_tree_on_wide_rows_only_if_some_are_near():
     sheet = RNG.standard_normal((200_000, 2)) @ RNG.standard_normal((2, 24))
-    assert index_of(sheet, "auto").name == "kd_tree"
-    monkeypatch.delattr("knn_numba.search.choose._tree_wins")
-    assert index_of(RNG.standard_normal((5_000, 24)), "auto").name == "brute"
+    assert chosen_for(sheet) == "kd_tree"
+    with recording() as seen:
+        chosen_for(RNG.standard_normal((5_000, 24)))
+    assert seen.entries("brute")[0].reason == "the rows spread in too many directions for a tree"
 
 
 @pytest.mark.parametrize("algorithm", ["kd_tree", "cover_tree"])
-def test_a_walk_that_pauses_gives_the_same_answers(algorithm, monkeypatch):
+def test_a_walk_that_pauses_gives_the_same_answers(algorithm, steer, monkeypatch):
     rows, queries = np.split(np.random.default_rng(0).standard_normal((1050, 3)), [1000])
     index, pauses = index_of(rows, algorithm), []
-    monkeypatch.setattr(tree, "TASK_COST", 0)
+    steer(walk_seconds=0)
     monkeypatch.setattr(tree, "checkpoint", lambda: pauses.append(1))
     expected = reference.nearest(reference.euclidean(queries, rows), 4)
-    assert_same(index.search(Request(queries, 4, 1)), expected)
+    assert_same(search(index, Request(queries, 4, 1)), expected)
     assert len(pauses) == len(queries)
 
 

@@ -7,6 +7,7 @@ from knn_numba.distances.resolve import METRICS, choose_metric
 from knn_numba.runtime.arrays import read_only
 from knn_numba.search.merge import merge
 from knn_numba.search.pairwise import all_distances
+from knn_numba.search.plan.execute import search
 from knn_numba.search.request import NO_ROW, Eligible, Request
 from tests import reference
 from tests.reference import ALGORITHMS, assert_same, index_of
@@ -28,7 +29,7 @@ def test_only_eligible_rows_are_found(algorithm, k):
         index, queries = index_of(ROWS, metric=algorithm), TABLE
     else:
         index, queries = index_of(ROWS, algorithm), QUERIES
-    found = index.search(Request(queries, k, 2, eligible=Eligible(read_only(keys), ranges)))
+    found = search(index, Request(queries, k, 2, eligible=Eligible(read_only(keys), ranges)))
     assert_same(found, (distances, np.where(distances < np.inf, rows, NO_ROW)))
 
 

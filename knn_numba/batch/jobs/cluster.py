@@ -7,11 +7,12 @@ import pkgutil
 import time
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import chain
 
 from knn_numba import __version__
-from knn_numba.runtime import steering
+from knn_numba.runtime import record, steering
 from knn_numba.runtime.extras import require
 from knn_numba.runtime.warning import warn_caller
 
@@ -27,6 +28,7 @@ from knn_numba.batch.jobs.parts import PartId, PartStore, receipts_in  # noqa: E
 from knn_numba.batch.jobs.sections import Progress, extent_of  # noqa: E402
 from knn_numba.distributed.blocks import unique_name  # noqa: E402
 from knn_numba.distributed.broadcast import Broadcast  # noqa: E402
+from knn_numba.search.plan import report  # noqa: E402
 
 _CONNECT_SECONDS = 5
 _POLL_SECONDS = 0.05
@@ -52,22 +54,29 @@ class Cluster:
             broadcast, name = Broadcast.of(job.scorer).send(self._client), unique_name("knn-score")
             tasks = _divide(job, store.size, sum(self._client.nthreads().values()))
             graph = {
-                (name, number): (partial(_run, store, *task), broadcast)
+                (name, number): (partial(_run, store, report.is_logging(), *task), broadcast)
                 for number, task in enumerate(tasks)
             }
             pending = as_completed(self._client.get(graph, list(graph), sync=False))
             looked = time.monotonic()
             while not pending.is_empty():
                 time.sleep(_POLL_SECONDS)
-                self._client.gather(pending.next_batch(block=False))  # This raises a task's error.
+                # Gathering raises a task's error.
+                for message in chain(*self._client.gather(pending.next_batch(block=False))):
+                    report.LOG.debug(message)
                 if time.monotonic() > looked + _LOOK_SECONDS:
                     look()
                     looked = time.monotonic()
         look()
 
 
-def _run(store: PartStore, task: Task, rows_above: int, broadcast: Broadcast) -> None:
-    run_on_worker(broadcast.open(), store, task, rows_above)
+def _run(
+    store: PartStore, is_logging: bool, task: Task, rows_above: int, broadcast: Broadcast
+) -> list[str]:
+    """Run a task on a worker, and return the messages for the client's log."""
+    with record.recording() if is_logging else nullcontext() as seen:
+        run_on_worker(broadcast.open(), store, task, rows_above)
+    return [report.described(entry) for entry in seen.within] if seen else []
 
 
 def _divide(job: Job, part_rows: int, n_threads: int) -> Iterator[tuple[Task, int]]:

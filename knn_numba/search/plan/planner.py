@@ -170,7 +170,7 @@ def _brute_force(rows: RowSet, request: Request) -> Iterator[_Choice]:
     direct = Step("direct", "no codes could settle these queries", direct_seconds(rows) / n_threads)
     pays = rows.n_rows >= max(costs.FEWEST_CODED_ROWS, request.k * costs.CODED_ROWS_PER_NEIGHBOUR)
     if not codecs or not (pays or steering.current().force):
-        lack = "the rows are too few for codes at this k" if codecs else "no codes suit this metric"
+        lack = "codes would not pay at this k" if codecs else "no codes suit this metric"
         yield _Choice(direct._replace(reason=f"{reason}, and {lack}"), is_needed=True)
         return
     seconds = rows.n_rows * pair_seconds(codecs, rows.metric, width := rows.rows.shape[1])

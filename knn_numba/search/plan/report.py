@@ -13,22 +13,28 @@ from knn_numba.runtime import record
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.record import Entry
 from knn_numba.search.plan.ledger import Ledger
-from knn_numba.search.plan.steps import Step
+from knn_numba.search.plan.steps import PREPARATIONS, Step
 from knn_numba.search.request import Request
 
-_LOG = logging.getLogger("knn_numba")
+LOG = logging.getLogger("knn_numba")
 _UNRECORDED = nullcontext()
 
 
-def indexing(rows: Array, metric: Metric) -> AbstractContextManager[Entry]:
+def is_logging() -> bool:
+    return LOG.isEnabledFor(logging.DEBUG)
+
+
+def indexing(rows: Array, metric: Metric) -> AbstractContextManager[object]:
     """Record the survey of some rows, and the building of their index."""
-    size = f"{_counted(len(rows), 'row')} of {_counted(rows.shape[1], 'column')}"
+    if not (record.innermost() or is_logging()):
+        return _UNRECORDED
+    size = f"{_counted(len(rows), 'row')} and {_counted(rows.shape[1], 'column')}"
     return _logged(Entry("index", f"{size}, {metric.name}"))
 
 
 def searching(n_rows: int, request: Request) -> AbstractContextManager[object]:
     """Record one whole search."""
-    if not (record.innermost() or _LOG.isEnabledFor(logging.DEBUG)):
+    if not (record.innermost() or is_logging()):
         return _UNRECORDED
     n_queries, terms = len(request.queries), [f"k = {request.k:,}"]
     terms += ["within a radius"] * (request.radii is not None) + ["filtered"] * request.is_filtered
@@ -59,9 +65,14 @@ def _logged(entry: Entry) -> Iterator[Entry]:
     is_outermost = not (outer := record.innermost()) or not outer.n_queries
     with record.recording(entry):
         yield entry
-    if is_outermost and _LOG.isEnabledFor(logging.DEBUG):
-        lines = [f"{entry.step}: {entry.reason}: {_outcome([entry])}", *_lines(entry.within, "  ")]
-        _LOG.debug("%s", "\n".join(lines))  # One message keeps other threads' lines out.
+    if is_outermost and is_logging():
+        LOG.debug(described(entry))
+
+
+def described(entry: Entry) -> str:
+    """Describe a search or an index in one message, so that no other thread's lines get in."""
+    lines = [f"{entry.step} of {entry.reason}: {_outcome([entry])}", *_lines(entry.within, "  ")]
+    return "\n".join(lines)
 
 
 def _lines(entries: list[Entry], indent: str) -> Iterator[str]:
@@ -78,7 +89,8 @@ def _lines(entries: list[Entry], indent: str) -> Iterator[str]:
             sum(run.n_answered for run in runs),
             sum(run.n_queries for run in runs),
         )
-        answered = f"answered {n_answered:,} of {n_queries:,} in " if n_answered else ""
+        is_asked = n_queries and step not in PREPARATIONS
+        answered = f"answered {n_answered:,} of {n_queries:,} in " if is_asked else ""
         yield f"{indent}{name}: {answered}{_outcome(runs)}"
         yield f"{indent}  why: {runs[0].reason}"
         yield from _lines([each for run in runs for each in run.within], indent + "  ")
@@ -91,11 +103,7 @@ def _outcome(runs: list[Entry]) -> str:
     time = _time(sum(run.seconds for run in runs))
     if estimate := sum(run.estimate for run in runs):
         time += f" (estimate {_time(estimate)})"
-    work = (
-        name if name.startswith("built") and amount == 1 else f"{name}: {amount:,}"
-        for name, amount in counts.items()
-        if amount
-    )
+    work = (f"{name}: {amount:,}" for name, amount in counts.items() if amount)
     return "; ".join([time, *work])
 
 
@@ -106,4 +114,4 @@ def _counted(count: int, noun: str) -> str:
 def _time(seconds: float) -> str:
     if seconds >= 0.9995:
         return f"{seconds:,.1f} s"
-    return f"{1000 * seconds:.3g} ms" if seconds >= 1e-3 else f"{1000 * seconds:.3f} ms"
+    return f"{1000 * seconds:.3g} ms" if seconds >= 1e-3 else f"{1000 * max(seconds, 1e-6):.3f} ms"

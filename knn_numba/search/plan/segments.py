@@ -8,6 +8,7 @@ segment is rebuilt. To the outside the live rows are numbered from 0, as if they
 
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from knn_numba.search.plan import report
 from knn_numba.search.plan.ledger import Ledger
 from knn_numba.search.plan.row_set import RowSet
 from knn_numba.search.plan.small_jobs import suits_numpy
+from knn_numba.search.plan.steps import Step
 from knn_numba.search.plan.survey import ALGORITHMS, TREES, Options
 from knn_numba.search.request import Eligible, Neighbors, Request, renumbered
 
@@ -45,14 +47,13 @@ class Segment(NamedTuple):
     @classmethod
     def of(cls, rows: Array, metric: Metric, options: Options, n_threads: int) -> "Segment":
         """Index some rows, unless that would compile kernels which small jobs can do without."""
-        with report.indexing(rows, metric) as entry:
+        with report.indexing(rows, metric):
             row_set = RowSet.of(rows, metric, options)
-            entry.reason += f"; {row_set.survey.method}, since {row_set.survey.reason}"
-            if options.gpus or not suits_numpy(metric, len(rows), 1, rows.shape[1]):
-                row_set.prepare(n_threads)
-            elif "numpy" not in steering.current().force:
-                with unless_compiling():
-                    row_set.prepare(n_threads)
+            is_small = not options.gpus and suits_numpy(metric, len(rows), 1, rows.shape[1])
+            with report.running(Step(row_set.survey.method, row_set.survey.reason), 0):
+                if "numpy" not in steering.current().force:
+                    with unless_compiling() if is_small else nullcontext():
+                        row_set.prepare(n_threads)
         return cls(rows, row_set, len(rows))
 
     def live_rows(self) -> Array:

@@ -29,7 +29,7 @@ RUNNERS: dict[str, Callable[..., Any]] = {
     "few_queries": scans.few_queries,
     "optimism": scans.try_optimism,
     "projection": scans.choose_projection,
-    "self_join": scans.scan,
+    "self_join": scans.self_join,
     "scan": scans.scan,
     "ties": fallbacks.past_ties,
     "clusters": fallbacks.by_clusters,

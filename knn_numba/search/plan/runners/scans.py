@@ -1,6 +1,7 @@
 """The scans of brute force, and the trials that tune them to the queries."""
 
 import operator
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from knn_numba.rows.sampling import sample_rows
 from knn_numba.runtime import record
+from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import map_on
 from knn_numba.search import costs, direct, topk
 from knn_numba.search.brute import axes, few
@@ -19,7 +21,7 @@ from knn_numba.search.brute.state import Scan
 from knn_numba.search.merge import merge
 from knn_numba.search.plan.row_set import RowSet
 from knn_numba.search.plan.steps import Step
-from knn_numba.search.request import Answer, Request, empty_neighbors
+from knn_numba.search.request import Answer, Neighbors, Request, empty_neighbors
 
 
 def few_queries(rows: RowSet, request: Request, step: Step) -> Answer:
@@ -48,7 +50,17 @@ def _plain_scan(rows: RowSet, n_threads: int, level: int = 0) -> Scan:
     return Scan(rows.metric, rows.rows, rows.n_rows, rows.codes(level, n_threads), None, True)
 
 
-def scan(rows: RowSet, request: Request, step: Step) -> Answer:
+def self_join(rows: RowSet, request: Request, step: Step) -> Answer:
+    """Join the rows with themselves, unless an earlier step has answered some of them."""
+    return scan(rows, request, step, join) if request.queries is rows.rows else Answer()
+
+
+def scan(
+    rows: RowSet,
+    request: Request,
+    step: Step,
+    run: Callable[[Scan, Request], tuple[Neighbors, Array, int]] = search_in_blocks,
+) -> Answer:
     """Scan the rows' codes, and leave the queries that pass too many rows."""
     n_queries, ledger = len(request.queries), rows.ledger
     plain = _plain_scan(rows, request.n_threads, level=step.name == "float32_scan")
@@ -59,9 +71,7 @@ def scan(rows: RowSet, request: Request, step: Step) -> Answer:
         projection=ledger.peek("projection") if projects else None,
         optimistic="optimism" in step.may_use and not ledger.has("cautious"),
     )
-    found, outcomes, n_measured = (join if step.name == "self_join" else search_in_blocks)(
-        own, request
-    )
+    found, outcomes, n_measured = run(own, request)
     missed = np.flatnonzero(outcomes == MISSED)
     if own.optimistic and len(missed):
         cautious = plain._replace(optimistic=False)
