@@ -1,4 +1,4 @@
-"""Search under a boolean metric. Counting bits gives its very distances, so nothing is refined."""
+"""Search under a boolean metric. Counting bits gives exact distances, so nothing is refined."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ _BLOCK_QUERIES, _TASK_CELLS = 256, 2**20
 
 class _Bits(NamedTuple):
     words: Array  # int32: [query, word], or for training rows [panel, word, lane].
-    counts: Array  # float64: each row's true columns.
+    counts: Array  # float64: the number of true columns in each row.
 
 
 def _packed(rows: Array, n_spare: int, n_threads: int) -> _Bits:
@@ -54,7 +54,9 @@ def _scan(
             values = of_counts(metric, in_query - both, in_rows - both, both)
             hits = bits(values <= limit) & real
             if hits:
-                if not admits(best, query, limit, first):  # Then no tie in this panel can enter.
+                # Rows come in order, so if the panel's first row would lose a tie, all its rows
+                # would.
+                if not admits(best, query, limit, first):
                     hits &= bits(values < limit)
                 store(scratch, 0, values)
                 while hits:

@@ -1,4 +1,4 @@
-"""Noticing results that cannot be right, which no index does for itself."""
+"""Checks for results that cannot be right. The indexes leave these to their callers."""
 
 import numpy as np
 
@@ -41,7 +41,10 @@ def check_neighbors(metric: Metric | type[Metric], nearest: Array, farthest: Arr
 def check_nearest(
     metric: Metric | type[Metric], found: Neighbors, padded: bool = False, *, warns: bool = True
 ) -> None:
-    """As `check_neighbors`. A result on the host may be ``padded``, which is no overflow."""
+    """As `check_neighbors`, for a search's result.
+
+    A result on the host may be ``padded``, and the infinite distances of its padding are ignored.
+    """
     farthest = found.distances[found.rows != NO_ROW] if padded else found.distances[:, -1]
     check = check_neighbors if warns else check_distances
     check(metric, farthest if padded else found.distances[:, 0], farthest)

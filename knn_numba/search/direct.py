@@ -19,12 +19,12 @@ from knn_numba.search.topk import Shortlists, offer, worst
 
 PANEL_ROWS = ISA.register_bytes // 2  # One column of a panel fills four registers.
 
-_FEWEST_QUERIES = 4  # Fewer do not repay turning the rows into a panel.
+_FEWEST_QUERIES = 4  # With fewer queries, transposing the rows into a panel does not pay.
 _BLOCK_BYTES = 2**19  # This much of the queries' values stays in the second-level cache.
 
 
 class Scratch(NamedTuple):
-    staged: Array  # The queries, staged; none if they are too few to use panels.
+    staged: Array  # The queries as `stage` prepares them. It is empty if panels are not used.
     row: Array
     panel: Array
     values: Array
@@ -32,7 +32,9 @@ class Scratch(NamedTuple):
 
 def scratch_for(metric: Metric, queries: Array) -> Scratch:
     n_queries, n_features = queries.shape
-    paneled = n_queries >= _FEWEST_QUERIES or metric.may_be_negative  # Then 0 is no lower bound.
+    # Without panels every pair gets the value 0, which marks it as still to be measured. That value
+    # must be a lower bound, so a metric that may be negative always uses panels.
+    paneled = n_queries >= _FEWEST_QUERIES or metric.may_be_negative
     return Scratch(
         np.empty((n_queries if paneled else 0, n_features)),
         np.empty(n_features),
@@ -69,7 +71,7 @@ def _measure(metric: Metric, query: int, scratch: Scratch) -> Vector:
 def _scan(
     metric: Metric, rows: Array, ids: Array, queries: Array, best: Shortlists, scratch: Scratch
 ) -> None:
-    """Offer the rows in the rising ``ids`` to every query's shortlist, which holds no later row."""
+    """Offer the rows in the rising ``ids`` to every query. No shortlist may hold a later row."""
     _stage_queries(metric, queries, scratch)
     for first in range(0, len(ids), PANEL_ROWS):
         own = ids[first : first + PANEL_ROWS]
@@ -77,7 +79,7 @@ def _scan(
             _load_row(metric, rows[row], lane, scratch)
         for query in range(len(queries)):
             values, limit = _measure(metric, query, scratch), worst(best, query)
-            # Rows come in order, so a tie can only take a place that is still empty.
+            # Rows come in order, so a row that ties can enter only while the shortlist has room.
             has_room = best.rows[query, 0] > own[0]
             hits = bits(values <= limit) if has_room else bits(values < limit)
             hits &= (1 << len(own)) - 1

@@ -18,7 +18,7 @@ from knn_numba.search.topk import Block, Outcome, Shortlists
 # Bounds are widened by this factor, which dwarfs every relative rounding error in a distance.
 MARGIN = 1.0 + 2.0**-20
 
-_SCRATCH_BYTES = 2**24  # Each thread may use this much.
+_SCRATCH_BYTES = 2**24  # The most scratch memory that one thread may use.
 
 
 class Index(ABC):

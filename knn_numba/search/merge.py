@@ -12,19 +12,22 @@ from knn_numba.search.sorting import before
 
 @kernel
 def _pick(distances: Array, rows: Array, bounds: Array, heads: Array, columns: Array) -> None:
-    """Fill ``columns`` from sorted runs, of which run ``i`` is ``bounds[i]:bounds[i + 1]``."""
+    """Merge sorted runs, and write to ``columns`` where each query's best entries lie.
+
+    Run ``i`` is the columns ``bounds[i]:bounds[i + 1]``, and ``heads`` is scratch.
+    """
     for query in range(len(columns)):
         own, their_rows = distances[query], rows[query]
         for run in range(len(heads)):
             heads[run] = bounds[run]
-        for place in range(columns.shape[1]):
+        for rank in range(columns.shape[1]):
             winner = at = -1
             for run, head in enumerate(heads):
                 if head < bounds[run + 1] and (
                     winner < 0 or before(own[head], their_rows[head], own[at], their_rows[at])
                 ):
                     winner, at = run, head
-            columns[query, place], heads[winner] = at, at + 1
+            columns[query, rank], heads[winner] = at, at + 1
 
 
 def merge(parts: Sequence[Sequence[Array]], k: int) -> tuple[Neighbors, list[Array]]:

@@ -1,7 +1,7 @@
 """Search under ``nan_euclidean``, behind a float32 screen. ``docs/exactness.md`` has the proof.
 
-Which columns count differs from pair to pair, so the rows are points in no one space, and no other
-filter serves them. The screen totals a pair's squared gaps and counts the columns that it shares.
+The columns that count differ from pair to pair, so the rows are not points in any one space, and no
+other filter applies. The screen totals a pair's squared gaps and counts the columns that it shares.
 """
 
 import math
@@ -30,8 +30,9 @@ _SAMPLE_ROWS, _TASK_CELLS, _BLOCK_QUERIES = 255, 2**17, 256
 
 
 class Allowances(NamedTuple):
-    widening: float = 1.0 + 2.0**-8  # For the screen's own arithmetic.
-    per_square: float = 2.0**-36  # For rounding a point to float32, by its squared length.
+    widening: float = 1.0 + 2.0**-8  # Covers the screen's own float32 arithmetic.
+    # Covers rounding a point to float32, per unit of its squared length.
+    per_square: float = 2.0**-36
     float32_underflow: float = 2.0**-100
     float64_underflow: float = UNDERFLOW_ERROR
     largest_square: float = 2.0**80
@@ -47,7 +48,7 @@ class _Panels(NamedTuple):
 
 class _Queries(NamedTuple):
     values: Array
-    columns: Array  # [query, position]: those that it has come first.
+    columns: Array  # [query, position]: the query's columns, with those that are not NaN first.
     coordinates: Array  # [query, position], float32
     counts: Array
     errors: Array
@@ -86,7 +87,8 @@ def _scan(
             reach = (limit + allowances.float64_underflow) * unit
             most = fill(like, reach * reach * share) * shared + (errors + queries.errors[query])
             hits = bits((squares <= most) & (shared > 0))
-            if admits(best, query, math.inf, first):  # Then a row that shares no column may too.
+            # A row that shares no column is infinitely far, but may still fill an empty rank.
+            if admits(best, query, math.inf, first):
                 hits |= bits(shared == 0)
             hits &= bits(first_lanes(like, len(rows) - first)) if hits else 0
             while hits:
@@ -133,7 +135,8 @@ class NanScan(Index):
     def _rounded(self, rows: Array) -> tuple[Array, Array, Array]:
         """Return the coordinates, which of them are present, and each row's allowance.
 
-        A missing coordinate is 0, as are all those of a row too far out, which always passes.
+        A missing coordinate becomes 0. A row too far out for float32 gets coordinates of 0 and an
+        infinite allowance, so that it always passes.
         """
         present = rows == rows
         with np.errstate(over="ignore"):

@@ -19,7 +19,7 @@ _BLOCK_PAIRS = _TILE_VALUES = 2**20
 
 @np.errstate(all="ignore")  # Kernels do not warn either.
 def tabulate(metric: Metric, queries: Array, rows: Array) -> Array | None:
-    """Return the distance from every query to every row, unless some pair needs the kernels."""
+    """Return the distance from every query to every row, or None if a pair needs the kernels."""
     table, most = np.empty((len(queries), len(rows))), 1 + _TILE_VALUES // rows.shape[1]
     for own in spans(len(rows), _TILE_ROWS):
         columns = by_column(dense(rows[own]))[:, None]
@@ -32,7 +32,7 @@ def tabulate(metric: Metric, queries: Array, rows: Array) -> Array | None:
 
 
 def search(metric: Metric, rows: Array, request: Request) -> Neighbors | None:
-    """Answer a request, unless some pair needs the kernels."""
+    """Answer a request, or return None if some pair needs the kernels."""
     found = no_neighbors(request)
     for span in spans(len(request.queries), 1 + _BLOCK_PAIRS // len(rows)):
         queries, k, _, radii, (keys, ranges), *_ = request.of_queries(span)

@@ -44,9 +44,8 @@ def _sparse_distances(queries: Array, rows: Array, metric: Columnwise, n_threads
         _tabulate_sparse(metric, block, staged, table[span], scratch)
         check_distances(metric, table[span], table[span])
 
-    size = min(
-        _BLOCK_QUERIES, costs.TASK / len(rows) / costs.columns(sparse.pair_cost(metric, staged))
-    )
+    pair_seconds = costs.columns(sparse.pair_cost(metric, staged))
+    size = min(_BLOCK_QUERIES, costs.TASK / len(rows) / pair_seconds)
     parallel_map(fill, spans(len(queries), max(1, int(size))), n_threads)
     return table
 
@@ -54,7 +53,7 @@ def _sparse_distances(queries: Array, rows: Array, metric: Columnwise, n_threads
 def all_distances(
     queries: Array, rows: Array, metric: Metric, n_threads: int, gpus: tuple[int, ...] = ()
 ) -> Array:
-    """Return the float64 distance from every query to every row, with a search's very bits."""
+    """Return the float64 distance from every query to every row, with the same bits as a search."""
     if gpus:
         return _on_gpus(queries, rows, metric, gpus)
     if isinstance(metric, Tabulated):
@@ -78,7 +77,7 @@ def all_distances(
 
 
 def _on_gpus(queries: Array, rows: Array, metric: Metric, gpus: tuple[int, ...]) -> Array:
-    """Several GPUs share out the queries, and their table is on the host."""
+    """Make the table on GPUs. Several GPUs share the queries, and fill an array on the host."""
     from knn_numba.search.cuda.index import all_distances as on_gpu  # This loads CUDA.
 
     if len(gpus) == 1:
@@ -101,9 +100,8 @@ def _dense_distances(queries: Array, rows: Array, metric: Metric, n_threads: int
         check_distances(metric, table[tile], table[tile])
 
     n_queries = max(8, min(_BLOCK_QUERIES, _BLOCK_VALUES // rows.shape[1]))
-    n_rows = max(
-        1, min(_TILE_ROWS, int(costs.TASK / n_queries / costs.distance(metric, rows.shape[1])))
-    )
+    affordable_rows = int(costs.TASK / n_queries / costs.distance(metric, rows.shape[1]))
+    n_rows = max(1, min(_TILE_ROWS, affordable_rows))
     tiles = [(q, r) for q in spans(len(queries), n_queries) for r in spans(len(rows), n_rows)]
     parallel_map(fill, tiles, n_threads)
     return table

@@ -1,4 +1,8 @@
-"""All the rows within a radius, by requests for the k best. A query that fills up asks again."""
+"""All the rows within a radius, by requests for the k best.
+
+A query that fills all k ranks may have more rows within its radius, so the search is repeated for
+that query with a larger k.
+"""
 
 from collections.abc import Iterator
 
@@ -33,7 +37,8 @@ def _ask(rows: Segments, request: Request) -> Iterator[Hits]:
     for span in spans(len(full), _block_queries(k)):
         ids = full[span]
         for counts, *more in _ask(rows, request.of_queries(ids)._replace(k=k)):
-            # These queries' hits go in among those of the others up to the last of them.
+            # The queries ``own`` now have their hits. Yield every query up to the last of them,
+            # with the new hits inserted among those of the queries that needed no second search.
             own, ids = ids[: len(counts)], ids[len(counts) :]
             some = slice(done, own[-1] + 1)
             totals = np.count_nonzero(held[some], axis=1)
@@ -58,7 +63,8 @@ def blocks_within(rows: Segments, request: Request) -> Iterator[Hits]:
             check_neighbors(rows.metric, hits[1], hits[1])
             all_counts.append(hits[0])
             yield hits
-        # The next block has room for most queries like these, but not for a few exceptions.
+        # The next block gets twice the k that 95% of these queries needed. A few queries with far
+        # more rows are cheaper to ask again than to make room for.
         counts = np.concatenate(all_counts)
         typical = int(np.partition(counts, len(counts) * 19 // 20)[len(counts) * 19 // 20])
         first, size, k = first + size, 8 * size, max(_LEAST_K, 2 * typical)

@@ -1,6 +1,6 @@
 """Selecting and sorting entries in the order (distance, row), on vectors.
 
-No two entries may share a row. Every array needs `PADDING` spare places after its last entry.
+No two entries may share a row. Every array needs `PADDING` spare slots after its last entry.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from knn_numba.runtime.instructions import append_where, count_bits
 from knn_numba.runtime.jit import copy, helper, subroutine
 from knn_numba.runtime.vector import Lanes, bits, first_lanes, load, zeros
 
-PADDING = 32  # Also the longest run that is sorted by counting.
+PADDING = 32  # This is also the longest run that is sorted by counting each entry's predecessors.
 _LANES = 8
 
 
@@ -31,13 +31,13 @@ def spare_for(size: int) -> Spare:
 
 @helper
 def before(distance: Lanes, row: Lanes, other_distance: Lanes, other_row: Lanes) -> Lanes:
-    """The one order of all results."""
+    """Say whether one entry precedes another in the order (distance, row) of all results."""
     return (distance < other_distance) | ((distance == other_distance) & (row < other_row))
 
 
 @subroutine
 def _partition(distances: Array, rows: Array, start: int, stop: int, spare: Spare) -> int:
-    """Put one entry of ``start:stop`` in its final place, with the earlier ones before it."""
+    """Partition ``start:stop`` about a median-of-three pivot, and return the pivot's position."""
     a, b, c = (3 * start + stop) >> 2, (start + stop) >> 1, (start + 3 * stop) >> 2
     a_first = before(distances[a], rows[a], distances[b], rows[b])
     if a_first != before(distances[b], rows[b], distances[c], rows[c]):
@@ -54,46 +54,46 @@ def _partition(distances: Array, rows: Array, start: int, stop: int, spare: Spar
         append_where(spare.distances[1], n_high, some, high)
         n_low = append_where(spare.rows[0], n_low, their_rows, low)
         n_high = append_where(spare.rows[1], n_high, their_rows, high)
-    place = start + n_low
+    position = start + n_low
     copy(spare.distances[0, :n_low], distances[start:])
     copy(spare.rows[0, :n_low], rows[start:])
-    distances[place], rows[place] = distance, row
-    copy(spare.distances[1, :n_high], distances[place + 1 :])
-    copy(spare.rows[1, :n_high], rows[place + 1 :])
-    return place
+    distances[position], rows[position] = distance, row
+    copy(spare.distances[1, :n_high], distances[position + 1 :])
+    copy(spare.rows[1, :n_high], rows[position + 1 :])
+    return position
 
 
 @helper
 def bring_forward(distances: Array, rows: Array, size: int, k: int, spare: Spare) -> None:
-    """Bring the first k of ``size`` entries to the front, with the k-th in its place."""
+    """Bring the best k of ``size`` entries to the front, with the k-th best last among them."""
     start, stop = 0, size
     while stop - start > 1:
-        place = _partition(distances, rows, start, stop, spare)
-        start, stop = start if place > k - 1 else place + 1, stop if place < k - 1 else place
+        pivot = _partition(distances, rows, start, stop, spare)
+        start, stop = start if pivot > k - 1 else pivot + 1, stop if pivot < k - 1 else pivot
 
 
 @helper
 def sort_into(
     distances: Array, rows: Array, size: int, out_distances: Array, out_rows: Array, spare: Spare
 ) -> None:
-    """Write the ``size`` entries in order: quicksort, until runs are short enough to count."""
+    """Write the ``size`` entries in order, by quicksort. Short runs are sorted by counting."""
     start, stop, n_runs = 0, size, 0
     while True:
         while stop - start > PADDING:
-            place = _partition(distances, rows, start, stop, spare)
-            out_distances[place], out_rows[place] = distances[place], rows[place]
-            # The longer side waits, so at most log2(size) runs ever do.
-            if place - start > stop - place:
-                spare.runs[n_runs, 0], spare.runs[n_runs, 1], start = start, place, place + 1
+            pivot = _partition(distances, rows, start, stop, spare)
+            out_distances[pivot], out_rows[pivot] = distances[pivot], rows[pivot]
+            # The longer side goes on the stack, which so holds at most log2(size) runs.
+            if pivot - start > stop - pivot:
+                spare.runs[n_runs, 0], spare.runs[n_runs, 1], start = start, pivot, pivot + 1
             else:
-                spare.runs[n_runs, 0], spare.runs[n_runs, 1], stop = place + 1, stop, place
+                spare.runs[n_runs, 0], spare.runs[n_runs, 1], stop = pivot + 1, stop, pivot
             n_runs += 1
         run = load(distances, start, zeros(np.float64, PADDING))
         run_rows = load(rows, start, zeros(np.int64, PADDING))
         for entry in range(start, stop):
             earlier = bits(before(run, run_rows, distances[entry], rows[entry]))
-            place = start + count_bits(earlier & ((1 << (stop - start)) - 1))
-            out_distances[place], out_rows[place] = distances[entry], rows[entry]
+            position = start + count_bits(earlier & ((1 << (stop - start)) - 1))
+            out_distances[position], out_rows[position] = distances[entry], rows[entry]
         if n_runs == 0:
             return
         n_runs -= 1

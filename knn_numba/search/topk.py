@@ -100,7 +100,10 @@ def worst(best: Shortlists, query: int) -> float:
 
 
 def sure_position(request: Request) -> int:
-    """Return a position in the shortlists whose distance no row that is wanted exceeds."""
+    """Return the position in a shortlist whose distance bounds every row that is wanted.
+
+    That is position 0, unless `Request.n_sure` says that the last ranks serve only to show a tie.
+    """
     return max(0, int(request.k - request.n_sure)) if request.n_sure and request.k <= _LANES else 0
 
 
@@ -111,7 +114,7 @@ def admits(best: Shortlists, query: int, distance: float, row: int) -> bool:
 
 
 def _by_kind(if_sorted: Callable[..., None], if_reservoirs: Callable[..., None]) -> Any:
-    """Make one function of two, for the two kinds of shortlists that it may be given first."""
+    """Make a function that calls one of these two, by the kind of shortlists that it is given."""
 
     def function(best: Shortlists, *rest: Any) -> None:
         (if_reservoirs if best.reservoirs else if_sorted)(best, *rest)
@@ -155,7 +158,7 @@ settle = _by_kind(lambda best, query: None, lambda best, query: _cut_back(best, 
 
 @helper
 def _prefetch_output(out: Neighbors, ids: Array, query: int) -> None:
-    """Start to bring a later query's result into the cache, since trees reorder their queries."""
+    """Prefetch a later query's row of the output, which is scattered if a tree reordered them."""
     if query + _PREFETCH_QUERIES < len(ids):
         prefetch_row(out.distances, ids[query + _PREFETCH_QUERIES])
         prefetch_row(out.rows, ids[query + _PREFETCH_QUERIES])
@@ -166,9 +169,9 @@ def _write_sorted(distances: Array, rows: Array, ids: Array, out: Neighbors) -> 
     k = out.rows.shape[1]
     for query in range(len(ids)):
         _prefetch_output(out, ids, query)
-        for place in range(k):
-            out.distances[ids[query], place] = distances[query, k - 1 - place]
-            out.rows[ids[query], place] = rows[query, k - 1 - place]
+        for rank in range(k):
+            out.distances[ids[query], rank] = distances[query, k - 1 - rank]
+            out.rows[ids[query], rank] = rows[query, k - 1 - rank]
 
 
 @kernel
@@ -180,8 +183,8 @@ def _write_reservoirs(best: Any, ids: Array, out: Neighbors) -> None:
         distances, rows, size = best.distances[query], best.rows[query], sizes[query]
         out_distances, out_rows = out.distances[ids[query]], out.rows[ids[query]]
         sort_into(distances[1:], rows[1:], size, out_distances, out_rows, spare)
-        for place in range(size, best.k):
-            out_distances[place], out_rows[place] = distances[0], NO_ROW
+        for rank in range(size, best.k):
+            out_distances[rank], out_rows[rank] = distances[0], NO_ROW
 
 
 def finish(best: Shortlists, ids: Array, out: Neighbors) -> None:

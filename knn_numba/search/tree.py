@@ -26,7 +26,8 @@ class Budget(NamedTuple):
     """The work that a tree may do before another index would be the better one."""
 
     query_seconds: float = math.inf
-    # This is told by how many seconds a walk went over its budget, and says whether to stop.
+    # This function is given the seconds by which a walk exceeded its budget, and says whether the
+    # tree should stop.
     is_spent: Callable[[float], bool] = lambda excess: False
 
 
@@ -68,7 +69,8 @@ class TreeIndex(Index):
         return None
 
     def blocks(self, request: Request) -> list[Array]:
-        # Blocks are cut small for the threads' sake only if they might be slow.
+        # Small blocks balance the threads' work, but are worth their overhead only if the queries
+        # might be slow.
         surely_quick = 4 * costs.TASK / (self.most_visits * self.visit_seconds)
         share = len(request.queries) / (_BLOCKS_PER_THREAD * request.n_threads)
         most = min(_BLOCK_QUERIES, max(surely_quick, share))
@@ -80,7 +82,7 @@ class TreeIndex(Index):
         best: topk.Shortlists,
         budget: Budget = Budget(),  # noqa: B008 (A budget cannot be changed.)
     ) -> tuple[int, int]:
-        """Fill shortlists while the budget lasts. Return how many, and the number of visits."""
+        """Fill shortlists while the budget lasts. Count the queries done, and the visits."""
         walk, query, total = self._walker(block, best), 0, 0
         longest = steering.size("walk_seconds", costs.TASK)
         pause = min(longest, _QUERIES_PER_PAUSE * budget.query_seconds) / self.visit_seconds

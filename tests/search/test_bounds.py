@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from knn_numba.distances.metric import Space
+from knn_numba.runtime import record
 from knn_numba.runtime.cpu import ISA
 from knn_numba.runtime.instructions import LANE_OFFSET
 from knn_numba.search.brute import join
@@ -19,9 +20,10 @@ from knn_numba.search.brute.candidates import EXACT
 from knn_numba.search.brute.codes import Float32, Int8, codecs_for
 from knn_numba.search.brute.pack import ERROR, SCALE
 from knn_numba.search.brute.projection import project_rows
-from knn_numba.search.brute.search import Filter, Search
+from knn_numba.search.brute.state import Scan, ScanState
 from knn_numba.search.brute.tile import OWN_ERROR, WEIGHT
 from knn_numba.search.pairwise import all_distances
+from knn_numba.search.plan.execute import search
 from knn_numba.search.request import Request
 from tests import reference
 from tests.reference import assert_same, index_of, packed_with, search_within
@@ -77,13 +79,24 @@ def test_a_stored_error_covers_all_that_was_lost(rows, metric, parameters):
         assert_covered(points[packed.rows.ravel()], *decoded(packed), order)
 
 
+def scan_of(index, packed, projection=None):
+    """Describe a scan with cautious limits, so that only the bounds decide which rows pass."""
+    return Scan(index.metric, index.rows, len(index.rows), packed, projection, optimistic=False)
+
+
+def search_one_by_one(index, queries, k):
+    """Ask each query by itself, and check that the kernel for few queries answered."""
+    with record.recording() as seen:
+        found = [search(index, Request(query[None], k)) for query in queries]
+    assert seen.answered("few_queries") == len(queries)
+    return map(np.vstack, zip(*found, strict=True))
+
+
 def assert_rows_on_the_radius_pass(index, codec, queries, projection=None, packed=None):
     """Search with a radius that is exactly each query's distance to its nearest row."""
     expected = reference.nearest(all_distances(queries, index.rows, index.metric, 1), 1)
-    filtered = Filter(
-        index.metric, index.rows, 10**12, packed or packed_with(codec, index), projection, False
-    )
-    found, outcomes, _ = search_in_blocks(filtered, Request(queries, 1, 1, expected[0][:, 0]), 1.0)
+    scan = scan_of(index, packed or packed_with(codec, index), projection)
+    found, outcomes, _ = search_in_blocks(scan, Request(queries, 1, 1, expected[0][:, 0]))
     assert (outcomes == EXACT).all()
     assert_same(found, expected)
 
@@ -128,9 +141,9 @@ def test_the_limit_has_a_margin_for_the_rounding_of_a_distance():
     for count in range(1, 49):
         request = Request(index.rows[:1], 1, 1, np.array([count / 49]))
         packed = packed_with(codecs_for(Space.HAMMING, 49)[0], index)
-        search = Search(Filter(index.metric, index.rows, 40, packed, None, False), request, 1, 9)
-        search.code(0, request.values())
-        limits.append(float(search.candidates.states["limit"][0]) / count)
+        state = ScanState(scan_of(index, packed), request, 1, 9)
+        state.code(0, request.values())
+        limits.append(float(state.candidates.states["limit"][0]) / count)
     assert min(limits) >= 1 + 2.0**-27  # The relative error that a metric's definition may have.
 
 
@@ -139,18 +152,18 @@ def test_a_join_allows_for_the_errors_on_the_rows_side():
     index = index_of(rows)
     expected = reference.nearest(reference.euclidean(rows, rows), 2)
     packed = packed_with(codecs_for(Space.EUCLIDEAN, 2)[0], index)
-    filtered = Filter(index.metric, index.rows, 10**12, packed, None, False)
-    found, outcomes, _ = join.join(filtered, Request(index.rows, 2, 1, expected[0][:, 1]), 1.0)
+    scan = scan_of(index, packed)
+    found, outcomes, _ = join.join(scan, Request(index.rows, 2, 1, expected[0][:, 1]))
     assert (outcomes == EXACT).all()
     assert_same(found, expected)
 
 
-def test_one_query_on_few_rows_allows_for_the_errors_of_both_sides():
+def test_one_query_on_few_rows_allows_for_the_errors_of_both_sides(steer):
+    steer(force=["few_queries"])
     values = np.c_[np.ones(900), RNG(0).random(900)] * np.where(np.arange(900) % 2, 1, -1)[:, None]
     index = index_of(values[:600])
     expected = reference.nearest(reference.euclidean(values[600:], values[:600]), 3)
-    found = [index.search(Request(query[None], 3)) for query in values[600:]]
-    assert_same(map(np.vstack, zip(*found, strict=True)), expected)
+    assert_same(search_one_by_one(index, values[600:], 3), expected)
 
 
 def projected(rows, axes, metric="euclidean"):
@@ -177,11 +190,9 @@ def test_short_errors_cover_all_that_was_lost(which):
     points = (exact(rows) - exact(grid.centre)) * Fraction(grid.unit) @ axes
     assert_covered(points[packed.rows.ravel()], *decoded(projection.short))
 
-    search = Search(
-        Filter(index.metric, index.rows, 64, packed, projection, False), Request(rows, 1), 1, 9
-    )
-    search.code(0, Request(rows, 1).values())
-    words, terms = search._projected.coded
+    state = ScanState(scan_of(index, packed, projection), Request(rows, 1), 1, 9)
+    state.code(0, Request(rows, 1).values())
+    words, terms = state.projected.coded
     codes = np.ascontiguousarray(words[:, :-1].swapaxes(1, 2)).view(np.int8).reshape(-1, 16)[:64]
     assert_covered(
         points, exact(codes) * exact(terms[:64, WEIGHT, None]) / -2, terms[:64, OWN_ERROR]
@@ -201,8 +212,9 @@ def test_the_projection_filter_passes_rows_on_the_radius():
 def count_lost_products(index, queries, packed, projection=None):
     """Give query i a radius on which row i lies exactly, and count the rows that are not found."""
     radii = np.diagonal(reference.inner_product(queries, index.rows)).copy()
-    filtered = Filter(index.metric, index.rows, 10**12, packed, projection, False)
-    found = search_in_blocks(filtered, Request(queries, len(index.rows), 1, radii), 1.0)[0]
+    scan = scan_of(index, packed, projection)
+    found, outcomes, _ = search_in_blocks(scan, Request(queries, len(index.rows), 1, radii))
+    assert (outcomes == EXACT).all()
     return sum(query not in rows for query, rows in enumerate(found.rows))
 
 
@@ -218,7 +230,7 @@ PRODUCTS = {  # Queries and rows.
     "the tile's product": (CANCELLING[:1], symmetric(CANCELLING[1:])),
     "the tile's offsets": (NORMAL[::-1] + 1e3, NORMAL + 1e3),
     "the defining sum": (NORMAL[::-1] + 1e13, NORMAL + 1e13),
-    "the gain": (NORMAL[::-1] * 10.0 ** np.arange(-32, 32)[:, None], NORMAL + 1),
+    "the query's scale": (NORMAL[::-1] * 10.0 ** np.arange(-32, 32)[:, None], NORMAL + 1),
     "an outlier": (NORMAL, np.vstack([NORMAL[:1] * 1e200, NORMAL[1:]])),
     "underflow": (NORMAL[::-1] * 1e-162, NORMAL * 1e-162),
 }
@@ -249,31 +261,31 @@ def test_the_projection_filter_passes_inner_products_on_the_radius(off_the_axes)
     assert count_lost_products(index, values[:1], packed, projection) == 0
 
 
-def test_a_join_gives_no_query_a_gain():
+def test_a_join_scales_no_query():
     """A pair's bounds serve both its rows, which would differ in their units."""
     rows = (RNG(0).standard_normal((300, 4)) + 1) * RNG(1).uniform(0.2, 5, (300, 1))
     index = index_of(rows, metric="inner_product")
     expected = reference.nearest(reference.inner_product(rows, rows), 20)
     packed = packed_with(codecs_for(Space.PRODUCT, 4)[0], index)
-    filtered = Filter(index.metric, index.rows, 10**12, packed, None, False)
-    found, outcomes, _ = join.join(filtered, Request(index.rows, 20, 1, expected[0][:, -1]), 1.0)
+    scan = scan_of(index, packed)
+    found, outcomes, _ = join.join(scan, Request(index.rows, 20, 1, expected[0][:, -1]))
     assert (outcomes == EXACT).all()
     assert_same(found, expected)
 
 
-def test_one_query_on_few_rows_allows_for_the_doubts_of_inner_products():
+def test_one_query_on_few_rows_allows_for_the_uncertainties_of_inner_products(steer):
+    steer(force=["few_queries"])
     angles = RNG(0).uniform(0, 2 * math.pi, 900)
     queries, rows = np.split(np.c_[np.cos(angles), np.sin(angles)], [100])
     index = index_of(rows, metric="inner_product")
-    found = [index.search(Request(query[None], 3)) for query in queries]
     expected = reference.nearest(reference.inner_product(queries, rows), 3)
-    assert_same(map(np.vstack, zip(*found, strict=True)), expected)
+    assert_same(search_one_by_one(index, queries, 3), expected)
 
 
 def assert_tree_is_exact(rows, queries, algorithm, metric="euclidean", **parameters):
     index = index_of(rows, algorithm, metric, leaf_size=1, **parameters)
     table = all_distances(queries, index.rows, index.metric, 1)
-    assert_same(index.search(Request(queries, 2)), reference.nearest(table, 2))
+    assert_same(search(index, Request(queries, 2)), reference.nearest(table, 2))
     radii = np.sort(table, axis=1)[:, 1]
     assert_same(search_within(index, queries, radii, 1), reference.within(table, radii[:, None]))
 

@@ -1,15 +1,21 @@
 """Brute force by filter and refine. ``docs/exactness.md`` proves the bounds.
 
+The rows are rounded to low-precision *codes*, which give a cheap lower bound on every distance.
+Only the rows that this bound cannot rule out are measured in float64. A query's *limit* is the
+distance beyond which it may skip rows. `search.plan` decides which of these modules a query meets.
+
 ``grid``        centres and scales the rows, and puts a distance in the same units.
-``codes``       rounds a row to a few bits and bounds what that loses.
-``pack``        lays the codes out in panels, one row in each SIMD lane.
-``tile``        sets six queries against a panel in registers, and keeps only the rows that pass.
-``axes``        finds the directions along which the rows mostly vary, if they are few enough.
-``projection``  makes short codes on those, so that only the pairs that pass need whole totals.
-``candidates``  holds the rows that pass, and measures in float64 those that nothing has ruled out.
-``scan``        runs tiles over a stretch of panels, and ``search`` holds the state that it fills.
-``blocks``      shares a search among threads, and ``join`` does so for the rows among themselves.
-``few``         answers a query or two on few rows, with none of that setting up.
-``duplicates``, ``ties`` and ``clusters`` each take one kind of data that defeats a filter.
-``index``       decides which of these a query meets.
+``codes``       rounds a row to a few bits and bounds the rounding error.
+``pack``        lays the codes out in *panels*, with one row in each SIMD lane.
+``tile``        tests six queries against one panel in registers.
+``axes``        finds the directions along which the rows mostly vary, if there are few enough.
+``projection``  makes short codes on those axes, so that few pairs need their whole codes compared.
+``candidates``  holds the rows that pass the test, and measures those that nothing has ruled out.
+``scan``        is the kernel that runs tiles over a range of panels and collects the candidates.
+``state``       owns the arrays of one scan, and calls the kernels on them.
+``blocks``      shares the queries among threads.
+``parts``       scans one block of queries, and shares the panels among any threads that are left.
+``join``        searches the rows among themselves, comparing each pair only once.
+``few``         answers a query or two on few rows, in one kernel that needs no setting up.
+``duplicates``, ``ties`` and ``clusters`` each handle one kind of data that defeats the bound.
 """

@@ -1,6 +1,6 @@
-"""The directions along which the rows mostly vary, and how many of them repay a projection.
+"""The directions along which the rows mostly vary, and how many of them are worth projecting on.
 
-Whatever is chosen here affects only speed, provided that the axes make no vector longer.
+The choice of axes affects only speed, provided that projecting on them makes no vector longer.
 """
 
 import math
@@ -20,7 +20,7 @@ from knn_numba.search.brute.grid import Grid, ProductGrid, move_row
 from knn_numba.search.index import MARGIN
 from knn_numba.search.request import Request
 
-# These were set on the "glosses", "fashion" and "descriptors" workloads.
+# The constants below were set on the "glosses", "fashion" and "descriptors" workloads.
 NARROWEST, WIDEST = 64, 2**12  # A sample of wider rows would take more memory than a search may.
 FEWEST_ROWS = 512  # The samples below need about this many rows.
 _MOST_AXES = 192
@@ -30,7 +30,8 @@ _ROUNDS = 2
 _ROUNDING = 0.02  # The short codes' errors add about this share of a query's length to its limit.
 _TASK_PRODUCTS = 2**24
 
-# Says which pairs pass, given their products on some axes and both sides' squared lengths there.
+# A short test takes the pairs' dot products on some axes, and the squared lengths of the queries
+# and of the rows on those axes. It says which pairs pass.
 _ShortTest = Callable[[Array, Array, Array], Array]
 
 
@@ -42,7 +43,7 @@ def tile_cost(width: int) -> float:
 
 @helper
 def pair_cost(width: int) -> float:
-    """Estimate what a pair costs if it is totalled alone, in byte products."""
+    """Estimate what a pair costs if its whole codes are compared alone, in byte products."""
     return 3.5 * width + 800
 
 
@@ -73,9 +74,8 @@ def _multiply(a: Array, strips: Array, out: Array) -> None:
 
 
 def _strips(matrix: Array) -> Array:
-    return np.ascontiguousarray(
-        matrix.reshape(len(matrix), -1, POINT_LANES).swapaxes(0, 1), np.float32
-    )
+    strips = matrix.reshape(len(matrix), -1, POINT_LANES).swapaxes(0, 1)
+    return np.ascontiguousarray(strips, np.float32)
 
 
 def _product(a: Array, b: Array, n_threads: int = 1) -> Array:
@@ -102,7 +102,7 @@ def _dot(first: Array, second: Array) -> float:
 
 @kernel
 def _orthonormalise(basis: Array) -> None:
-    """Apply Gram and Schmidt's method to the rows. One that adds no direction becomes zero."""
+    """Apply the Gram-Schmidt process to the rows. A row that adds no direction becomes zero."""
     like = zeros(np.float32, POINT_LANES)
     for i in range(len(basis)):
         row = basis[i]
@@ -127,24 +127,20 @@ def _move(
         if move_row(metric, grid, rows[row], 1.0, point) < OUTLIER:
             for column in range(len(point)):
                 out[row, column] = point[column]
-            factor = np.float32(
-                (_dot(out[row], out[row]) + 2.0**-100) ** -0.5 if as_directions else 1.0
-            )
-            for column in range(len(point)):
-                out[row, column] *= factor
+            if as_directions:
+                factor = np.float32((_dot(out[row], out[row]) + 2.0**-100) ** -0.5)
+                for column in range(len(point)):
+                    out[row, column] *= factor
 
 
 def _points(metric: Metric, grid: Grid, rows: Array, as_directions: bool = False) -> Array:
-    """Return padded float32 points. As directions, an outlier has no more say than any other."""
-    out = np.zeros((len(rows), len(grid.centre)), np.float32)
-    _move(
-        metric,
-        grid,
-        read_only(np.ascontiguousarray(rows, np.float64)),
-        as_directions,
-        np.zeros(len(grid.centre)),
-        out,
-    )
+    """Return the rows as padded float32 points on the grid.
+
+    With ``as_directions`` each point has unit length, so that far rows do not dominate a fit.
+    """
+    values, width = read_only(np.ascontiguousarray(rows, np.float64)), len(grid.centre)
+    out = np.zeros((len(rows), width), np.float32)
+    _move(metric, grid, values, as_directions, np.zeros(width), out)
     return out
 
 
@@ -158,7 +154,7 @@ def _looks_flat(metric: Metric, grid: Grid, rows: Array, ids: Array) -> bool:
 
 
 def _fit(directions: Array, n_axes: int, n_threads: int) -> Array:
-    """Return orthonormal rows by subspace iteration. Any number of the first are a good choice."""
+    """Return orthonormal axes by subspace iteration, with the most important ones first."""
     basis = directions[:n_axes].copy()
     _orthonormalise(basis)
     for _ in range(_ROUNDS):
@@ -169,7 +165,7 @@ def _fit(directions: Array, n_axes: int, n_threads: int) -> Array:
 
 
 def _short_test(grid: Grid, queries: Array, limits: Array, rows: Array) -> _ShortTest:
-    """Imitate the tile's test on short codes, for these whole points."""
+    """Imitate in NumPy the tile's test on short codes, for these unprojected points."""
     q_squares, x_squares = np.square(queries).sum(axis=1), np.square(rows).sum(axis=1)[:, None]
     if not isinstance(grid, ProductGrid):
         reaches = np.square(limits + _ROUNDING * np.sqrt(q_squares))
@@ -183,7 +179,7 @@ def _short_test(grid: Grid, queries: Array, limits: Array, rows: Array) -> _Shor
 def _costs_by_depth(
     passes: _ShortTest, queries: Array, rows: Array, width: int
 ) -> dict[int, float]:
-    """Given trial points on all the axes, return what `scan_shares` does."""
+    """Do the work of `scan_shares`, given the trial points projected on all the axes."""
     products = np.zeros((len(rows), len(queries)), np.float32)
     q_squares, x_squares = (np.square(each).cumsum(axis=1) for each in (queries, rows))
     shares = {0: 1.0}
@@ -206,7 +202,7 @@ def _spectral_bound(axes: Array) -> float:
 
 
 class Axes(NamedTuple):
-    """Orthonormal directions in falling order of importance, and rows on which to try them."""
+    """Orthonormal directions, most important first, and some rows on which to try them."""
 
     basis: Array  # [axis, column]
     trial_ids: Array  # These rows had no part in choosing the directions.
@@ -214,7 +210,7 @@ class Axes(NamedTuple):
 
 @np.errstate(all="ignore")
 def find_axes(metric: Metric, grid: Grid, rows: Array, ids: Array, n_threads: int) -> Axes | None:
-    """Return the directions along which ``rows[ids]`` mostly vary, if those are few enough."""
+    """Return the directions along which ``rows[ids]`` mostly vary, or None if there are many."""
     if not _looks_flat(metric, grid, rows, ids):
         return None
     width = metric.embedded_width(rows.shape[1])
@@ -234,10 +230,8 @@ def scan_shares(
     The ``trial`` has a multiple of `POINT_LANES` queries, each with a typical limit on the grid.
     """
     queries = trial.values()
-    gains = np.array([grid.gain(query) for query in queries])
-    points = [
-        _points(metric, grid, each) for each in (queries * gains[:, None], rows[axes.trial_ids])
-    ]
+    queries = queries * np.array([grid.query_scale(query) for query in queries])[:, None]
+    points = [_points(metric, grid, each) for each in (queries, rows[axes.trial_ids])]
     passes = _short_test(grid, points[0], limits, points[1])
     projected = [_product(each, axes.basis.T, trial.n_threads) for each in points]
     return _costs_by_depth(passes, projected[0], projected[1], metric.embedded_width(rows.shape[1]))
@@ -246,7 +240,8 @@ def scan_shares(
 @np.errstate(all="ignore")
 def leading_axes(axes: Axes, depth: int, width: int) -> Array:
     """Return the first ``depth`` axes for points of this width, as `multiply` takes them."""
-    # A cosine transform evens out the coordinates, which then lose less to rounding.
+    # The leading axes have far larger coordinates than the others. A cosine transform evens them
+    # out, so that they lose less to rounding under one shared scale.
     halves = np.arange(depth) + 0.5
     transform = np.cos(np.outer(halves, halves) * np.pi / depth) * math.sqrt(2 / depth)
     turned = _product(transform, axes.basis[:depth])

@@ -16,7 +16,8 @@ from knn_numba.search.brute.state import Scan
 from knn_numba.search.index import query_blocks
 from knn_numba.search.request import Neighbors, Request, empty_neighbors
 
-_FEWEST_QUERIES = 192  # Rather than make smaller blocks for more threads, the rows are cut.
+# If more threads would make the blocks smaller than this, the threads share the panels instead.
+_FEWEST_QUERIES = 192
 
 
 def search_in_blocks(scan: Scan, request: Request) -> tuple[Neighbors, Array, int]:

@@ -1,9 +1,12 @@
 """The rows that passed the filter, each with a lower bound on its distance and an estimate of it.
 
-Measuring a row in float64 costs a trip to memory, and most rows that pass early are outdone
-later. So they wait here, and their estimates give an *estimated limit* on the final k-th distance.
-Only rows within the limit at the end are measured. If the k-th of those is within every estimated
-limit too, no row was wrongly dropped; if not, the query has *missed* and must be searched again.
+Measuring a row in float64 costs a trip to memory, and most rows that pass early are beaten by later
+ones. So the rows wait here as candidates, and their estimates give an *estimated limit* on the
+final k-th distance. Only the candidates that are within the limit at the end are measured.
+
+If the k-th measured distance is within every estimated limit that was used, no row was wrongly
+dropped and the result is exact. Otherwise the query has *missed*, and must be searched again. A
+query for which too many rows pass is *given up*, and left to a later step of the plan.
 """
 
 import math
@@ -33,21 +36,24 @@ from knn_numba.search.topk import Shortlists, offer, settle, worst
 EXACT, MISSED, GIVEN_UP = range(3)  # A query's outcome.
 
 LIST_LANES = 16
-_ROOM = 65 + LIST_LANES  # A list may pass its capacity by one panel and one vector's store.
+# A list may overrun its capacity by one panel of rows and by one vector's store.
+_OVERRUN = 65 + LIST_LANES
 _BISECTIONS = 12
 _PREFETCH_ROWS = 4
 
 # These were fitted to the "k1000" group of the side-by-side benchmark.
 _WINDOW_BYTES = 2**24  # A window of this size stays in the last-level cache.
-_WINDOW_NEIGHBOURS = 64  # A window with fewer of a query's rows does not repay a turn.
-_LEAST_REUSE = 2.5  # How many of a block's queries must want the average row.
+# With fewer of a query's neighbours in each window, cutting the rows into windows does not pay.
+_WINDOW_NEIGHBOURS = 64
+# Windows pay only if at least this many of a block's queries want the average row.
+_LEAST_REUSE = 2.5
 
 _STATE = np.dtype(
     [
         ("limit", np.float32),  # In the grid's units. Farther rows are dropped.
-        ("estimate", np.float32),  # The least limit that no measured distance backs.
+        ("estimate", np.float32),  # The lowest limit so far that rests on estimates alone.
         ("size", np.int32),
-        ("next_tightening", np.int32),
+        ("next_tightening", np.int32),  # The size at which the list is next tightened.
         ("n_passed", np.int64),
         ("outcome", np.int64),
     ]
@@ -61,19 +67,20 @@ class Candidates(NamedTuple):
     lowers: Array  # [list, entry], as are the next two.
     estimates: Array
     rows: Array
-    capacity: int  # A list with more entries is *overfull*, and is refined before the next panel.
+    # A list with more entries than its capacity is *overfull*, and is refined before the next
+    # panel.
+    capacity: int
 
 
 def candidate_bytes(capacity: int) -> int:
-    return 12 * (capacity + _ROOM) + _STATE.itemsize
+    return 12 * (capacity + _OVERRUN) + _STATE.itemsize
 
 
 def empty_candidates(n_lists: int, capacity: int, row_dtype: np.dtype[Any]) -> Candidates:
-    shape = n_lists, capacity + _ROOM
+    shape = n_lists, capacity + _OVERRUN
     lowers, estimates = np.empty(shape, np.float32), np.empty(shape, np.float32)
-    return Candidates(
-        np.zeros(n_lists, _STATE), lowers, estimates, np.empty(shape, row_dtype), capacity
-    )
+    rows = np.empty(shape, row_dtype)
+    return Candidates(np.zeros(n_lists, _STATE), lowers, estimates, rows, capacity)
 
 
 @helper
@@ -83,14 +90,14 @@ def give_up(state: Any) -> None:
 
 @helper
 def add(candidates: Candidates, number: int, row: int, lower: float, estimate: float) -> None:
-    """Add a row to a list. One that has no room left is given up."""
+    """Add a row to a list. A list that has no room left is given up."""
     at, state = unsigned(number), candidates.states[unsigned(number)]
     size = unsigned(state.size)
     candidates.lowers[at, size], candidates.estimates[at, size] = lower, estimate
     candidates.rows[at, size] = row
     state.size += 1
     state.n_passed += 1
-    if state.size > candidates.capacity + _ROOM - LIST_LANES - 1:
+    if state.size > candidates.capacity + _OVERRUN - LIST_LANES - 1:
         give_up(state)
 
 
@@ -101,7 +108,11 @@ def is_given_up(state: Any) -> bool:
 
 @helper
 def value_of_rank(values: Array, size: int, rank: int) -> float:
-    """Return a value that at least ``rank`` of ``values[:size]`` do not exceed, and few more."""
+    """Select a value of roughly this rank among ``values[:size]``, by bisection.
+
+    At least ``rank`` values are at or below the result. A vector's worth of entries after ``size``
+    is overwritten.
+    """
     like = zeros(np.float32, LIST_LANES)
     lows, highs = fill(like, math.inf), fill(like, -math.inf)
     store(values, size, fill(like, math.nan))  # `min`, `max` and `<=` all pass over a NaN.
@@ -147,9 +158,10 @@ def tighten(candidates: Candidates, number: int, rank: int) -> None:
 def share_limits(
     candidates: Candidates, n_queries: int, span: tuple[int, int], rank: int, values: Array
 ) -> None:
-    """Lower the limits of a span of queries, in every part, to the estimate of this rank among all.
+    """Lower the limits of a span of queries, using the candidates of all the parts together.
 
-    ``values`` has room for the estimates of one query's lists.
+    Each of a query's lists gets the estimate of this ``rank`` among all of them. ``values`` is
+    scratch, with room for the estimates of all the lists of one query.
     """
     states = candidates.states
     for query in range(*span):
@@ -177,7 +189,11 @@ def count_windows(rows: Array, n_queries: int, k: int) -> int:
 def _enqueue(
     candidates: Candidates, number: int, likely_only: bool, low: int, high: int, queue: Array
 ) -> int:
-    """Move a list's candidates among rows ``low:high`` to the queue, and count them."""
+    """Move the candidates among rows ``low:high`` from a list to the queue, and count them.
+
+    Only candidates whose lower bound is within the limit are moved. With ``likely_only``, their
+    estimate must be within the limit too.
+    """
     state, like = candidates.states[number], zeros(np.float32, LIST_LANES)
     lowers = candidates.lowers[number]
     estimates = candidates.estimates[number]
@@ -191,7 +207,8 @@ def _enqueue(
         chosen = chosen & (low <= their_rows) & (their_rows < high)
         chosen = chosen & first_lanes(like, state.size - start)
         size = append_where(queue, size, their_rows, chosen)
-        store(lowers, start, select(chosen, fill(like, math.nan), some))  # No limit admits a NaN.
+        # NaN marks a candidate as taken, since it is within no limit.
+        store(lowers, start, select(chosen, fill(like, math.nan), some))
     return size
 
 
@@ -218,14 +235,14 @@ def refine(
     best: Shortlists,
     queue: Array,
 ) -> int:
-    """Measure and offer the candidates of these queries that are within the limit, and count them.
+    """Measure the candidates that are within the limit, offer them, and return their count.
 
-    ``values`` holds the queries themselves. They take turns on one *window* of the rows at a time,
-    so that a row which several of them want comes from memory once. Each is then marked as having
-    missed or not, which is final if every row has been seen.
+    ``queries`` has the numbers of the queries, and ``values`` their coordinates. They take turns on
+    one *window* of the rows at a time, so that a row which several of them want is fetched from
+    memory only once. Each query's outcome is then set, and is final if every row has been seen.
     """
     states, n_queries, n_refined = candidates.states, len(best.rows), 0
-    if len(states) == n_queries:  # With several parts, `share_limits` does this.
+    if len(states) == n_queries:  # With several parts, `share_limits` has tightened the limits.
         for query in queries:
             tighten(candidates, query, best.k)
     for sweep in range(2):  # The likely rows go first: their distances rule out many of the others.

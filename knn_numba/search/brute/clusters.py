@@ -17,13 +17,14 @@ from knn_numba.search import direct
 from knn_numba.search.request import Request
 
 _SAMPLE_ROWS, _SAMPLE_PRODUCTS = 256, 2**24
-_FEWEST_MEMBERS = 4  # The rows of a cluster with fewer in the sample cost little to measure.
+# A cluster with fewer rows in the sample is so small that measuring all its rows costs little.
+_FEWEST_MEMBERS = 4
 _TASK_ROWS = 4096
 _TIGHTNESS = 12  # A cluster is this many times smaller than the distances across the data.
 
 
 class Clusters(NamedTuple):
-    """A row at the centre of each cluster, as float64, and the radius of them all."""
+    """The central row of each cluster, as float64, and one radius that serves every cluster."""
 
     centres: Array
     radius: float

@@ -1,12 +1,13 @@
 """The low-precision forms of a row, and the bounds that each gives on a distance.
 
-A codec rounds a point x, already centred and scaled, to x' and reports ``error >= |x - x'|``.
-The tile sums one *total* over the words of two codes, and keeps a row unless
+A *codec* rounds a point x, already centred and scaled, to x' and reports ``error >= |x - x'|``.
+A code is stored as *words*, each of which fills one SIMD lane. The tile sums one *total* over the
+words of two codes, such as their dot product, and keeps a row unless
 
     total * row.scale * weight + row.error * slope + row.base > threshold
 
-where ``slope`` and ``threshold`` come from `query_terms` and the other terms from `encode`.
-The names in the comments below are those of ``docs/exactness.md``.
+``scale`` and ``error`` come from `encode`, ``base`` and ``weight`` from `fixed_terms`, and
+``slope`` and ``threshold`` from `query_terms`. The names follow ``docs/exactness.md``.
 """
 
 import math
@@ -38,23 +39,28 @@ from knn_numba.search.costs import Precision
 from knn_numba.search.index import MARGIN
 
 TILE_QUERIES = 6
-PANEL_BYTES = ISA.register_bytes * ISA.panel_registers  # What one query's totals take.
+# The bytes in the totals of one query against one panel.
+PANEL_BYTES = ISA.register_bytes * ISA.panel_registers
 POINT_LANES = 16  # Points are padded with zeros to a multiple of this.
-INT8_BALANCE = 2.0**-7  # This was set on the "glosses" and "tokens" workloads.
+# The typical rounding error of an int8 code, over the length of its point. It was set on the
+# "glosses" and "tokens" workloads.
+INT8_RELATIVE_ERROR = 2.0**-7
 
-# A panel has so many rows if its words have 4 bytes, and if they have 8.
+# The number of rows in a panel of 4-byte words, and in a panel of 8-byte words.
 SHORT_LANES = PANEL_BYTES // 4
 LONG_LANES = SHORT_LANES if ISA.byte_matrix else PANEL_BYTES // 8
 
 _DIFFERENCE_LANES = PANEL_BYTES // np.dtype(DIFFERENCE_WORD).itemsize
 _EPSILON = 2.0**-24  # Float32's unit roundoff.
-_SMALLEST_PEAK, LARGEST_PEAK = 2.0**-40, 2.0**40  # Between them float32 holds every product.
+# A point's *peak* is its largest magnitude. For peaks in this range, float32 holds every product.
+_SMALLEST_PEAK, LARGEST_PEAK = 2.0**-40, 2.0**40
 _UNDERFLOW = 2.0**-100
 
-# This is the error of a point too far out for float32. It exceeds every radius that is tested.
+# A point too far out for float32 is given this error, which exceeds every radius that is tested.
 OUTLIER = 2.0**60
 _LARGEST_RADIUS = OUTLIER / 32
-# No limit on inner products is lower than the first, so the second is within them all.
+# Under inner products no limit is set below `LOWEST_LIMIT`. An outlier is given a lower bound that
+# is lower still, so that it passes every test.
 LOWEST_LIMIT, _OUTLIER_BOUND = -(2.0**100), -(2.0**110)
 
 
@@ -62,18 +68,24 @@ Terms = tuple[Lanes, Lanes]  # A point's norm and its error.
 
 
 class Rounded(NamedTuple):
-    """What rounding did to a point."""
+    """What rounding did to a point.
+
+    Under inner products, `ProductGrid.restate` replaces ``norm`` with the point's offset, and
+    ``error`` with its uncertainty.
+    """
 
     scale: float  # x' = scale * code
-    norm: float  # |x'|**2, for the Euclidean codecs. Under inner products it becomes the offset,
-    error: float  # and this the doubt.
-    start: Any  # What a total starts from, if the point is a query.
+    norm: float  # |x'|**2, or 0 if the codec's test has no use for it.
+    error: float  # An upper bound on |x - x'|.
+    start: Any  # The initial value of each total, if the point is a query.
 
 
 class _Allowances(NamedTuple):
     slack: float  # Eta: the relative allowance for the filter's own float32 arithmetic.
-    likely: float = 1.0  # The share of a pair's error bound that its true error seldom exceeds.
-    balance: float = 1.0  # Kappa, for inner products: a typical error over its point's length.
+    # The share of a pair's error bound that its true error seldom exceeds.
+    likely_share: float = 1.0
+    # Kappa, for inner products: a typical rounding error over the length of its point.
+    relative_error: float = 1.0
 
 
 class Codec(_Allowances):
@@ -81,8 +93,9 @@ class Codec(_Allowances):
     part: ClassVar[type]  # The unit that `encode` writes.
     total: ClassVar[type]
     columns_per_word: ClassVar[int]
-    precision: ClassVar[Precision]  # Its name among the costs.
-    # A query that passes more than this share of the rows is better served by the next filter.
+    precision: ClassVar[Precision]  # The name under which `search.costs` knows the codec.
+    # A query for which more than this share of the rows pass is given up, since a finer codec will
+    # serve it better.
     most_passed: ClassVar[float] = 1 / 24
 
     def lanes(self) -> Vector:
@@ -116,15 +129,18 @@ class Codec(_Allowances):
     # The methods below serve codecs whose total is the distance between the codes.
 
     def fixed_terms(self, scale: float, norm: float, error: float) -> tuple[float, float]:
-        """Return a point's ``base`` as a row, and its ``weight`` as a query."""
+        """Return the ``base`` that a point has as a row, and the ``weight`` it has as a query."""
         return 0.0, 1.0
 
     def query_terms(self, limit: float, norm: float, error: float) -> tuple[float, float]:
-        """Return the two terms that keep every row whose point may be within the limit."""
+        """Return the ``slope`` and ``threshold`` that keep every row within the limit."""
         return -1.0 - self.slack, (limit + error) * (1.0 + self.slack) + _UNDERFLOW
 
     def bracket(self, product: float, norms: float) -> tuple[float, float]:
-        """Bound ``|q' - x'|``, given the test's first term and the sum of the two norms."""
+        """Return a lower and an upper bound on ``|q' - x'|``.
+
+        ``product`` is the first term of the tile's test, and ``norms`` is the sum of the two norms.
+        """
         return product * (1.0 - self.slack), product * (1.0 + self.slack)
 
     def bounds(self, product: Lanes, query: Terms, row: Terms, share: float) -> tuple[Lanes, Lanes]:
@@ -134,7 +150,10 @@ class Codec(_Allowances):
         return lower - error, upper + share * error
 
     def shortened(self, short: Rounded, whole: Terms, dropped: float) -> Terms:
-        """Return a short code's terms. Projecting took at most ``dropped`` from ``|x|**2``."""
+        """Return the norm and the error of a short code, given those of the whole code.
+
+        Projecting the point on the axes took at most ``dropped`` from its squared length.
+        """
         return short.norm, short.error + whole[1] * MARGIN
 
 
@@ -153,9 +172,9 @@ def _scale_for(peak: float, largest_code: float) -> float:
 
 
 @helper
-def _summarise(scale: float, squares: Vector, misses: Vector, width: int, start: Any) -> Rounded:
-    # A code is at most 127, so its miss was computed to within 2**-44.
-    error = math.sqrt(lane_sum(misses)) * MARGIN + width * 2.0**-44
+def _summarise(scale: float, squares: Vector, residuals: Vector, width: int, start: Any) -> Rounded:
+    # A code is at most 127, so each residual was computed to within 2**-44.
+    error = math.sqrt(lane_sum(residuals)) * MARGIN + width * 2.0**-44
     return Rounded(scale, scale * scale * lane_sum(squares), scale * error, start)
 
 
@@ -171,22 +190,23 @@ class _DotProducts(Codec):
         return -2.0 * radius * (1.0 + self.slack), threshold
 
     def bracket(self, product: float, norms: float) -> tuple[float, float]:
-        square, doubt = norms + product, self.slack * norms + _UNDERFLOW
-        return math.sqrt(max(square - doubt, 0.0)), math.sqrt(square + doubt)
+        square, allowance = norms + product, self.slack * norms + _UNDERFLOW
+        return math.sqrt(max(square - allowance, 0.0)), math.sqrt(square + allowance)
 
 
 @helper
 def _round_to_bytes(point: Array, scale: float, is_query: bool, out: Array) -> Rounded:
-    # Where rows are stored too high, each total starts too low by as much times sum(query).
+    # Some instructions need one unsigned operand, so a row's bytes are stored with `LANE_OFFSET`
+    # added. That adds LANE_OFFSET * sum(query) to each total, which a query's start cancels.
     inverse, shift = 1.0 / scale, 0.0 if is_query else float(LANE_OFFSET)
-    sums = squares = misses = zeros(np.float64, POINT_LANES)
+    sums = squares = residuals = zeros(np.float64, POINT_LANES)
     for start in range(0, len(point), POINT_LANES):
         exact = load(point, start, sums) * inverse
         codes = round(exact)
         store(out, start, codes + shift)
         sums, squares = sums + codes, multiply_add(codes, codes, squares)
-        misses = multiply_add(exact - codes, exact - codes, misses)
-    return _summarise(scale, squares, misses, len(point), -LANE_OFFSET * int(lane_sum(sums)))
+        residuals = multiply_add(exact - codes, exact - codes, residuals)
+    return _summarise(scale, squares, residuals, len(point), -LANE_OFFSET * int(lane_sum(sums)))
 
 
 class Int8(_DotProducts):
@@ -211,7 +231,10 @@ _LOW_HALF = np.array([column % 4 < 2 for column in range(POINT_LANES)], np.float
 
 @helper
 def _peak_of_halves(point: Array) -> float:
-    """Return the largest sum of coordinates that share a sign, a run, and a half of their words."""
+    """Return the largest sum of magnitudes that one 16-bit half of a lane would meet in a run.
+
+    Positive and negative coordinates are summed apart.
+    """
     low, peak = load(_LOW_HALF, 0, zeros(np.float64, POINT_LANES)), 0.0
     for start in range(0, len(point), POINT_LANES):
         values = load(point, start, low)
@@ -221,11 +244,12 @@ def _peak_of_halves(point: Array) -> float:
 
 
 class Int8InHalves(Int8):
-    """`Int8` for AVX2, which multiplies bytes into 16 bits and pays as much again to widen them.
+    """`Int8` for AVX2, which multiplies bytes into 16-bit sums that are costly to widen.
 
-    So each half of a lane sums eight products, over a *run* of four words, before it is widened.
-    Of the eight query codes, those of one sign sum to at most 123, plus 4 for their rounding.
-    A row's bytes are at most 255, and 127 * 255 fits.
+    Each 16-bit half of a lane therefore sums eight products, over a *run* of four words, before it
+    is widened. A query is rounded so coarsely that those sums cannot overflow: among its eight
+    codes, those of one sign sum to at most 123, plus 4 for their rounding. A row's bytes are at
+    most 255, and 127 * 255 fits in 16 bits.
     """
 
     def encode(self, point: Array, is_query: bool, out: Array) -> Rounded:
@@ -258,27 +282,33 @@ class Float32(_DotProducts):
     def encode(self, point: Array, is_query: bool, out: Array) -> Rounded:
         scale = _scale_for(_peak_of(point), 127)
         inverse = 1.0 / scale
-        squares = misses = zeros(np.float64, POINT_LANES)
+        squares = residuals = zeros(np.float64, POINT_LANES)
         for start in range(0, len(point), POINT_LANES):
             exact = load(point, start, squares) * inverse
             codes = cast(cast(exact, np.float32), np.float64)
             store(out, start, codes)
             squares = multiply_add(codes, codes, squares)
-            misses = multiply_add(exact - codes, exact - codes, misses)
-        return _summarise(scale, squares, misses, len(point), 0)
+            residuals = multiply_add(exact - codes, exact - codes, residuals)
+        return _summarise(scale, squares, residuals, len(point), 0)
 
     def accumulate(self, sums: Vector, words: Vector, word: Any) -> Vector:
         return multiply_add(words, word, sums)
 
 
 @helper
-def squared_doubt(codec: Codec, length: float, error: float) -> float:
-    """Return the square of a doubt that covers rounding a point, and the tile's product with it."""
-    return (codec.balance + codec.slack) * length * length + error * error / codec.balance
+def squared_uncertainty(codec: Codec, length: float, error: float) -> float:
+    """Return the part of a point's squared uncertainty that is due to its code and to the tile."""
+    kappa = codec.relative_error
+    return (kappa + codec.slack) * length * length + error * error / kappa
 
 
 class NegatedProducts(Codec):
-    """``q.offset + x.offset - q'.x'``, which is off by at most the product of the two doubts."""
+    """The negated inner product, as ``q.offset + x.offset - q'.x'``.
+
+    The offsets make up for the centring of the points. Each point also has an *uncertainty*, chosen
+    so that the value for a pair is off by at most the product of its two uncertainties. The methods
+    receive the offset as ``norm`` and the uncertainty as ``error``.
+    """
 
     def fixed_terms(self, scale: float, norm: float, error: float) -> tuple[float, float]:
         return norm - self.slack * abs(norm) if error < OUTLIER else _OUTLIER_BOUND, -scale
@@ -290,12 +320,12 @@ class NegatedProducts(Codec):
     def bounds(self, product: Lanes, query: Terms, row: Terms, share: float) -> tuple[Lanes, Lanes]:
         value = query[0] + row[0] + product
         allowance = self.slack * (abs(query[0]) + abs(row[0])) + _UNDERFLOW
-        doubt = query[1] * row[1] * (1.0 + self.slack)
-        doubt = select(query[1] + row[1] < OUTLIER, doubt, -_OUTLIER_BOUND)
-        return value - allowance - doubt, value + allowance + share * doubt
+        error = query[1] * row[1] * (1.0 + self.slack)
+        error = select(query[1] + row[1] < OUTLIER, error, -_OUTLIER_BOUND)
+        return value - allowance - error, value + allowance + share * error
 
     def shortened(self, short: Rounded, whole: Terms, dropped: float) -> Terms:
-        rounding = squared_doubt(self, math.sqrt(short.norm) + short.error, short.error)
+        rounding = squared_uncertainty(self, math.sqrt(short.norm) + short.error, short.error)
         return whole[0], math.sqrt(whole[1] * whole[1] + dropped + rounding)
 
 
@@ -323,13 +353,13 @@ class Bytes(Codec):
         return zeros(DIFFERENCE_WORD, _DIFFERENCE_LANES)
 
     def encode(self, point: Array, is_query: bool, out: Array) -> Rounded:
-        misses = zeros(np.float64, POINT_LANES)
+        residuals = zeros(np.float64, POINT_LANES)
         for start in range(0, len(point), POINT_LANES):
-            exact = load(point, start, misses)
+            exact = load(point, start, residuals)
             codes = min(max(round(exact), 0.0), fill(exact, 255.0))
             store(out, start, codes)
-            misses += abs(exact - codes)
-        return Rounded(1.0, 0.0, lane_sum(misses) * MARGIN, 0)
+            residuals += abs(exact - codes)
+        return Rounded(1.0, 0.0, lane_sum(residuals) * MARGIN, 0)
 
     def accumulate(self, sums: Vector, words: Vector, word: Any) -> Vector:
         return instructions.add_byte_differences(sums, words, word)
@@ -342,12 +372,12 @@ class Bits(Codec):
     precision = "bits"
 
     def encode(self, point: Array, is_query: bool, out: Array) -> Rounded:
-        misses = 0
+        residuals = 0
         for byte in range(len(point) // 8):
             values = load(point, 8 * byte, zeros(np.float64, 8))
             out[byte] = bits(values == 1.0)
-            misses += instructions.count_bits(bits((values != 0.0) & (values != 1.0)))
-        return Rounded(1.0, 0.0, float(misses), 0)
+            residuals += instructions.count_bits(bits((values != 0.0) & (values != 1.0)))
+        return Rounded(1.0, 0.0, float(residuals), 0)
 
     def accumulate(self, sums: Vector, words: Vector, word: Any) -> Vector:
         return instructions.add_bit_differences(sums, words, word)
@@ -360,13 +390,15 @@ _BY_DOT_PRODUCTS: dict[Space | None, tuple[type[Codec], ...]] = {
 
 
 def codecs_for(space: Space | None, width: int) -> list[Codec]:
-    """List the filters that are sound for points of this width here, coarsest first."""
+    """List the codecs that are sound for points of this width on this CPU, coarsest first."""
     slack = 16 * _EPSILON
     sound: list[tuple[bool, Codec]] = []
     if space in _BY_DOT_PRODUCTS:
         int8, in_halves, float32 = _BY_DOT_PRODUCTS[space]
-        likely = min(1.0, 3 / math.sqrt(width))  # Errors mostly point across the gap, not along it.
-        first = (int8 if ISA.byte_dot else in_halves)(slack, likely, INT8_BALANCE)
+        # A rounding error points in a random direction, so in many dimensions only a small share of
+        # it lies along the gap between two points.
+        likely_share = min(1.0, 3 / math.sqrt(width))
+        first = (int8 if ISA.byte_dot else in_halves)(slack, likely_share, INT8_RELATIVE_ERROR)
         sound.append((ISA.multiplies_bytes and 127 * 127 * width < 2**31, first))
         sound.append((True, float32(slack + 1.125 * width * _EPSILON, 1.0, _EPSILON)))
     elif space is Space.MANHATTAN:
@@ -392,7 +424,7 @@ shortened = dispatched(Codec.shortened)
 
 @helper
 def limit_terms(codec: Codec, limit: float, norm: float, error: float) -> tuple[float, float]:
-    """Return the slope and threshold that pass all within ``limit``, or none if it is -inf."""
+    """As `query_terms`, but a limit of -inf passes no row, and a huge limit passes every row."""
     if limit == -math.inf or max(limit, 0.0) + error >= _LARGEST_RADIUS:
         return 0.0, -math.inf if limit == -math.inf else math.inf
     return query_terms(codec, np.float64(limit), np.float64(norm), np.float64(error))

@@ -14,14 +14,14 @@ from knn_numba.search.request import NO_ROW, Neighbors, Request
 from knn_numba.search.sorting import before
 
 _SAMPLE_ROWS, _SAMPLE_VALUES = 1024, 2**17
-_FEWEST_MATCHES = 8  # Fewer equal pairs in a sample could be chance.
+_FEWEST_MATCHES = 8  # Fewer equal pairs than this in a sample could be chance.
 
 
 class Copies(NamedTuple):
     """The rows in groups of equal ones."""
 
     firsts: Array  # Each group's first row, in rising order.
-    following: Array  # For each row, the next of its group, or -1.
+    following: Array  # For each row, the next row of its group, or -1.
 
 
 @kernel
@@ -51,10 +51,10 @@ def group_copies(rows: Array, n_threads: int) -> Copies:
 
 @kernel
 def _offer_copies(distinct: Neighbors, following: Array, best: topk.Shortlists) -> None:
-    """Offer each distinct row's copies, in rising order, for as long as they can enter."""
+    """Offer each distinct row's copies in rising order, until the shortlist refuses one."""
     for query in range(len(distinct.rows)):
-        for place, row in enumerate(distinct.rows[query]):
-            distance = distinct.distances[query, place]
+        for rank, row in enumerate(distinct.rows[query]):
+            distance = distinct.distances[query, rank]
             while 0 <= row < NO_ROW and topk.admits(best, query, distance, row):
                 topk.offer(best, query, distance, row)
                 row = following[row]
@@ -73,6 +73,6 @@ def expand(
 
 
 def unfinished(groups: Neighbors, found: Neighbors) -> Array:
-    """Return the queries with too few eligible copies to rule out the farther groups."""
+    """Return the queries that need more groups, since too many of the copies were ineligible."""
     last, edge = (Neighbors(each.distances[:, -1], each.rows[:, -1]) for each in (found, groups))
     return np.flatnonzero(before(*edge, *last) & (edge.rows != NO_ROW))

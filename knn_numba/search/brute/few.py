@@ -27,7 +27,7 @@ from knn_numba.search.brute.codes import (
     run_words,
     word_lanes,
 )
-from knn_numba.search.brute.grid import gain, limit_for, move_row
+from knn_numba.search.brute.grid import limit_for, move_row, query_scale
 from knn_numba.search.brute.pack import ERROR, NORM, SCALE, RowCodes, Scratch, code_point
 from knn_numba.search.request import EVERY_ROW, Answer, Request, empty_neighbors
 
@@ -89,7 +89,8 @@ def _search(
     for query in range(len(queries)):
         best = topk.start_sorted(floats[1:2], floats[2:3].view(np.int64), k)
         values = queries[query]
-        error = move_row(metric, packed.grid, values, gain(packed.grid, values), scratch.point)
+        factor = query_scale(packed.grid, values)
+        error = move_row(metric, packed.grid, values, factor, scratch.point)
         _bound_rows(packed, words, code_point(metric, packed, error, True, scratch), lowers)
         limit = value_of_rank(lowers, n_panels * n_lanes, k)
         for _ in range(2):

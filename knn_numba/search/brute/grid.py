@@ -17,7 +17,7 @@ from knn_numba.search.brute.codes import (
     OUTLIER,
     POINT_LANES,
     Codec,
-    squared_doubt,
+    squared_uncertainty,
 )
 from knn_numba.search.embedding import embed_rows
 from knn_numba.search.index import MARGIN
@@ -25,25 +25,27 @@ from knn_numba.search.index import MARGIN
 SAMPLE_ROWS = 255
 
 _SAMPLE_VALUES = 2**19
-# This bounds a `ProductGrid`'s unit and gains. A gain times the unit squared is then finite, and
-# what underflows in a distance is far below the codec's own allowance for underflow.
+# A `ProductGrid` keeps its unit and its query scales within this factor of 1. A query scale times
+# the unit squared is then finite, and whatever underflows in a distance is far below the codec's
+# own allowance for underflow.
 _LARGEST_FACTOR = 2.0**300
 
 
-class _Placement(NamedTuple):
+class _GridFields(NamedTuple):
     centre: Array  # Padded with zeros, as points are.
     unit: float
-    error: float  # What the move and the embedding's own rounding cost a point at the centre.
-    # The last two are a `ProductGrid`'s.
-    centre_length: float = 0.0  # On the grid.
-    query_size: float = 0.0  # Unless this is 0, a query's magnitudes are made to sum to it.
+    error: float  # The rounding error that moving a point adds, even at the centre.
+    # Only a `ProductGrid` uses the last two fields.
+    centre_length: float = 0.0  # The length of the centre, in the grid's units.
+    # Each query is scaled so that its magnitudes sum to this size. At 0, no query is scaled.
+    query_size: float = 0.0
 
 
-class Grid(_Placement):
-    """Moves points to ``(point * gain - centre) * unit``, where typical ones suit the codec."""
+class Grid(_GridFields):
+    """Moves points to ``(point * query_scale - centre) * unit``, where they suit the codec."""
 
-    def gain(self, query: Array) -> float:
-        """Return a query's gain. That of a row is 1."""
+    def query_scale(self, query: Array) -> float:
+        """Return the factor by which a query is multiplied first. Training rows are not scaled."""
         return 1.0
 
     def limit_for(self, metric: Metric, query: Array, distance: float) -> float:
@@ -58,13 +60,13 @@ class Grid(_Placement):
 
 
 class ProductGrid(Grid):
-    """For inner products. A limit is ``|c|**2 - q.x`` on the grid, whose centre is c.
+    """The grid for inner products. A limit is ``|c|**2 - q.x`` in its units, where c is its centre.
 
-    Scaling a query changes no order, so each is made as large as a typical row. It then lies as
-    near the centre as the rows do, and loses no more than they to rounding.
+    Scaling a query does not change the order of its neighbours, so each query is scaled to the size
+    of a typical row. It then lies as near the centre as the rows do, and rounds no worse.
     """
 
-    def gain(self, query: Array) -> float:
+    def query_scale(self, query: Array) -> float:
         size = 0.0
         for column in range(len(query)):
             size += abs(np.float64(query[column]))
@@ -73,14 +75,14 @@ class ProductGrid(Grid):
         return min(max(self.query_size / size, 1 / _LARGEST_FACTOR), _LARGEST_FACTOR)
 
     def limit_for(self, metric: Metric, query: Array, distance: float) -> float:
-        scaled = distance * (gain(self, query) * self.unit * self.unit)
+        scaled = distance * (query_scale(self, query) * self.unit * self.unit)
         limit = max(scaled + self.centre_length * self.centre_length, LOWEST_LIMIT)
         return limit if self.centre_length <= LARGEST_PEAK else math.inf
 
     def restate(
         self, metric: Metric, codec: Codec, point: Array, norm: float, error: float
     ) -> tuple[float, float]:
-        """Return the point's *offset* and its *doubt*."""
+        """Return the point's offset and its uncertainty, which `NegatedProducts` describes."""
         if not (error < OUTLIER and self.centre_length <= LARGEST_PEAK):
             return 0.0, OUTLIER
         offset = -fold(metric, self.centre, point)[0] * self.unit  # type: ignore[arg-type]
@@ -88,21 +90,24 @@ class ProductGrid(Grid):
         # The defining sum rounds in proportion to the points' lengths before they were centred.
         uncentred = length + self.centre_length
         rounding = (len(point) + 16) * 2.0**-50 * uncentred * uncentred
-        return offset, math.sqrt(squared_doubt(codec, length, error) + rounding)
+        return offset, math.sqrt(squared_uncertainty(codec, length, error) + rounding)
 
 
-gain = dispatched(Grid.gain)
+query_scale = dispatched(Grid.query_scale)
 limit_for = dispatched(Grid.limit_for)
 restate = dispatched(Grid.restate)
 
 
 @helper
-def move_row(metric: Metric, grid: Grid, row: Array, gain: float, point: Array) -> float:
-    """Write the row's point on the grid and return its error, which is `OUTLIER` if it has none."""
-    error = embed(metric, row, point) * gain * grid.unit + grid.error
+def move_row(metric: Metric, grid: Grid, row: Array, factor: float, point: Array) -> float:
+    """Write a row's point on the grid, and return its error, or `OUTLIER` if it is too far out.
+
+    ``factor`` is a query's `query_scale`, or 1 for a training row.
+    """
+    error = embed(metric, row, point) * factor * grid.unit + grid.error
     sizes = zeros(np.float64, POINT_LANES)
     for start in range(0, len(point), POINT_LANES):
-        moved = (load(point, start, sizes) * gain - load(grid.centre, start, sizes)) * grid.unit
+        moved = (load(point, start, sizes) * factor - load(grid.centre, start, sizes)) * grid.unit
         store(point, start, moved)
         sizes += abs(moved)
     size = lane_sum(sizes)

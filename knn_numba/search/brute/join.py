@@ -1,8 +1,9 @@
-"""The search of the rows among themselves, which meets each pair once.
+"""The self-join: a search of the rows among themselves, which compares each pair only once.
 
-The panels are cut into bands. Each band first meets itself. Then, in rounds, each meets one other,
-and a tile serves the rows of both. A thread has its two bands to itself, and all rows have seen
-about the same share of the others after each round, so their limits fall as in any other scan.
+The panels are cut into *bands*. Each band is first compared with itself. Then the bands are paired
+off in rounds, as in a round-robin tournament, and each tile serves the rows of both bands. No band
+is in two pairs of one round, so the threads need no locks. After each round all the rows have seen
+about the same share of the others, so their limits fall as in any other scan.
 """
 
 import math
@@ -19,9 +20,10 @@ from knn_numba.search.brute.state import Scan, ScanState
 from knn_numba.search.request import Neighbors, Request, empty_neighbors
 
 _FEWEST_BANDS, _BANDS_PER_THREAD = 49, 4
-_BAND_UNIT = 3  # So many panels hold whole groups of six queries.
+# A band is a multiple of this many panels, so that its rows make whole groups of six queries.
+_BAND_UNIT = 3
 _CHUNK_VALUES = 2**18
-_MOST_BYTES, _MOST_TIMES_THE_ROWS = 2**30, 6  # A join may take the larger of these.
+_MOST_BYTES, _MOST_TIMES_THE_ROWS = 2**30, 6  # A join may use the larger of these two amounts.
 
 
 def _capacity(k: int) -> int:
@@ -35,19 +37,22 @@ def fits(rows: Array, k: int) -> bool:
 
 
 def join(scan: Scan, request: Request) -> tuple[Neighbors, Array, int]:
-    """As `search_in_blocks`, for queries that are the rows. Those not packed are given up."""
+    """As `search_in_blocks`, for queries that are the rows. A row without a code is given up."""
     (n_panels, n_lanes), slots = scan.packed.rows.shape, scan.packed.rows.ravel()
     rows, n_threads = scan.rows, request.n_threads
-    # A pair's bounds serve both its rows, so a query must be the same point as its row: no gain.
+    # A pair's bounds serve both of its rows, so each query must be the same point as its row.
+    # Queries are therefore not scaled.
     grid = scan.packed.grid._replace(query_size=0.0)
     scan = scan._replace(packed=scan.packed._replace(grid=grid))
-    # Query i of the search is the row in slot i. Its values are fetched only as they are needed.
+    # Query i is the row in slot i, where the slots number the lanes of all the panels. A query's
+    # values are fetched only when they are needed.
     by_slot = request._replace(queries=np.empty((len(rows), 0))).of_queries(slots)
     state = ScanState(scan, by_slot, 1, _capacity(request.k))
-    for_ctrl_c = math.sqrt(scan.query_seconds * scan.n_rows / costs.TASK)
+    bands_for_short_tasks = math.sqrt(scan.query_seconds * scan.n_rows / costs.TASK)
     n_units = -(-n_panels // _BAND_UNIT)
-    n_bands = min(n_units, int(max(_FEWEST_BANDS, _BANDS_PER_THREAD * n_threads, for_ctrl_c)))
-    n_bands -= 1 - n_bands % 2  # With an odd number, exactly one band rests in each round.
+    n_bands = int(max(_FEWEST_BANDS, _BANDS_PER_THREAD * n_threads, bands_for_short_tasks))
+    n_bands = min(n_units, n_bands)
+    n_bands -= 1 - n_bands % 2  # With an odd number, exactly one band sits out each round.
     bounds = [min(n_panels, n_units * band // n_bands * _BAND_UNIT) for band in range(n_bands + 1)]
     bands = [range(*ends) for ends in pairwise(bounds)]
 

@@ -14,14 +14,7 @@ from knn_numba.runtime.instructions import prefetch_row
 from knn_numba.runtime.jit import helper, kernel
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.search import costs
-from knn_numba.search.brute.codes import (
-    OUTLIER,
-    PANEL_BYTES,
-    Codec,
-    Rounded,
-    encode,
-    fixed_terms,
-)
+from knn_numba.search.brute.codes import OUTLIER, PANEL_BYTES, Codec, Rounded, encode, fixed_terms
 from knn_numba.search.brute.grid import Grid, choose_grid, move_row, restate, sample_size
 from knn_numba.search.index import MARGIN, scrambling_stride
 
@@ -29,7 +22,7 @@ BASE, SCALE, ERROR, NORM = range(4)  # The rows of `RowCodes.terms`.
 
 
 class RowCodes(NamedTuple):
-    """All that a filter knows of the training rows."""
+    """The codes of the training rows, with all else that the filter knows of them."""
 
     codec: Codec
     grid: Grid
@@ -46,7 +39,7 @@ class Scratch(NamedTuple):
 
 
 def scratch_for(packed: RowCodes, width: int = 0) -> Scratch:
-    """Make room for a point of this ``width``, by default the grid's."""
+    """Allocate scratch for one point of this ``width``, which by default is the grid's."""
     codec, width = packed.codec, width or len(packed.grid.centre)
     words: Array = np.zeros(-(-width // codec.columns_per_word), codec.word)
     return Scratch(np.zeros(width), words.view(codec.part), words)
@@ -54,11 +47,11 @@ def scratch_for(packed: RowCodes, width: int = 0) -> Scratch:
 
 @helper
 def round_point(codec: Codec, error: float, is_query: bool, scratch: Scratch) -> Rounded:
-    """Leave in ``scratch`` the code of its point, and add what that loses to the point's error."""
+    """Encode the point in ``scratch``, and add the rounding error to its ``error`` so far."""
     if not error < OUTLIER:
         return Rounded(0.0, 0.0, OUTLIER, 0)
-    scale, norm, missed, start = encode(codec, scratch.point, is_query, scratch.parts)
-    return Rounded(scale, norm, (missed + error) * MARGIN, start)
+    scale, norm, rounding, start = encode(codec, scratch.point, is_query, scratch.parts)
+    return Rounded(scale, norm, (rounding + error) * MARGIN, start)
 
 
 @helper
@@ -72,7 +65,7 @@ def code_point(
 
 
 @helper
-def place_row(packed: RowCodes, panel: int, lane: int, code: Array, rounded: Rounded) -> None:
+def store_row(packed: RowCodes, panel: int, lane: int, code: Array, rounded: Rounded) -> None:
     words, terms = packed.panels[panel], packed.terms[panel]
     scale, norm, error, _ = rounded
     terms[BASE, lane] = fixed_terms(packed.codec, scale, norm, error)[0]
@@ -84,16 +77,16 @@ def place_row(packed: RowCodes, panel: int, lane: int, code: Array, rounded: Rou
 
 @kernel
 def _pack(metric: Metric, rows: Array, panels: Array, packed: RowCodes, scratch: Scratch) -> None:
-    """Fill these panels with the rows that they name."""
+    """Fill these panels with the codes of the rows that ``packed.rows`` assigns to them."""
     n_lanes = packed.rows.shape[1]
-    for step, panel in enumerate(panels):
+    for at, panel in enumerate(panels):
         for lane in range(n_lanes):
             row, (skip, ahead) = packed.rows[panel, lane], divmod(lane + 4, n_lanes)
-            prefetch_row(rows, packed.rows[panels[min(step + skip, len(panels) - 1)], ahead])
+            prefetch_row(rows, packed.rows[panels[min(at + skip, len(panels) - 1)], ahead])
             if row >= 0:
                 error = move_row(metric, packed.grid, rows[row], 1.0, scratch.point)
                 rounded = code_point(metric, packed, error, False, scratch)
-                place_row(packed, panel, lane, scratch.words, rounded)
+                store_row(packed, panel, lane, scratch.words, rounded)
             else:
                 packed.terms[panel, BASE, lane] = math.nan
 
@@ -106,9 +99,10 @@ def empty_row_codes(codec: Codec, grid: Grid, rows: Array, width: int) -> RowCod
 
 
 def pack(metric: Metric, rows: Array, ids: Array, codec: Codec, n_threads: int) -> RowCodes:
-    """Round ``rows[ids]`` with ``codec``, so that any stretch of panels is a fair sample of them.
+    """Round ``rows[ids]`` with ``codec``, so that any range of panels is a fair sample of them.
 
-    Adjacent rows are often alike. So they are dealt out like cards, to panels in a scrambled order.
+    Adjacent rows are often alike, which would mislead the estimated limits. So the rows are dealt
+    out like cards, and the panels receive them in a scrambled order.
     """
     n_lanes = PANEL_BYTES // np.dtype(codec.total).itemsize
     n_panels = -(-len(ids) // n_lanes)

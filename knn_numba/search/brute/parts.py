@@ -1,4 +1,4 @@
-"""The scan of one block of queries. For several threads, the panels are cut into parts.
+"""The scan of one block of queries. For several threads, the panels are cut into *parts*.
 
 The parts share their limits on the way, and their candidates are refined once, at the end.
 """
@@ -16,8 +16,8 @@ from knn_numba.search.brute.scan import optimistic_rank
 from knn_numba.search.brute.state import Scan, ScanState
 from knn_numba.search.request import Neighbors, Request
 
-# More than two parts share their limits after these fractions of the rows.
-_SHARINGS = 1 / 64, 1 / 4
+# If there are more than two parts, they share their limits after these fractions of the rows.
+_SHARING_POINTS = 1 / 64, 1 / 4
 
 
 def list_capacity(k: int, n_parts: int = 1) -> int:
@@ -26,7 +26,7 @@ def list_capacity(k: int, n_parts: int = 1) -> int:
 
 def _pauses(n_parts: int, seconds: float) -> list[float]:
     """Return the fractions of the rows at which the parts stop, to share limits or for Ctrl-C."""
-    fractions = [0.0, *_SHARINGS, 1.0] if n_parts > 2 else [0.0, 1.0]
+    fractions = [0.0, *_SHARING_POINTS, 1.0] if n_parts > 2 else [0.0, 1.0]
     if (n_tasks := int(seconds / n_parts / costs.TASK)) > 1:
         fractions = sorted({*fractions, *np.linspace(0, 1, n_tasks + 1).tolist()})
     return fractions
@@ -44,11 +44,13 @@ def search_block(
     block, k = request if len(ids) == len(outcomes) else request.of_queries(ids), request.k
     seconds, n_panels = scan.query_seconds * max(len(ids), TILE_QUERIES), len(scan.packed.rows)
     n_parts = costs.useful_threads(seconds, n_threads)
-    # Only an optimistic limit lets a part hold fewer than k candidates.
+    # An optimistic limit lets each part hold only its share of the candidates. Under a cautious
+    # limit, every part needs room for k. `optimistic_rank` defines both kinds.
     capacity = list_capacity(k, n_parts if scan.optimistic else 1)
     state, values = ScanState(scan, block, n_parts, capacity), block.values()
     state.code(0, values)
-    extra_ranks = n_parts.bit_length() - 1  # Each part's limit is one more chance to miss.
+    # Each part's limit is one more chance for a query to miss, so more parts use higher ranks.
+    extra_ranks = n_parts.bit_length() - 1
     seen = 0.0
     for low, high in pairwise(_pauses(n_parts, seconds)):
         first, count = round(low * n_panels), round(high * n_panels) - round(low * n_panels)

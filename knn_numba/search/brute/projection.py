@@ -1,8 +1,9 @@
-"""A filter ahead of the int8 filter, on short codes: the points projected on a few axes.
+"""A filter ahead of the int8 filter, on *short codes*: the points projected on a few axes.
 
-Projection brings no two points farther apart, and changes their inner product by no more than the
-product of the lengths that it drops. So a row that fails on short codes is beyond the limit. The
-tile runs on the short codes, and only the pairs that pass get their whole totals.
+Projection moves no two points farther apart, and it changes their inner product by no more than the
+product of the lengths that it drops. So a row that fails the test on short codes is beyond the
+limit. The tile runs on the short codes, and only the pairs that pass are compared on their *whole*
+codes, which have every column.
 """
 
 import math
@@ -35,22 +36,22 @@ from knn_numba.search.brute.pack import (
     RowCodes,
     Scratch,
     empty_row_codes,
-    place_row,
     round_point,
     scratch_for,
+    store_row,
 )
-from knn_numba.search.brute.tile import QueryCodes, empty_query_codes, place_query
+from knn_numba.search.brute.tile import QueryCodes, empty_query_codes, store_query
 from knn_numba.search.index import MARGIN
 
 _WORDS = 64 // Int8.columns_per_word  # Whole codes are padded with zeros to a multiple of this.
-_STEP_ROWS, _TASK_ROWS = 192, 3072
+_BATCH_ROWS, _TASK_ROWS = 192, 3072
 
 
 class Projection(NamedTuple):
     """The short codes of the training rows, and the axes that make them."""
 
     short: RowCodes
-    axes: Array  # As `multiply` takes them.
+    axes: Array  # The axes, in the layout that `multiply` takes.
 
     @property
     def depth(self) -> int:
@@ -63,11 +64,11 @@ class ProjectedQueries(NamedTuple):
     short: RowCodes
     coded: QueryCodes  # The queries' short codes.
     whole: Array  # [query, word]: their whole codes.
-    starts: Array  # What their whole totals start from.
+    starts: Array  # [query]: the initial value of a total on whole codes.
 
 
 class Points(NamedTuple):
-    """Points on their way to short codes."""
+    """A batch of points that are being projected, before they are rounded to short codes."""
 
     values: Array  # [point, column], float32
     norms: Array
@@ -82,18 +83,15 @@ def room_for_codes(count: int, whole: RowCodes) -> Array:
 
 def room_for_points(count: int, whole: RowCodes, projection: Projection) -> Points:
     values = np.zeros((count, len(whole.grid.centre)), np.float32)
-    return Points(
-        values, np.empty(count), np.empty(count), np.empty((count, projection.depth), np.float32)
-    )
+    projected = np.empty((count, projection.depth), np.float32)
+    return Points(values, np.empty(count), np.empty(count), projected)
 
 
 def empty_projected_queries(
     whole: RowCodes, projection: Projection, count: int
 ) -> ProjectedQueries:
-    coded = empty_query_codes(projection.short, count)
-    return ProjectedQueries(
-        projection.short, coded, room_for_codes(count, whole), np.empty(count, np.int32)
-    )
+    coded, starts = empty_query_codes(projection.short, count), np.empty(count, np.int32)
+    return ProjectedQueries(projection.short, coded, room_for_codes(count, whole), starts)
 
 
 @helper
@@ -114,18 +112,18 @@ def unpack_panel(whole: RowCodes, panel: int, rows: Array) -> None:
 
 
 @helper
-def list_set_bits(words: Array, places: Array) -> int:
-    """List the places of the set bits and count them. ``places`` needs room for four more.
+def list_set_bits(words: Array, positions: Array) -> int:
+    """List the positions of the set bits, and count them. ``positions`` needs four spare entries.
 
-    Most words have a few, so four are written whether they are there or not, which saves a branch
-    that could not be predicted.
+    Most words have only a few bits set. Positions are written four at a time, even if fewer bits
+    are left, which saves a branch that could not be predicted.
     """
     count = 0
     for number, word in enumerate(words):
         at, count = unsigned(count), count + count_bits(word)
         while True:
             for _ in range(4):
-                places[at] = 64 * number + lowest_bit(word | (-1 << 63))
+                positions[at] = 64 * number + lowest_bit(word | (-1 << 63))
                 word, at = without_lowest_bit(word), at + unsigned(1)
             if not word:
                 break
@@ -146,7 +144,8 @@ def _shorten(codec: Codec, points: Points, at: int, is_query: bool, scratch: Scr
     if not points.errors[at] < OUTLIER:
         return Rounded(0.0, 0.0, OUTLIER, 0)
     length, width = _length(points.values[at]), points.values.shape[1]
-    # The point met one float32 rounding, and each of its coordinates on the axes a sum of them.
+    # This bounds the float32 error of projecting: one rounding of the point itself, and for each
+    # axis one rounding for each term of a dot product.
     rounding = math.sqrt(len(scratch.point)) * length * (width + 2) * 1.125 * 2.0**-24
     copy(points.projected[at], scratch.point)
     kept = max(_length(scratch.point) - rounding, 0.0)
@@ -165,7 +164,7 @@ def shorten_queries(
     multiply(points.values, projection.axes, points.projected)
     for at in range(len(points.errors)):
         rounded = _shorten(codec, points, at, True, scratch)
-        place_query(codec, coded, first + at, scratch.words, rounded)
+        store_query(codec, coded, first + at, scratch.words, rounded)
 
 
 @kernel
@@ -177,7 +176,11 @@ def _shorten_panels(
     points: Points,
     scratch: Scratch,
 ) -> None:
-    """Project the rounded points of some panels, which are at hand where the rows may not be."""
+    """Make the short codes of a span of panels.
+
+    The points are decoded from the whole codes, which lie in order in memory and are far smaller
+    than the rows.
+    """
     short, n_lanes, like = projection.short, len(codes), zeros(np.float32, POINT_LANES)
     for first in range(span[0], span[1], len(points.errors) // n_lanes):
         count = min(len(points.errors), (span[1] - first) * n_lanes)
@@ -194,9 +197,8 @@ def _shorten_panels(
         multiply(points.values[:count], projection.axes, points.projected)
         for at in range(count):
             panel, lane = first + at // n_lanes, at % n_lanes
-            place_row(
-                short, panel, lane, scratch.words, _shorten(short.codec, points, at, False, scratch)
-            )
+            rounded = _shorten(short.codec, points, at, False, scratch)
+            store_row(short, panel, lane, scratch.words, rounded)
             if whole.rows[panel, lane] < 0:
                 short.terms[panel, BASE, lane] = math.nan
 
@@ -208,10 +210,9 @@ def project_rows(whole: RowCodes, axes: Array, n_threads: int) -> Projection:
 
     def shorten(span: slice) -> None:
         codes = room_for_codes(n_lanes, whole)
-        points = room_for_points(_STEP_ROWS, whole, projection)
-        _shorten_panels(
-            whole, (span.start, span.stop), projection, codes, points, scratch_for(whole, depth)
-        )
+        points = room_for_points(_BATCH_ROWS, whole, projection)
+        scratch = scratch_for(whole, depth)
+        _shorten_panels(whole, (span.start, span.stop), projection, codes, points, scratch)
 
     parallel_map(shorten, spans(len(whole.rows), _TASK_ROWS // n_lanes), n_threads)
     return projection

@@ -1,4 +1,4 @@
-"""The filtered scan: tiles over a stretch of panels, which add to the queries' candidates.
+"""The filtered scan: tiles over a range of panels, which add to the queries' candidates.
 
 Only `code_queries` knows the metric, so the scan itself is compiled once for each codec.
 """
@@ -16,15 +16,8 @@ from knn_numba.search.brute import codes
 from knn_numba.search.brute.axes import pair_cost, tile_cost
 from knn_numba.search.brute.candidates import Candidates, add, give_up, is_given_up, tighten
 from knn_numba.search.brute.codes import LONG_LANES, OUTLIER, SHORT_LANES, TILE_QUERIES, Int8
-from knn_numba.search.brute.grid import gain, limit_for, move_row, restate
-from knn_numba.search.brute.pack import (
-    ERROR,
-    NORM,
-    SCALE,
-    RowCodes,
-    Scratch,
-    code_point,
-)
+from knn_numba.search.brute.grid import limit_for, move_row, query_scale, restate
+from knn_numba.search.brute.pack import ERROR, NORM, SCALE, RowCodes, Scratch, code_point
 from knn_numba.search.brute.projection import (
     Points,
     ProjectedQueries,
@@ -41,39 +34,41 @@ from knn_numba.search.brute.tile import (
     masked_tile,
     pair_passes,
     passing_lanes,
-    place_query,
     screened_tile,
     set_lane_limit,
     set_limit,
+    store_query,
 )
 from knn_numba.search.request import Eligible, is_eligible
 
 INT8_LANES, _INT8_COLUMNS = SHORT_LANES, Int8.columns_per_word
 _MASK = np.dtype(f"u{max(1, INT8_LANES // 8)}").type
 _NOT_LISTED = -1
-_PAUSE_PANELS = 8  # Where the projection filter passes too much, it rests for this many panels.
+# When too many pairs pass on short codes, the projection filter is skipped for this many panels.
+_SKIPPED_PANELS = 8
 
 
 class Sweep(NamedTuple):
     """What one call of `scan` covers, and how it sets limits.
 
-    Each *turn* of a sweep sets one panel against one block of the queries.
+    Each *turn* of a sweep compares one panel with one block of the queries.
     """
 
     first_panel: int
     n_panels: int
-    first_query: int  # A multiple of six, as is the size of a block.
+    first_query: int  # This and ``block_queries`` are multiples of six.
     n_queries: int
     block_queries: int
-    first_list: int  # The number of the list of query 0.
+    # The number of query 0's list of candidates, in the part that is being scanned.
+    first_list: int
     k: int
-    extra_ranks: (
-        int  # This is added to the rank of an optimistic limit. At k, no limit is optimistic.
-    )
-    seen: float  # The share of all the rows that a list has met before the first panel.
+    extra_ranks: int  # As `optimistic_rank` takes it. A value of k makes every limit cautious.
+    seen: float  # The share of all the rows that a list has seen before the first panel.
     seen_per_panel: float
-    least_budget: float  # A query may pass so many rows on the way to its limit.
-    budget_for_all: float  # Once it has passed so many more, it is given up.
+    # A query is given up once more rows have passed than the sum of these two budgets. The base is
+    # what even a perfect filter would pass, and the extra is the codec's share of all the rows.
+    base_budget: float
+    extra_budget: float
     first_turn: int = 0
 
 
@@ -103,12 +98,12 @@ def code_queries(
     scratch: Scratch,
     for_projection: tuple[ProjectedQueries, Points] | None,
 ) -> None:
-    """Round the queries from ``first`` on, and open their lists with the limits of their radii."""
+    """Encode the queries from ``first`` on, and give each list the limit of its query's radius."""
     grid = packed.grid
     for at in range(len(values)):
-        error = move_row(metric, grid, values[at], gain(grid, values[at]), scratch.point)
+        error = move_row(metric, grid, values[at], query_scale(grid, values[at]), scratch.point)
         query, rounded = first + at, code_point(metric, packed, error, True, scratch)
-        place_query(packed.codec, coded, query, scratch.words, rounded)
+        store_query(packed.codec, coded, query, scratch.words, rounded)
         if for_projection is not None:
             projected, points = for_projection
             copy(scratch.words, projected.whole[query])
@@ -126,16 +121,24 @@ def code_queries(
 
 @helper
 def optimistic_rank(k: int, share_seen: float, extra_ranks: int) -> int:
-    """Return more of the k neighbours than a random share of the rows is likely to hold."""
+    """Return the rank of the estimate that sets the limit, once a share of the rows has been seen.
+
+    A *cautious* limit is the k-th least upper bound so far, which cannot be too low. An
+    *optimistic* limit uses the fact that a random share of the rows holds about that share of the k
+    neighbours. Its rank is that expected count plus 2.3 standard deviations, so it is seldom too
+    low, and it rules out far more rows early in a scan.
+    """
     expected = k * min(share_seen, 1.0)
-    return min(
-        k, int(expected + 2.3 * math.sqrt(expected * (1.0 - expected / k)) + 1.9) + extra_ranks
-    )
+    deviation = math.sqrt(expected * (1.0 - expected / k))
+    return min(k, int(expected + 2.3 * deviation + 1.9) + extra_ranks)
 
 
 @helper
 def _prefetch_piece(packed: RowCodes, panel: int, piece: int) -> None:
-    """Ask for one word of a panel and one row of its terms. Groups ask in turn."""
+    """Prefetch one word of a panel and one row of its terms.
+
+    Each group of queries asks for the next piece, which spreads the loads over a turn.
+    """
     for offset in range(0, INT8_LANES * _INT8_COLUMNS, CACHE_LINE):
         if piece < packed.panels.shape[1]:
             prefetch(packed.panels, (panel, piece, offset // packed.panels.itemsize))
@@ -166,9 +169,8 @@ def _dense_pairs(
             while mask:
                 lane = lowest_bit(mask)
                 mask = without_lowest_bit(mask)
-                work.pairs[unsigned(count)] = (
-                    (group - groups[0]) * TILE_QUERIES + member
-                ) * n_lanes + lane
+                query = (group - groups[0]) * TILE_QUERIES + member
+                work.pairs[unsigned(count)] = query * n_lanes + lane
                 work.pair_totals[unsigned(count)] = totals[unsigned(lane)]
                 count += 1
     return count
@@ -187,19 +189,13 @@ def _short_pairs(
     (short, coded, _, _), n_groups = projected.queries, groups[1] - groups[0]
     words = projected.masks[: -(-n_groups * TILE_QUERIES * INT8_LANES // 64)]
     words[-1], masks = 0, words.view(_MASK)
-    for step in range(n_groups):
-        if step < packed.panels.shape[1]:
-            _prefetch_piece(short, panel + 1, step)
-            _prefetch_piece(packed, panel, step)
-            _prefetch_piece(packed, panel, step + n_groups)
-        masked_tile(
-            short,
-            panel,
-            coded,
-            groups[0] + step,
-            row_limits,
-            masks[unsigned(step * TILE_QUERIES) :],
-        )
+    for group in range(n_groups):
+        if group < packed.panels.shape[1]:
+            _prefetch_piece(short, panel + 1, group)
+            _prefetch_piece(packed, panel, group)
+            _prefetch_piece(packed, panel, group + n_groups)
+        own_masks = masks[unsigned(group * TILE_QUERIES) :]
+        masked_tile(short, panel, coded, groups[0] + group, row_limits, own_masks)
     return list_set_bits(words, work.pairs)
 
 
@@ -214,11 +210,12 @@ def _total_pairs(
     work: Workspace,
     projected: ProjectedWorkspace,
 ) -> int:
-    """Total the listed pairs on whole codes. Keep those that pass, and count them."""
+    """Test the listed pairs on their whole codes. Keep those that pass, and count them."""
     unpack_panel(packed, panel, projected.rows)
     terms, (_, _, whole, starts) = packed.terms[unsigned(panel)], projected.queries
     pairs, totals, n_lanes, n_kept = work.pairs, work.pair_totals, unsigned(INT8_LANES), 0
-    for at in range(unsigned(count)):  # The totals do not wait on one another, or on a test.
+    # All the totals are computed before any is tested, so that no mispredicted branch stalls them.
+    for at in range(unsigned(count)):
         query = unsigned(first) + unsigned(pairs[at]) // n_lanes
         lane = unsigned(pairs[at]) % n_lanes
         totals[at] = starts[query] + whole_total(projected.rows[lane], whole[query])
@@ -246,18 +243,17 @@ def _set_limits(
 
 @helper
 def _review(candidates: Candidates, number: int, sweep: Sweep, seen: float) -> bool:
-    """Tighten a list, or give it up if it has spent its budget. Say whether it is overfull."""
+    """Tighten a list, or give it up if too many rows have passed. Say whether it is overfull."""
     state, rank = candidates.states[number], optimistic_rank(sweep.k, seen, sweep.extra_ranks)
     tighten(candidates, number, rank)
-    # An overfull list is judged at once, by what it holds, since refining it would be costly.
-    hopeless = state.size > max(
-        candidates.capacity, 1.5 * seen * (sweep.budget_for_all + 4 * sweep.k)
-    )
-    if hopeless or state.n_passed > sweep.least_budget + sweep.budget_for_all:
+    # Refining an overfull list is costly. So it is given up at once if its size, for the share of
+    # the rows seen so far, suggests that it will exceed its budget.
+    affordable = 1.5 * seen * (sweep.extra_budget + 4 * sweep.k)
+    is_hopeless = state.size > max(candidates.capacity, affordable)
+    if is_hopeless or state.n_passed > sweep.base_budget + sweep.extra_budget:
         give_up(state)
-    state.next_tightening = min(
-        candidates.capacity + 1, state.size + max(6, rank // 2, state.size // 8)
-    )
+    growth = max(6, rank // 2, state.size // 8)
+    state.next_tightening = min(candidates.capacity + 1, state.size + growth)
     return state.size > candidates.capacity  # type: ignore[no-any-return]
 
 
@@ -265,14 +261,13 @@ def _review(candidates: Candidates, number: int, sweep: Sweep, seen: float) -> b
 def _set_lane_limits(packed: RowCodes, panel: int, states: Array, row_limits: Array | None) -> None:
     if row_limits is not None:
         for lane in range(row_limits.shape[1]):
-            set_lane_limit(
-                packed, panel, lane, states[panel * row_limits.shape[1] + lane].limit, row_limits
-            )
+            limit = states[panel * row_limits.shape[1] + lane].limit
+            set_lane_limit(packed, panel, lane, limit, row_limits)
 
 
 @helper
 def _lane_count(packed: RowCodes) -> int:
-    """Return the rows in a panel, as a constant."""
+    """Return the number of rows in a panel, in a form that the compiler sees as a constant."""
     return LONG_LANES if packed.panels.itemsize == 8 else SHORT_LANES
 
 
@@ -292,7 +287,7 @@ def _bounds(
     product = total * np.float64(own[WEIGHT]) * terms[SCALE, at]
     query = np.float64(own[OWN_NORM]), np.float64(own[OWN_ERROR])
     row = np.float64(terms[NORM, at]), np.float64(terms[ERROR, at])
-    share = packed.codec.likely if sweep.extra_ranks < sweep.k else 1.0
+    share = packed.codec.likely_share if sweep.extra_ranks < sweep.k else 1.0
     return codes.bounds(packed.codec, product, query, row, share)
 
 
@@ -327,7 +322,8 @@ def scan(
 ) -> int:
     """Take a sweep's remaining turns until a list is overfull, and return the next turn.
 
-    With ``row_limits``, query ``panel * n_lanes + lane`` is that lane's row. A pair serves both.
+    ``row_limits`` is given only in a self-join. Query ``panel * n_lanes + lane`` is then the row in
+    that lane, and a pair that passes is offered to the lists of both its rows.
     """
     align_stack()
     states, n_lanes = candidates.states, _lane_count(packed)
@@ -336,13 +332,11 @@ def scan(
     assert coded.words.shape[2] == TILE_QUERIES
     assert coded.terms.shape[1] == N_TERMS
     n_turns, first, n_active = sweep.n_panels * -(-sweep.n_queries // sweep.block_queries), -1, 0
-    turn, overfull, resting, stop = sweep.first_turn, False, 0, 0
+    turn, overfull, n_to_skip, stop = sweep.first_turn, False, 0, 0
     while turn < n_turns and not overfull:
         block, position = divmod(turn, sweep.n_panels)
-        panel, seen = (
-            sweep.first_panel + position,
-            sweep.seen + (position + 1) * sweep.seen_per_panel,
-        )
+        panel = sweep.first_panel + position
+        seen = sweep.seen + (position + 1) * sweep.seen_per_panel
         turn += 1
         if first != sweep.first_query + block * sweep.block_queries:
             first, n_active = sweep.first_query + block * sweep.block_queries, 0
@@ -357,14 +351,16 @@ def scan(
 
         count = _NOT_LISTED
         if projected is not None:
-            short, resting = projected.queries.short, resting - 1
-            if resting < 0:
+            short, n_to_skip = projected.queries.short, n_to_skip - 1
+            if n_to_skip < 0:
                 _set_lane_limits(short, panel, states, short_row_limits)
                 n_short = _short_pairs(packed, panel, groups, short_row_limits, work, projected)
                 width, n_pairs = _INT8_COLUMNS * packed.panels.shape[1], (stop - first) * n_lanes
+                # ``spare`` is the work saved by totalling only the listed pairs, instead of the
+                # whole tile. If that does not repay the short codes, the next panels skip them.
                 spare = n_pairs * tile_cost(width) - n_short * pair_cost(width)
                 if spare < n_pairs * tile_cost(_INT8_COLUMNS * short.panels.shape[1]):
-                    resting = _PAUSE_PANELS
+                    n_to_skip = _SKIPPED_PANELS
                 if spare > 0:
                     count = _total_pairs(
                         packed, panel, coded, first, n_short, row_limits, work, projected
@@ -375,9 +371,8 @@ def scan(
         for at in range(count):
             query, lane = _pair(packed, first, work.pairs[at])
             number, row = sweep.first_list + query, packed.rows[unsigned(panel), unsigned(lane)]
-            bounds = _bounds(
-                packed, panel, lane, coded.terms[unsigned(query)], work.pair_totals[at], sweep
-            )
+            own = coded.terms[unsigned(query)]
+            bounds = _bounds(packed, panel, lane, own, work.pair_totals[at], sweep)
             if _admit(candidates, number, eligible, query, row, bounds):
                 overfull |= _review(candidates, number, sweep, seen)
                 _set_limits(packed, coded, projected, query, states[number].limit)

@@ -27,7 +27,7 @@ from knn_numba.search.brute.tile import empty_query_codes
 from knn_numba.search.request import Request
 
 _BLOCK_QUERIES, _PROJECTED_BLOCK_QUERIES = 384, 1152
-_FEWEST_BLOCK_QUERIES = 48  # With fewer, wide panels would come from memory too often.
+_FEWEST_BLOCK_QUERIES = 48  # With fewer queries, wide panels would be fetched too often.
 _BLOCK_BYTES = 2**19  # This much of the queries' codes stays in the second-level cache.
 
 
@@ -36,10 +36,10 @@ class Scan(NamedTuple):
 
     metric: Metric
     rows: Array
-    n_rows: int  # How many of them are packed.
+    n_rows: int  # The number of rows that are packed, which may be only some of ``rows``.
     packed: RowCodes
     projection: Projection | None
-    optimistic: bool
+    optimistic: bool  # Whether limits are optimistic or cautious; see `optimistic_rank`.
 
     @property
     def query_seconds(self) -> float:
@@ -55,7 +55,10 @@ class Scan(NamedTuple):
 
     @property
     def block_queries(self) -> int:
-        """How many queries should meet each panel together. More of them share its unpacking."""
+        """The number of queries that meet each panel together.
+
+        Under a projection a panel must be unpacked, so blocks are larger, to share that cost.
+        """
         most = _PROJECTED_BLOCK_QUERIES if self.projection else _BLOCK_QUERIES
         count = min(most, max(_FEWEST_BLOCK_QUERIES, _BLOCK_BYTES // self.code_bytes))
         return count - count % TILE_QUERIES
@@ -64,7 +67,7 @@ class Scan(NamedTuple):
 class ScanState:
     """The state of a search in which each query has a list of candidates for each of ``n_parts``.
 
-    Threads may share one, provided that they take different queries or different parts.
+    Threads may share a state, provided that they take different queries or different parts.
     """
 
     def __init__(self, scan: Scan, request: Request, n_parts: int, capacity: int) -> None:
@@ -74,25 +77,25 @@ class ScanState:
         self._radii = self.best.distances[:, 0].copy()
         self.candidates = empty_candidates(n_parts * self.n_queries, capacity, packed.rows.dtype)
         self._coded = empty_query_codes(packed, self.n_queries)
-        self._projected = projection and empty_projected_queries(packed, projection, self.n_queries)
+        self.projected = projection and empty_projected_queries(packed, projection, self.n_queries)
         self.n_measured = 0
 
     def code(self, first: int, values: Array) -> None:
-        """Round the queries from ``first`` on."""
+        """Encode the queries from ``first`` on, whose coordinates are ``values``."""
         metric, _, _, packed, projection, _ = self.scan
         arguments = metric, packed, values, first, self._coded, self._radii, self.candidates.states
-        if projection and self._projected:
+        if projection and self.projected:
             points = room_for_points(len(values), packed, projection)
-            code_queries(*arguments, scratch_for(packed), (self._projected, points))
+            code_queries(*arguments, scratch_for(packed), (self.projected, points))
             scratch = scratch_for(packed, projection.depth)
-            shorten_queries(projection, points, first, self._projected.coded, scratch)
+            shorten_queries(projection, points, first, self.projected.coded, scratch)
         else:
             code_queries(*arguments, scratch_for(packed), None)
 
     def sweep(
         self, panels: range, queries: range, seen: float, part: int = 0, extra_ranks: int = 0
     ) -> Sweep:
-        """Describe a sweep for lists that have met the share ``seen`` of the rows."""
+        """Describe a sweep for lists that have already seen the share ``seen`` of the rows."""
         scan, k = self.scan, self.best.k
         block = math.ceil(len(queries) / math.ceil(len(queries) / scan.block_queries))
         block += -block % TILE_QUERIES
@@ -109,14 +112,14 @@ class ScanState:
             extra_ranks=extra_ranks if scan.optimistic else k,
             seen=seen,
             seen_per_panel=1 / len(scan.packed.rows),
-            least_budget=least,
-            budget_for_all=scan.packed.codec.most_passed * scan.n_rows,
+            base_budget=least,
+            extra_budget=scan.packed.codec.most_passed * scan.n_rows,
         )
 
     def run(self, sweep: Sweep, both_sides: bool = False) -> Sweep | None:
         """Run a sweep. If a list gets overfull first, stop, and return the rest of the sweep."""
         checkpoint()
-        packed, coded, queries = self.scan.packed, self._coded, self._projected
+        packed, coded, queries = self.scan.packed, self._coded, self.projected
         if self.n_parts > 1:  # Each part has limits of its own.
             coded = coded._replace(terms=coded.terms.copy())
             queries = queries and queries._replace(
@@ -133,17 +136,8 @@ class ScanState:
             queries, room_for_codes(n_lanes, packed), np.empty(n_pairs // 64 + 1, np.int64)
         )
         row_limits = np.empty((2, 2, n_lanes), np.float32) if both_sides else (None, None)
-        turn = scan_panels(
-            packed,
-            coded,
-            self.candidates,
-            self.best.eligible,
-            sweep,
-            work,
-            projected,
-            row_limits[0],
-            row_limits[1],
-        )
+        arguments = packed, coded, self.candidates, self.best.eligible, sweep, work, projected
+        turn = scan_panels(*arguments, row_limits[0], row_limits[1])
         n_turns = sweep.n_panels * -(-sweep.n_queries // sweep.block_queries)
         return sweep._replace(first_turn=turn) if turn < n_turns else None
 
@@ -158,7 +152,10 @@ class ScanState:
         return span.start + np.flatnonzero(sizes.max(axis=0) > self.candidates.capacity // 2)  # type: ignore[no-any-return]
 
     def refine(self, queries: Array, values: Array, shared: bool = True) -> None:
-        """Measure the candidates of some queries. ``shared`` says that other threads may be too."""
+        """Measure the candidates of some queries.
+
+        ``shared`` says that other threads may be refining too, so this one needs its own scratch.
+        """
         metric, rows, _, packed, _, _ = self.scan
         best = topk.of_queries(self.best, slice(None)) if shared else self.best
         queue = np.empty(self.n_parts * self.candidates.rows.shape[1], packed.rows.dtype)

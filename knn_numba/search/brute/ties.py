@@ -1,8 +1,8 @@
 """Queries at whose k-th distance a great many rows tie, on data of whole numbers.
 
-No filter can rule out a row that ties. But a tie goes to the earliest rows, which a direct scan of
-the first few finds. Any other row must be strictly nearer, and between whole numbers that means
-nearer by a step which a filter can see.
+No filter can rule out a row that ties. But a tie goes to the earliest rows, and a direct scan of
+the first few rows finds those. Any later row must be strictly nearer to enter the result. Between
+whole numbers, a strictly nearer row is nearer by a margin that the filter can detect.
 """
 
 import numpy as np
@@ -34,12 +34,14 @@ def n_earliest(n_rows: int, k: int) -> int:
 
 
 def join_past_ties(earliest: Neighbors, nearer: Array, inside: Neighbors) -> Neighbors:
-    """Join ``earliest``, the k best of the first rows, with the k best ``inside`` smaller radii.
+    """Merge ``earliest``, the k best of the first rows, with the k best rows ``inside`` a radius.
 
-    Those radii are ``nearer``. No distance lies strictly between one and the k-th of ``earliest``.
+    ``nearer`` has each query's radius. No distance lies strictly between that radius and the
+    query's k-th distance in ``earliest``.
     """
     inside.distances[inside.rows == NO_ROW] = np.inf
-    # The rows of ``earliest`` that were found again move to its end, where none is chosen.
+    # A row of ``earliest`` within the radius was searched twice. Its entry becomes padding at the
+    # end of ``earliest``, so that the merge cannot choose the row twice.
     repeated = earliest.distances <= nearer[:, None]
     order = np.argsort(repeated, axis=1, kind="stable")
     ties = (

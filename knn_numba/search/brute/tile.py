@@ -1,8 +1,8 @@
 """The register tile: six queries against one panel, with no table of distances ever stored.
 
-A pair is tested against its query's limit. Where the queries are the rows themselves, a pair may be
-tested against its row's limit too, by the same test with the two sides exchanged. The functions
-that can do so take ``row_limits``, the rows' side of that test, or else None.
+The six queries are a *group*, and each is a *member* of it. A pair is tested against its query's
+limit. In a self-join it is tested against its row's limit too, by the same test with the two sides
+exchanged. ``row_limits`` then holds the slope and threshold of each row, and is otherwise None.
 """
 
 from typing import Any, NamedTuple
@@ -50,8 +50,8 @@ _HALF_LANES = SHORT_LANES // 2
 class QueryCodes(NamedTuple):
     """Queries as the tile reads them, in groups of six."""
 
-    words: Array  # [group, word, member]. The last word is what a total starts from.
-    terms: Array  # [query, term], float32. The NaNs that fill up the last group pass no row.
+    words: Array  # [group, word, member]. The last word is a total's initial value.
+    terms: Array  # [query, term], float32. The last group is padded with NaNs, which pass no row.
 
 
 def empty_query_codes(packed: RowCodes, n_queries: int) -> QueryCodes:
@@ -63,7 +63,7 @@ def empty_query_codes(packed: RowCodes, n_queries: int) -> QueryCodes:
 
 
 @helper
-def place_query(codec: Codec, coded: QueryCodes, query: int, code: Array, rounded: Rounded) -> None:
+def store_query(codec: Codec, coded: QueryCodes, query: int, code: Array, rounded: Rounded) -> None:
     (group, member), depth = divmod(query, TILE_QUERIES), coded.words.shape[1] - 1
     (scale, norm, error, start), own = rounded, coded.terms[query]
     for word in range(depth):
@@ -86,9 +86,8 @@ def set_lane_limit(
 ) -> None:
     """Have the tile pass every query whose point may lie within ``limit`` of this row."""
     error, norm = packed.terms[panel, ERROR, lane], packed.terms[panel, NORM, lane]
-    row_limits[SLOPE, lane], row_limits[THRESHOLD, lane] = limit_terms(
-        packed.codec, limit, norm, error
-    )
+    terms = limit_terms(packed.codec, limit, norm, error)
+    row_limits[SLOPE, lane], row_limits[THRESHOLD, lane] = terms
 
 
 def _totals(packed: RowCodes, panel: int, coded: QueryCodes, group: int) -> Any:
@@ -117,7 +116,8 @@ def _totals_in_pairs(packed: RowCodes, panel: int, coded: QueryCodes, group: int
     low0 = low2 = low4 = high0 = high2 = high4 = zeros(np.int32, SHORT_LANES)
     for word in range(unsigned(len(rows))):
         q0, q2, q4 = load(q, (word, 0), pair), load(q, (word, 2), pair), load(q, (word, 4), pair)
-        x = load(rows, (word, 0), half)  # The totals leave no room for the whole panel's words.
+        # The totals leave too few registers for a whole panel's words, so half is loaded at a time.
+        x = load(rows, (word, 0), half)
         low0 = add_paired_products(low0, x, q0)
         low2 = add_paired_products(low2, x, q2)
         low4 = add_paired_products(low4, x, q4)
@@ -140,9 +140,8 @@ def _exchanged_scores(products: Vector, own: Array, row_limits: Array, first: in
     """Score the test with the sides exchanged. A pair passes at or below ``-own[OWN_BASE]``."""
     slopes = load(row_limits, (SLOPE, first), products)
     thresholds = load(row_limits, (THRESHOLD, first), products)
-    return multiply_add(
-        products, own[WEIGHT], multiply_add(slopes, own[OWN_ERROR], -1.0 * thresholds)
-    )
+    rest = multiply_add(slopes, own[OWN_ERROR], -1.0 * thresholds)
+    return multiply_add(products, own[WEIGHT], rest)
 
 
 @helper
@@ -151,9 +150,8 @@ def _test(totals: Vector, terms: Array, first: int, own: Array, row_limits: Arra
     floats = cast(totals, np.float32)
     base, error = load(terms, (BASE, first), floats), load(terms, (ERROR, first), floats)
     products = floats * load(terms, (SCALE, first), floats)
-    passes = (
-        multiply_add(products, own[WEIGHT], multiply_add(error, own[SLOPE], base)) <= own[THRESHOLD]
-    )
+    scores = multiply_add(products, own[WEIGHT], multiply_add(error, own[SLOPE], base))
+    passes = scores <= own[THRESHOLD]
     if row_limits is not None:
         passes = passes | (_exchanged_scores(products, own, row_limits, first) <= -own[OWN_BASE])
     return bits(passes)  # type: ignore[no-any-return]
@@ -161,9 +159,9 @@ def _test(totals: Vector, terms: Array, first: int, own: Array, row_limits: Arra
 
 @helper
 def _screen(totals: Vector, panel: Any, group: Any, row_limits: Array | None, member: int) -> int:
-    """Keep the totals and return the member's bit, unless a `_test` at half the cost fails all.
+    """Make a cheaper form of `_test`, which charges every row the panel's largest error.
 
-    It charges every row the panel's largest error.
+    If any row passes, store the totals and return the member's bit. Otherwise return 0.
     """
     forget_loads()  # The totals leave no registers for the panel's terms.
     (terms, largest_error, out), floats = panel, cast(totals, np.float32)
@@ -213,7 +211,7 @@ def masked_tile(
     row_limits: Array | None,
     masks: Array,
 ) -> None:
-    """Write in ``masks[member]`` a bit for each row that passes. No branch is taken on them."""
+    """Write in ``masks[member]`` a bit for each row that passes, without branching on any test."""
     t0, t1, t2, t3, t4, t5 = _totals(packed, panel, coded, group)
     terms, own = packed.terms[unsigned(panel)], coded.terms[unsigned(group * TILE_QUERIES) :]
     masks[0], masks[1] = _mask(t0, terms, own[0], row_limits), _mask(t1, terms, own[1], row_limits)
@@ -226,9 +224,8 @@ def passing_lanes(
     packed: RowCodes, panel: int, totals: Array, own: Array, row_limits: Array | None
 ) -> int:
     """Return a bit for each row that passes, given the ``totals`` that `screened_tile` left."""
-    return _test(
-        load(totals, 0, lanes(packed.codec)), packed.terms[unsigned(panel)], 0, own, row_limits
-    )
+    terms = packed.terms[unsigned(panel)]
+    return _test(load(totals, 0, lanes(packed.codec)), terms, 0, own, row_limits)
 
 
 @helper

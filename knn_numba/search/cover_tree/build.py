@@ -7,9 +7,9 @@ Nesting     A node's first child has the same centre.
 Covering    Every row below a child is within ``BASE ** (i - 1)`` of that child's centre.
 Separation  The children's centres are more than ``BASE ** (i - 1)`` apart.
 
-Rows that no child takes are *loose*, and are scanned. That is the lot of a small node's rows, of
-duplicates, and of those left over after `MAX_CHILDREN`: in many dimensions nearly every row would
-become a child, which takes quadratic time and prunes nothing.
+Rows that no child takes are *loose*, and are scanned. These are the rows of a small node, the
+duplicates of a centre, and any rows left over after `MAX_CHILDREN`. Without that cap, nearly every
+row in many dimensions would become a child, which takes quadratic time and prunes nothing.
 """
 
 import itertools
@@ -24,7 +24,7 @@ from knn_numba.runtime.jit import copy, helper, kernel
 from knn_numba.runtime.threads import checkpoint, parallel_map
 from knn_numba.search.checks import check_distances
 
-BASE = 1.3  # The authors' own choice: it keeps children few.
+BASE = 1.3  # This is the authors' own choice, which gives each node few children.
 MAX_CHILDREN = 64
 
 _TASK_ROWS = 4096
@@ -50,7 +50,7 @@ class Tree(NamedTuple):
 
 
 class _Work(NamedTuple):
-    """Indexed by position, so that tasks on different nodes never meet."""
+    """The build's scratch. It is indexed by position, so tasks on different nodes never overlap."""
 
     order: Array
     gaps: Array
@@ -58,7 +58,7 @@ class _Work(NamedTuple):
     nearest: Array
     spare_order: Array
     spare_gaps: Array
-    children: Array  # A node leaves its children from its own start on.
+    children: Array  # A node writes its children here, from its own start on.
 
 
 @kernel
@@ -74,7 +74,8 @@ def _add_centre(
     """Make a row the centre of a new child, which takes the rows that are nearest to it."""
     child = node.n_children
     node.n_children += 1
-    work.children[node.start + child].first_child = chosen  # For now, where its centre is.
+    # Until the child is split itself, ``first_child`` holds the position of its centre.
+    work.children[node.start + child].first_child = chosen
     work.owners[chosen], work.nearest[chosen] = child, 0.0
     copy(rows[work.order[chosen]], centre)
     for position in range(node.start, node.stop):
@@ -88,7 +89,10 @@ def _add_centre(
 def _add_centres(
     metric: Metric, rows: Array, nodes: Array, covers: Array, work: _Work, centre: Array
 ) -> bool:
-    """Give one more child, its farthest row, to each node with rows uncovered. Say if any had."""
+    """Give each node that has uncovered rows one more child, centred on the farthest of them.
+
+    Return whether any child was added.
+    """
     added = False
     for number in range(len(nodes)):
         node, cover = nodes[number], covers[number]
@@ -132,14 +136,14 @@ def _group(nodes: Array, covers: Array, work: _Work) -> None:
         for position in range(node.start, node.stop):
             child, gap = children[work.owners[position]], work.nearest[position]
             if position == child.first_child:
-                place = child.start
+                target = child.start
             elif gap <= cover:
-                place = child.stop
+                target = child.stop
                 child.stop += 1
             else:
-                place, gap = next_loose, work.gaps[position]
+                target, gap = next_loose, work.gaps[position]
                 next_loose += 1
-            work.spare_order[place], work.spare_gaps[place] = work.order[position], gap
+            work.spare_order[target], work.spare_gaps[target] = work.order[position], gap
         copy(work.spare_order[node.start : node.stop], work.order[node.start :])
         copy(work.spare_gaps[node.start : node.stop], work.gaps[node.start :])
 
@@ -164,9 +168,8 @@ def build(rows: Array, metric: Metric, leaf_size: int, n_threads: int) -> Tree:
     generation = np.array([(0, 1, n_rows, 0, 0, work.gaps.max(), 0.0)], NODE)
 
     def split(nodes: Array) -> None:
-        covers = np.where(
-            nodes["stop"] - nodes["start"] > leaf_size, cover_of(nodes["radius"]), np.inf
-        )
+        is_large = nodes["stop"] - nodes["start"] > leaf_size
+        covers = np.where(is_large, cover_of(nodes["radius"]), np.inf)
         while _add_centres(metric, rows, nodes, covers, work, np.empty(n_features)):
             checkpoint()
         _group(nodes, covers, work)
@@ -181,7 +184,6 @@ def build(rows: Array, metric: Metric, leaf_size: int, n_threads: int) -> Tree:
         n_nodes += len(generation)
         generation["first_child"] = n_nodes + firsts
         generations.append(generation)
-        generation = work.children[
-            np.repeat(generation["start"] - firsts, counts) + np.arange(counts.sum())
-        ]
+        positions = np.repeat(generation["start"] - firsts, counts) + np.arange(counts.sum())
+        generation = work.children[positions]
     return Tree(np.concatenate(generations), work.order, work.gaps, len(generations))

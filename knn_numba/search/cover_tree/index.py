@@ -42,7 +42,10 @@ def _walk(
     first: int,
     budget: int,
 ) -> tuple[int, int]:
-    """Fill shortlists from ``rows``, in tree order, as a `Walker` whose unit is a distance."""
+    """Fill shortlists, as a `Walker` that counts each distance as one visit.
+
+    ``rows`` are in the order of the tree.
+    """
     n_measured = 0
     for query in range(first, len(queries)):
         if n_measured > budget:
@@ -60,7 +63,9 @@ def _walk(
                 row = tree.order[position]
                 if _rules_out(to_centre, tree.gaps[position], worst(best, query) + error):
                     continue
-                if admits(best, query, 0.0, row):  # Else k lower duplicates are already held.
+                # A row that could not enter even at distance 0 has lost to k duplicates of the
+                # query.
+                if admits(best, query, 0.0, row):
                     offer(best, query, distance(metric, point, rows[position]), row)
                     n_measured += 1
             bottom = size
@@ -75,11 +80,11 @@ def _walk(
                     n_measured += 1
                 if _rules_out(to_child, 0.0, allowed):
                     continue
-                place = size
-                while place > bottom and stack[place - 1].distance < to_child:
-                    stack[place] = stack[place - 1]
-                    place -= 1
-                stack[place].node, stack[place].distance = number, to_child
+                slot = size
+                while slot > bottom and stack[slot - 1].distance < to_child:
+                    stack[slot] = stack[slot - 1]
+                    slot -= 1
+                stack[slot].node, stack[slot].distance = number, to_child
                 size += 1
     return len(queries), n_measured
 
@@ -100,14 +105,14 @@ class CoverTree(TreeIndex):
         self.most_visits = len(rows)
 
     def _errors(self, rows: Array, n_threads: int) -> Array:
-        """Bound each row's share in the rounding error of a distance, where it is not relative."""
+        """Bound what each row adds to the absolute rounding error of a distance."""
         if self.metric.space is Space.EUCLIDEAN and not isinstance(self.metric, Norm):
             return self.metric.absolute_errors(embed_rows(self.metric, rows, n_threads)[1])
         return np.full(len(rows), UNDERFLOW_ERROR)
 
     def _walker(self, request: Request, best: Shortlists) -> Walker:
         queries = request.values()
-        # A bound rests on up to four distances, each with two ends.
+        # A bound rests on up to four distances, and each distance has the errors of two rows.
         errors = 8 * np.maximum(self._errors(queries, 1), self._error)
         stack = np.empty(self.tree.depth * MAX_CHILDREN, _PENDING)
         return partial(_walk, self.metric, self._ordered, self.tree, queries, errors, best, stack)

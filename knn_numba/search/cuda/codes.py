@@ -22,7 +22,7 @@ from knn_numba.search.brute.codes import (
     NegatedProducts,
     fixed_terms,
 )
-from knn_numba.search.brute.grid import Grid, choose_grid, gain, restate
+from knn_numba.search.brute.grid import Grid, choose_grid, query_scale, restate
 from knn_numba.search.brute.pack import BASE, ERROR, NORM, SCALE
 from knn_numba.search.cuda.memory import WARP_QUERIES, WARP_ROWS, Slab, round_up, row_at
 from knn_numba.search.cuda.toolchain import (
@@ -35,7 +35,7 @@ from knn_numba.search.cuda.toolchain import (
 )
 from knn_numba.search.index import MARGIN
 
-GROUP = 8  # This many points lie side by side.
+GROUP = 8  # The codes of this many points are interleaved in memory.
 
 _SAMPLE_ROWS = 256
 _SMALLEST_PEAK = 1 / LARGEST_PEAK
@@ -45,8 +45,9 @@ _SQUARES_UNDERFLOW = 2.0**-60  # This covers the float32 squares that are subnor
 class GpuCodec(Codec):
     """A codec that one GPU thread can apply."""
 
-    words_per_step: ClassVar[int]
-    embeds: ClassVar[bool] = True  # If not, its points are the rows, on no grid.
+    words_per_chunk: ClassVar[int]
+    # If this is false, the points are the rows themselves, neither centred nor scaled.
+    embeds: ClassVar[bool] = True
 
     def locate(self, metric: Metric, row: Array, point: Array) -> float:
         """Write the row's point, and return that point's error."""
@@ -56,19 +57,19 @@ class GpuCodec(Codec):
         return abs(value)
 
     def round_point(self, point: Array, peak: float, out: Array) -> tuple[float, float, float]:
-        """Fill ``out[step, word]``, and return the scale, the norm and the error of the code."""
+        """Fill ``out[chunk, word]``, and return the scale, the norm and the error of the code."""
         raise NotImplementedError
 
 
 class Int8Dots(GpuCodec):
     """The CPU's int8 codes, with the rows signed too, since tensor cores allow that."""
 
-    word, columns_per_word, words_per_step = np.uint32, 4, 16
+    word, columns_per_word, words_per_chunk = np.uint32, 4, 16
     fixed_terms, query_terms = Int8.fixed_terms, Int8.query_terms
 
     def round_point(self, point: Array, peak: float, out: Array) -> tuple[float, float, float]:
         scale = np.float64(np.float32(max(peak, _SMALLEST_PEAK) / 127))
-        inverse, squares, misses = 1.0 / scale, 0, 0.0
+        inverse, squares, residuals = 1.0 / scale, 0, 0.0
         for word in range(out.size):
             packed = 0
             for column in range(4 * word, min(4 * word + 4, len(point))):
@@ -76,10 +77,10 @@ class Int8Dots(GpuCodec):
                 code = round(exact)
                 packed |= (code & 255) << 8 * (column & 3)
                 squares += code * code
-                misses += (exact - code) * (exact - code)
+                residuals += (exact - code) * (exact - code)
             out[word >> 4, word & 15] = packed
-        # A code is at most 127, so its miss was computed to within 2**-44.
-        error = math.sqrt(misses) * MARGIN + len(point) * 2.0**-44
+        # A code is at most 127, so each residual was computed to within 2**-44.
+        error = math.sqrt(residuals) * MARGIN + len(point) * 2.0**-44
         return scale, scale * scale * squares, scale * error
 
 
@@ -90,19 +91,19 @@ class Int8Products(NegatedProducts, Int8Dots):  # type: ignore[misc]
 class Float32Gaps(GpuCodec):
     """A float32 for each column. The total is the distance between two codes, in any norm."""
 
-    word, columns_per_word, words_per_step = np.float32, 1, 4
+    word, columns_per_word, words_per_chunk = np.float32, 1, 4
 
     def round_point(self, point: Array, peak: float, out: Array) -> tuple[float, float, float]:
-        misses = 0.0
+        residuals = 0.0
         for column in range(out.size):
             value = point[column] if column < len(point) else 0.0
             code = out[column >> 2, column & 3] = np.float32(value)
-            misses += magnitude(self, value - np.float64(code))
-        return 1.0, 0.0, rounding_error(self, misses, len(point))
+            residuals += magnitude(self, value - np.float64(code))
+        return 1.0, 0.0, rounding_error(self, residuals, len(point))
 
-    def rounding_error(self, misses: float, width: int) -> float:
-        """Bound what rounding a point does to a distance, given the sum of its columns' misses."""
-        return misses + _SQUARES_UNDERFLOW
+    def rounding_error(self, residuals: float, width: int) -> float:
+        """Bound what rounding a point does to a distance, given the sum of its residuals."""
+        return residuals + _SQUARES_UNDERFLOW
 
 
 class Float32Ratios(Float32Gaps):
@@ -114,7 +115,7 @@ class Float32Ratios(Float32Gaps):
         copy(row, point)
         return 0.0
 
-    def rounding_error(self, misses: float, width: int) -> float:
+    def rounding_error(self, residuals: float, width: int) -> float:
         return width * 2.0**-23
 
 
@@ -128,15 +129,15 @@ class Float32Flags(Float32Ratios):
 
 
 class Float32WithNans(Float32Gaps):
-    """A NaN stays one, and the gaps in the other columns are scaled up to all."""
+    """For ``nan_euclidean``, which skips NaNs and scales the other gaps up to the full width."""
 
     embeds, locate = False, Float32Ratios.locate
 
     def magnitude(self, value: float) -> float:
         return abs(value) if value == value else 0.0
 
-    def rounding_error(self, misses: float, width: int) -> float:
-        return (misses + _SQUARES_UNDERFLOW) * math.sqrt(width)
+    def rounding_error(self, residuals: float, width: int) -> float:
+        return (residuals + _SQUARES_UNDERFLOW) * math.sqrt(width)
 
 
 locate = device_method(GpuCodec.locate)
@@ -154,9 +155,9 @@ class Coder(NamedTuple):
 
 
 class Codes(NamedTuple):
-    """Points in the order of their visit, padded to whole warps with a NaN base."""
+    """The codes of points in the order of their visit. NaN bases pad them to whole warps."""
 
-    words: Array  # [group, step, point, word]
+    words: Array  # [group, chunk, point, word]
     terms: Array  # [position, term], with the terms of the CPU's `RowCodes`.
 
 
@@ -171,38 +172,38 @@ def coder_for(codec: GpuCodec, metric: Metric, rows: Array) -> Coder:
     return Coder(codec, upload_fields(metric), upload_fields(grid))
 
 
-def _count_steps(codec: GpuCodec, width: int) -> int:
-    return -(-width // (codec.columns_per_word * codec.words_per_step))
+def _count_chunks(codec: GpuCodec, width: int) -> int:
+    return -(-width // (codec.columns_per_word * codec.words_per_chunk))
 
 
 def code_bytes(codec: GpuCodec, width: int) -> int:
     """Return the size of a row's code, with its terms."""
-    return 4 * codec.words_per_step * _count_steps(codec, width) + 16
+    return 4 * codec.words_per_chunk * _count_chunks(codec, width) + 16
 
 
 @device_function
 def _clear(out: Array) -> None:
-    for step in range(out.shape[0]):
+    for chunk in range(out.shape[0]):
         for word in range(out.shape[1]):
-            out[step, word] = 0
+            out[chunk, word] = 0
 
 
 @device_function
 def _round_row(
-    coder: Coder, row: Array, gain: float, point: Array, out: Array
+    coder: Coder, row: Array, factor: float, point: Array, out: Array
 ) -> tuple[float, float, float]:
-    """Do as the CPU's `move_row` and `code_point`. Return the scale, the norm and the error."""
+    """Do what `move_row` and `code_point` do on the CPU. Return the scale, norm and error."""
     codec, metric, grid = coder
-    error = locate(codec, metric, row, point) * gain * grid.unit + grid.error
+    error = locate(codec, metric, row, point) * factor * grid.unit + grid.error
     size = peak = 0.0
     for column in range(len(point)):
-        moved = point[column] = (point[column] * gain - grid.centre[column]) * grid.unit
+        moved = point[column] = (point[column] * factor - grid.centre[column]) * grid.unit
         size, peak = size + magnitude(codec, moved), max(peak, magnitude(codec, moved))
     if not size + error <= LARGEST_PEAK:
         _clear(out)
         return 0.0, 0.0, OUTLIER
-    scale, norm, missed = round_point(codec, point, peak, out)
-    error = (missed + error + size * 2.0**-50) * MARGIN
+    scale, norm, rounding = round_point(codec, point, peak, out)
+    error = (rounding + error + size * 2.0**-50) * MARGIN
     norm, error = restate(grid, metric, codec, point, norm, error)
     return scale, norm, error
 
@@ -219,8 +220,8 @@ def _encode(
     out, terms = codes.words[position // GROUP, :, position % GROUP], codes.terms[position]
     if position < len(slab.rows):
         row = slab.rows[row_at(slab, position)]
-        own_gain = gain(coder.grid, row) if are_queries else 1.0
-        scale, norm, error = _round_row(coder, row, own_gain, points[:, thread], out)
+        factor = query_scale(coder.grid, row) if are_queries else 1.0
+        scale, norm, error = _round_row(coder, row, factor, points[:, thread], out)
         base = fixed_terms(coder.codec, scale, norm, error)[0]
     else:
         _clear(out)
@@ -231,7 +232,7 @@ def _encode(
 def _encode_all(coder: Coder, slab: Slab, are_queries: bool, n_bytes: int) -> Codes:
     unit, term = (WARP_QUERIES, np.float64) if are_queries else (WARP_ROWS, np.float32)
     codec, width, padded = coder.codec, len(coder.grid.centre), round_up(len(slab.rows), unit)
-    shape = padded // GROUP, _count_steps(codec, width), GROUP, codec.words_per_step
+    shape = padded // GROUP, _count_chunks(codec, width), GROUP, codec.words_per_chunk
     codes = Codes(xp.empty(shape, codec.word), xp.empty((padded, 4), term))
     points = xp.empty((width, min(padded, max(1, n_bytes // (8 * width)))))
     for span in spans(padded, points.shape[1]):

@@ -145,7 +145,7 @@ def search(
     most_rows: int,
     n_bytes: int,
 ) -> None:
-    """Fill and sort the heaps, with tiles of ``n_bytes``. No slab is over ``most_rows``."""
+    """Fill and sort the heaps, with tiles of ``n_bytes``. No slab has more than ``most_rows``."""
     n_queries, n_features = queries.shape
     fitting = max(1, n_bytes // (collect.ENTRY_BYTES * n_queries + 8 * n_features))
     widest = min(most_rows, fitting, rows_per_launch(metric, n_queries, n_features, "float64"))

@@ -1,4 +1,4 @@
-"""The filters: which of them a metric gets, and the search that runs ``scan.cu`` for one."""
+"""The GPU's low-precision filters: which ones a metric gets, and the search that runs one."""
 
 import math
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from knn_numba.distances import assorted, boolean, minkowski
 from knn_numba.distances.metric import Metric, Space
 from knn_numba.runtime import record
 from knn_numba.runtime.arrays import Array
-from knn_numba.search.brute.codes import INT8_BALANCE, fixed_terms, limit_terms
+from knn_numba.search.brute.codes import INT8_RELATIVE_ERROR, fixed_terms, limit_terms
 from knn_numba.search.brute.grid import limit_for
 from knn_numba.search.brute.pack import ERROR, NORM, SCALE
 from knn_numba.search.costs import Precision
@@ -30,17 +30,19 @@ from knn_numba.search.cuda.toolchain import cuda, gpu_kernel, xp
 WIDEST = 2**16  # In columns. The bounds are proved up to here, and 127 * 127 * WIDEST fits int32.
 
 _EPSILON = 2.0**-24  # Float32's unit roundoff.
-_POWERS_SLACK = 2.0**-10  # For the approximate logarithm and exponential.
-_HIGHEST_POWER = 16  # Higher ones underflow, and by then the widest gap is a close lower bound.
+_POWERS_SLACK = 2.0**-10  # This allows for the approximate logarithm and exponential.
+# Higher powers would underflow, and for them the widest gap is a close lower bound anyway.
+_HIGHEST_POWER = 16
 _FIRST_WITH_INT8 = 75  # Older architectures have no int8 mma.sync.
 
 _BLOCK_WARPS = 4  # As in scan.cu.
-_WIDEST_TILE = 2**22  # A grid is at most 65,535 blocks high.
-# A block takes up to this many warps of queries in turn, while its rows stay in its own cache,
-# if that leaves enough blocks to keep the largest GPUs busy.
+_WIDEST_TILE = 2**22  # The limit keeps a launch within CUDA's grid height of 65,535 blocks.
+# A thread block takes up to `_TURNS` warps of queries in turn, while its rows stay in its own
+# cache. It takes fewer if the launch would otherwise have fewer than `_BUSY_BLOCKS` blocks, which
+# is what keeps the largest GPUs busy.
 _TURNS, _BUSY_BLOCKS = 8, 2048
 
-# Each entry is a struct of scan.cu and its codec, by a metric's space or else by its class.
+# The struct of scan.cu and the codec for each metric, keyed by its space or else by its class.
 _FLOAT32_FORMS: dict[object, tuple[str, type[GpuCodec]]] = {
     Space.EUCLIDEAN: ("Euclidean", codes.Float32Gaps),
     Space.MANHATTAN: ("Manhattan", codes.Float32Gaps),
@@ -54,16 +56,18 @@ _FLOAT32_FORMS: dict[object, tuple[str, type[GpuCodec]]] = {
 }
 
 
-class Filter(NamedTuple):
+class GpuFilter(NamedTuple):
     form: str  # The struct of scan.cu that totals a pair.
     codec: GpuCodec
 
 
-def filters_for(metric: Metric, n_features: int, architecture: int) -> list[Filter]:
+def filters_for(metric: Metric, n_features: int, architecture: int) -> list[GpuFilter]:
     """List the filters that are sound for this metric on this kind of GPU, coarsest first."""
     width, known = metric.embedded_width(n_features), metric.space or type(metric)
     if known is Space.PRODUCT and architecture >= _FIRST_WITH_INT8 and width <= WIDEST:
-        return [Filter("Int8", codes.Int8Products(16 * _EPSILON, balance=INT8_BALANCE))]
+        return [
+            GpuFilter("Int8", codes.Int8Products(16 * _EPSILON, relative_error=INT8_RELATIVE_ERROR))
+        ]
     if not architecture or width > WIDEST or known not in _FLOAT32_FORMS:
         return []
     (form, codec), slack = _FLOAT32_FORMS[known], 4 * (width + 16) * _EPSILON
@@ -71,9 +75,9 @@ def filters_for(metric: Metric, n_features: int, architecture: int) -> list[Filt
         if not metric.obeys_triangle_inequality:
             return []
         form, slack = form if metric.p <= _HIGHEST_POWER else "Chebyshev", slack + _POWERS_SLACK
-    float32 = Filter(form, codec(slack))
+    float32 = GpuFilter(form, codec(slack))
     if metric.space is Space.EUCLIDEAN and architecture >= _FIRST_WITH_INT8:
-        return [Filter("Int8", codes.Int8Dots(16 * _EPSILON)), float32]
+        return [GpuFilter("Int8", codes.Int8Dots(16 * _EPSILON)), float32]
     return [float32]
 
 
@@ -139,7 +143,7 @@ def search(
     pace: Pace,
     n_bytes: int,
 ) -> Array:
-    """Fill and sort the heaps. Return the queries whose lists overflowed, which voids theirs.
+    """Fill and sort the heaps. Return the queries whose lists overflowed, whose heaps are invalid.
 
     The host only queues work until the end, when it waits once. Scratch takes ``n_bytes``.
     """

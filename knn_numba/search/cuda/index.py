@@ -50,7 +50,7 @@ class CudaIndex:
             self._budget, self._metric = memory.memory_budget(), upload_fields(metric)
             self._take_in_rows()
 
-    def _usable_filters(self) -> list[filters.Filter]:
+    def _usable_filters(self) -> list[filters.GpuFilter]:
         n_rows, n_features = self.rows.shape
         sound = filters.filters_for(self.metric, n_features, toolchain.architecture())
         usable = sound and gpu_filters_pay(n_rows, 1)

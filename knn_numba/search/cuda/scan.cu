@@ -7,7 +7,7 @@
 // A warp takes 64 queries against 32 rows. Its lane 4 g + t holds totals[m][n] for the queries
 // g + 8 m and the rows 8 (n / 2) + 2 t + n % 2, which is where mma.sync leaves them.
 //
-// Codes are stored as [group of 8 points][step along the columns][point][word], so that a warp's
+// Codes are stored as [group of 8 points][chunk along the columns][point][word], so that a warp's
 // loads are consecutive. Queries are padded to whole warps with a NaN threshold, and rows with a
 // NaN base, so neither passes and no loop has a ragged edge.
 //
@@ -24,14 +24,14 @@ constexpr int GROUP = 8, WARP_QUERIES = 64, WARP_ROWS = 32, BLOCK_WARPS = 4;
 struct alignas(16) RowTerms { float base, scale, error, norm; };
 struct alignas(16) QueryTerms { float weight, slope, threshold, unused; };
 
-// A form has the `Words` that a lane loads at once, of which a group's step holds STEP_LOADS; a
-// pair's `Total`; `step`, which adds to the totals; and `finish`, which gives what is tested. It
-// asks for as many RESIDENT_BLOCKS on a multiprocessor as leave its totals room in the registers.
+// A form has the `Words` that a lane loads at once, of which a group's chunk holds CHUNK_LOADS; a
+// pair's `Total`; `accumulate`, which adds to the totals; and `finish`, which gives what is tested.
+// It asks for as many RESIDENT_BLOCKS on a multiprocessor as leave its totals room in registers.
 
-// The lane's place in its warp, and what a form may need to know of the points.
+// The lane's position in its warp, and what a form may need to know of the points.
 struct Lane {
   int g, t;
-  int n_steps;
+  int n_chunks;
   int n_groups;  // The warp's groups of queries, without those that are only padding.
   float width, power;
 };
@@ -57,12 +57,12 @@ INLINE void mma_m16n8k32(int& c0, int& c1, int& c2, int& c3, int a0, int a1, int
 }
 #endif
 
-// A step is 64 columns, of which a lane loads 16 in a row. The instruction takes them for other
-// columns than they are, but it does so for queries and rows alike, which leaves the sum unchanged.
+// A chunk is 64 columns, of which a lane loads 16 in a row. The instruction expects the columns in
+// another order, but queries and rows are permuted alike, which leaves the sum unchanged.
 struct Int8 {
   struct alignas(16) Words { int word[4]; };
   typedef int Total;
-  static constexpr int STEP_LOADS = 32, RESIDENT_BLOCKS = 3;
+  static constexpr int CHUNK_LOADS = 32, RESIDENT_BLOCKS = 3;
 
   // Adds words w and w + 1 of two groups of queries against one group of rows.
   static INLINE void multiply(int* low, int* high, Words q_low, Words q_high, Words x, int w) {
@@ -77,9 +77,9 @@ struct Int8 {
 #endif
   }
 
-  static INLINE void step(Total (&totals)[8][8], const Words* queries, const Words* rows,
-                          Lane lane) {
-    const int own = 4 * lane.g + lane.t, group = lane.n_steps * STEP_LOADS;
+  static INLINE void accumulate(Total (&totals)[8][8], const Words* queries, const Words* rows,
+                                Lane lane) {
+    const int own = 4 * lane.g + lane.t, group = lane.n_chunks * CHUNK_LOADS;
     Words x[4];
     UNROLLED for (int n = 0; n < 4; n++) x[n] = rows[n * group + own];
     UNROLLED for (int m = 0; m < 8; m += 2) {
@@ -97,17 +97,17 @@ struct Int8 {
 
 // ---- Distances between float32 codes -----------------------------------------------------------
 
-// A step is four columns. Form::add takes one of them into a pair's total, and must leave the total
-// alone if both values are 0, as padding is. Form::finish gives a finite distance.
+// A chunk is four columns. Form::add takes one of them into a pair's total, and must leave the
+// total alone if both values are 0, as padding is. Form::finish gives a finite distance.
 template <class Form, int N_SUMS = 1>
 struct Float32 {
   struct alignas(16) Words { float word[4]; };
   struct Total { float first, second; };  // A sum that a form does not use takes no register.
-  static constexpr int STEP_LOADS = GROUP, RESIDENT_BLOCKS = N_SUMS == 1 ? 3 : 2;
+  static constexpr int CHUNK_LOADS = GROUP, RESIDENT_BLOCKS = N_SUMS == 1 ? 3 : 2;
 
-  static INLINE void step(Total (&totals)[8][8], const Words* queries, const Words* rows,
-                          Lane lane) {
-    const int group = lane.n_steps * STEP_LOADS;
+  static INLINE void accumulate(Total (&totals)[8][8], const Words* queries, const Words* rows,
+                                Lane lane) {
+    const int group = lane.n_chunks * CHUNK_LOADS;
     Words x[8];
     UNROLLED for (int n = 0; n < 8; n++) x[n] = rows[n / 2 * group + 2 * lane.t + n % 2];
     UNROLLED for (int m = 0; m < 8; m++) {
@@ -230,21 +230,21 @@ INLINE bool is_eligible(const uint64* keys, const uint64* ranges, int n_conditio
 extern "C" __global__ void __launch_bounds__(32 * BLOCK_WARPS, FORM::RESIDENT_BLOCKS) scan(
     const FORM::Words* queries, const QueryTerms* query_terms, int n_queries,
     const FORM::Words* rows, const RowTerms* row_terms, int start, int stop,
-    int n_steps, float width, float power,
+    int n_chunks, float width, float power,
     int64 first_row, int64 stride, int64 n_rows,                          // A Slab.
     const uint64* keys, const uint64* ranges, int n_conditions,           // An Eligible.
     int* counts, int64* listed_rows, double* distances, int capacity) {   // The Lists.
   const int first = start + WARP_ROWS * (BLOCK_WARPS * blockIdx.y + threadIdx.x / 32);
   if (first >= stop) return;  // Whole warps leave, so every mma.sync has all its lanes.
-  const int64 group_loads = int64(n_steps) * FORM::STEP_LOADS;
-  Lane lane = {int(threadIdx.x % 32 / 4), int(threadIdx.x % 4), n_steps, 0, width, power};
+  const int64 group_loads = int64(n_chunks) * FORM::CHUNK_LOADS;
+  Lane lane = {int(threadIdx.x % 32 / 4), int(threadIdx.x % 4), n_chunks, 0, width, power};
 
   for (int q = WARP_QUERIES * blockIdx.x; q < n_queries; q += WARP_QUERIES * gridDim.x) {
     lane.n_groups = (n_queries - q + GROUP - 1) / GROUP;
     FORM::Total totals[8][8] = {};
-    _Pragma("unroll 1") for (int step = 0; step < n_steps; step++) {
-      FORM::step(totals, queries + q / GROUP * group_loads + step * FORM::STEP_LOADS,
-                 rows + first / GROUP * group_loads + step * FORM::STEP_LOADS, lane);
+    _Pragma("unroll 1") for (int chunk = 0; chunk < n_chunks; chunk++) {
+      FORM::accumulate(totals, queries + q / GROUP * group_loads + chunk * FORM::CHUNK_LOADS,
+                       rows + first / GROUP * group_loads + chunk * FORM::CHUNK_LOADS, lane);
     }
     uint64 passed = passing(totals, query_terms + q, row_terms + first, lane);
     for (; passed; passed &= passed - 1) {

@@ -1,8 +1,8 @@
 """Building the KD-tree.
 
-A run of leaves is always cut after the largest power of two that it exceeds. So the tree's shape
-follows from the row count alone, duplicates cannot stall it, every leaf but the last is full, and
-each aligned run of ``FAN ** level`` leaves is a subtree, which needs no pointers.
+A run of leaves is always cut after the largest power of two that is less than its length. So the
+tree's shape follows from the row count alone, duplicates cannot stall the build, and every leaf but
+the last is full. Each aligned run of ``FAN ** level`` leaves is a subtree, so no node has pointers.
 """
 
 import math
@@ -27,7 +27,7 @@ _TASK_LEAVES = 512
 
 
 class Cuts(NamedTuple):
-    """The cut that falls just before each leaf."""
+    """For each leaf, the column and the value of the cut between that leaf and the one before."""
 
     columns: Array
     values: Array
@@ -66,14 +66,14 @@ def middle_leaf(first: int, stop: int) -> int:
 def _widest_column(points: Array, weights: Array, order: Array) -> int:
     """Return the column in which a sample of the rows spreads most."""
     widest, greatest, like = 0, 0.0, zeros(np.float64, _LANES)
-    step = max(1, len(order) // (SPREAD_SAMPLES + len(order) // 256))
+    stride = max(1, len(order) // (SPREAD_SAMPLES + len(order) // 256))
     for start in range(0, points.shape[1], _LANES):
         count = min(_LANES, points.shape[1] - start)
         total = spreads = like
-        for position in range(0, len(order), step):
+        for position in range(0, len(order), stride):
             total += load_first(points, (order[position], start), like, count)
-        mean = total / len(range(0, len(order), step))
-        for position in range(0, len(order), step):
+        mean = total / len(range(0, len(order), stride))
+        for position in range(0, len(order), stride):
             spreads += abs(load_first(points, (order[position], start), like, count) - mean)
         spreads *= load_first(weights, start, like, count)
         if lane_max(spreads) > greatest:
@@ -149,7 +149,7 @@ def _cut_run(
     cuts: Cuts,
     scratch: _Scratch,
 ) -> None:
-    """Make every cut within a run of leaves that leaves at least ``finest`` on its left."""
+    """Make the cuts within a run of leaves, down to those with ``finest`` leaves on their left."""
     half = middle_leaf(run[0], run[1]) - run[0]
     while half >= finest:
         for middle in range(run[0] + half, run[1], 2 * half):
@@ -184,9 +184,8 @@ def _arrange(points: Array, weights: Array, n_leaves: int, n_threads: int) -> tu
     def cut(run: slice, finest: int) -> None:
         size = (run.stop - run.start) * LEAF_ROWS + _LANES
         scratch = _Scratch(np.empty(size), np.empty(size), np.empty((3, size), np.int64))
-        _cut_run(
-            points, weights, order[: len(points)], (run.start, run.stop), finest, cuts, scratch
-        )
+        rows = order[: len(points)]
+        _cut_run(points, weights, rows, (run.start, run.stop), finest, cuts, scratch)
 
     half = middle_leaf(0, n_leaves)
     while 2 * half > _TASK_LEAVES:

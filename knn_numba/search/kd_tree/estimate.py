@@ -1,4 +1,4 @@
-"""How much of a KD-tree its queries would visit, worked out in NumPy, so that none is compiled."""
+"""Estimates how much of a KD-tree a query would visit. It uses NumPy, so nothing is compiled."""
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from knn_numba.runtime.arrays import Array
 from knn_numba.search.embedding import embed_rows
 from knn_numba.search.kd_tree.build import FAN, LEAF_ROWS, SPREAD_SAMPLES
 
-# A walk's limit falls as it goes. On average it is about the k-th distance in this many leaves.
+# A query's k-th distance falls during its walk. Its average over the walk is about the k-th
+# distance among this many of the nearest leaves.
 _FIRST_LEAVES = 8
 
 
@@ -25,7 +26,7 @@ def _leaves(points: Array) -> Array:
 
 
 def _totals(metric: Metric, points: Array, targets: Array) -> Array:
-    """Return what ranks the distances along the last axis, and overwrite the points."""
+    """Return values that order the distances along the last axis. ``points`` is overwritten."""
     gaps = np.subtract(points, targets, out=points)
     if isinstance(metric, Chebyshev):
         return np.abs(gaps, out=gaps).max(axis=-1)  # type: ignore[no-any-return]
@@ -51,7 +52,8 @@ def estimate_visits(rows: Array, metric: Metric, queries: Array, k: int) -> floa
     limits = np.partition(totals, k - 1)[:, k - 1, None]
     if isinstance(metric, Columnwise) and metric.from_zeros():
         limits[~queries.any(axis=1)] = np.inf  # Such a query is equally far from every row.
-    # A box that can at best tie is opened only for a lower row, and among duplicates hardly ever.
+    # A box that can at best tie is opened only if it holds a lower row number. That happens about
+    # half the time, and hardly ever among duplicates.
     chances = (boxes < limits) + 0.5 * ((boxes == limits) & (limits > 0))
     chances = chances.reshape(len(queries), -1, FAN)
     counts = np.maximum(chances.sum(axis=(1, 2)) + chances.max(axis=2).sum(axis=1), 2)

@@ -64,7 +64,10 @@ class KDTree(TreeIndex):
         return Queries(rows, read_only(points), errors + self._error)
 
     def _order(self, request: Request) -> Array | None:
-        """Order queries by home leaf, so that each finds its part of the tree in the cache."""
+        """Order the queries by their *home*, the leaf that each falls in.
+
+        Consecutive queries then find their part of the tree in the cache.
+        """
         if len(request.queries) < _FEWEST_TO_SORT:
             return None
         homes = np.empty(len(request.queries), np.uint16)  # NumPy sorts this dtype by radix.

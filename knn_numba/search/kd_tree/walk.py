@@ -40,7 +40,7 @@ class Geometry(NamedTuple):
 
     norm: Norm
     is_metric: bool  # The points are the rows and the norm is the metric.
-    bounds_exactly: bool  # If so, no rounding can put a box farther than a row inside it.
+    bounds_exactly: bool  # Whether no rounding can put a box farther away than a row inside it.
 
 
 class Queries(NamedTuple):
@@ -75,7 +75,7 @@ def find_homes(cuts: Cuts, points: Array, homes: Array) -> None:
 
 @helper
 def _ceiling(metric: Metric, norm: Norm, limit: float, error: float) -> float:
-    # A huge power needs the margin on the distance, and a tiny one needs it on the total.
+    # A huge p needs the margin on the distance, and a tiny p needs the margin on the total.
     total = terms(norm, in_space(metric, limit) * MARGIN + error, 0.0, 1.0)[0] * MARGIN
     total += SMALLEST_SAFE_TOTAL
     return total if total < _LARGEST_TOTAL else math.inf
@@ -112,7 +112,7 @@ def walk(
     first: int,
     budget: int,
 ) -> tuple[int, int]:
-    """Fill shortlists, as a `Walker` whose unit is a leaf or a node."""
+    """Fill shortlists, as a `Walker` that counts each leaf or node as one visit."""
     norm, top, n_visits = geometry.norm, len(tree.level_starts) - 1, 0
     sure = unsigned(queries.sure_position)
     for query in range(first, len(queries.rows)):
@@ -149,7 +149,8 @@ def walk(
 
             n_visits += 1
             leaf = node * FAN + child
-            prefetch_row(tree.order, leaf)  # Its numbers arrive while the rows are measured.
+            # The leaf's row numbers arrive in the cache while its rows are measured.
+            prefetch_row(tree.order, leaf)
             like = zeros(np.float64, LEAF_ROWS)
             totals = fold_panel(norm, point, tree.leaves[unsigned(leaf)], like)[0]
             n_lanes = min(LEAF_ROWS, tree.n_rows - leaf * LEAF_ROWS)
@@ -157,7 +158,7 @@ def walk(
             if not hits:
                 continue
             store(scratch.leaf, 0, totals)
-            # The nearest go first, since they rule out the rest.
+            # The nearest rows are offered first, since they may rule out the rest of the leaf.
             turn = hits & _nearest_lanes(totals, best.k) if count_bits(hits) > 2 * best.k else hits
             while hits:
                 hits &= ~turn

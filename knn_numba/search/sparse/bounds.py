@@ -1,8 +1,9 @@
 """Lower bounds on the distance between sparse rows, from the columns that they share.
 
-Each stored value becomes a float32 *coordinate*, and each row has a *size*. The two sizes, less
-the *overlap* of each shared column, bound the pair's distance in its metric's space. A row's *key*
-is its own share of that: its size less the overlaps. The names are those of ``docs/exactness.md``.
+Each stored value becomes a float32 *coordinate*, and each row has a *size*, such as its squared
+length. The sum of two rows' sizes, less the *overlap* of each column that they share, bounds their
+distance in the metric's space. A row's *key* is the part of that bound which depends on the row:
+its size less the overlaps. The names are those of ``docs/exactness.md``.
 """
 
 import math
@@ -20,7 +21,8 @@ from knn_numba.runtime.jit import dispatched, kernel
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import Lanes, load, select, store, zeros
 
-OUTLIER = -math.inf  # The size of a row that cannot be bounded, and so the key that always passes.
+# A row that cannot be bounded is given this size, so that its key passes every threshold.
+OUTLIER = -math.inf
 
 _EPSILON = 2.0**-24  # Float32's unit roundoff.
 _LANES = 16
@@ -30,7 +32,7 @@ _TASK_ROWS = 2**13
 
 class _Allowances(NamedTuple):
     unit: float = 1.0  # A power of two that brings a typical coordinate near 1.
-    # Eta is the first of these, plus the second for each value that a row stores.
+    # A row's relative allowance, eta, is ``slack`` plus ``slack_per_value`` for each stored value.
     slack: float = 8 * _EPSILON
     slack_per_value: float = 2.25 * _EPSILON
     float32_underflow: float = 2.0**-100
@@ -44,7 +46,7 @@ class Bound(_Allowances):
         raise NotImplementedError
 
     def size_of(self, length: float) -> float:
-        """Return what a coordinate adds to a size, or what a distance in space amounts to."""
+        """Convert a coordinate, or a distance in the metric's space, to the units of a size."""
         return length
 
     def lowered(self, size: float, slack: float) -> float:
@@ -52,12 +54,12 @@ class Bound(_Allowances):
         return size * (1.0 - slack)
 
     def overlap(self, q: float, x: Lanes) -> Lanes:
-        """Return what a shared column takes from the two sizes, in float32. It is 0 if x is."""
+        """Return what a shared column subtracts from the sizes, in float32. That is 0 if x is."""
         least = min(q, x)
         return least + least
 
     def finish_keys(self, metric: Columnwise, keys: Array, sizes: Array, size: float) -> None:
-        """Turn keys into those that `threshold` is for, given the rows' sizes and the query's."""
+        """Convert the keys to the units of `threshold`, given the rows' sizes and the query's."""
 
     def threshold(self, metric: Columnwise, limit: float, size: float) -> float:
         """Return a key that no row within ``limit`` of a query of this size exceeds."""
@@ -156,7 +158,7 @@ class Points(NamedTuple):
 
 
 @kernel
-def _place(
+def _fill_points(
     metric: Columnwise, bound: Bound, rows: StagedRows, first: int, stop: int, points: Points
 ) -> None:
     for row in range(first, stop):
@@ -167,7 +169,9 @@ def _place(
             points.coordinates[entry] = length
             size += size_of(bound, length)
             is_zero &= rows.values[entry] == 0.0
-        if is_zero and from_zeros(metric):  # It has no direction, and so an axis of its own.
+        # Under cosine a row of zeros has no direction. It counts as a unit row that overlaps no
+        # other.
+        if is_zero and from_zeros(metric):
             size = size_of(bound, bound.unit)
         is_outlier = not size <= bound.largest_size or end - start > bound.most_values
         for entry in range(start, end if is_zero or is_outlier else start):
@@ -179,11 +183,10 @@ def _place(
 def points_of(metric: Columnwise, bound: Bound, rows: StagedRows, n_threads: int = 1) -> Points:
     points = Points(np.empty(len(rows.values), np.float32), np.empty(len(rows.starts) - 1))
     values = read_only(rows.values.astype(np.float64, copy=False))  # One kernel serves every dtype.
-    rows = rows._replace(
-        values=values, staged=values if rows.staged is rows.values else rows.staged
-    )
+    staged = values if rows.staged is rows.values else rows.staged
+    rows = rows._replace(values=values, staged=staged)
     parallel_map(
-        lambda span: _place(metric, bound, rows, span.start, span.stop, points),
+        lambda span: _fill_points(metric, bound, rows, span.start, span.stop, points),
         spans(len(points.sizes), _TASK_ROWS),
         n_threads,
     )

@@ -15,7 +15,8 @@ from knn_numba.search.sparse.postings import invert
 from knn_numba.search.sparse.scan import Block, complete, rank, scan_directly, sweep_for
 
 _BLOCK_QUERIES, _BLOCK_NEIGHBORS = 128, 2**18
-_SPARE_KEYS = 5  # With these beyond k, a few ties at the limit need no second sweep.
+# Keeping this many keys beyond k saves a second sweep if a few rows tie at the limit.
+_SPARE_KEYS = 5
 _MOST_KEYS_WITH_RADIUS = 256
 
 
@@ -48,7 +49,8 @@ class InvertedIndex(Index):
             return
         sweep = sweep_for(bound, self._postings, points_of(metric, bound, queries))
         n_queries, n_kept = len(request.queries), request.k + request.k // 8 + _SPARE_KEYS
-        if request.radii is not None:  # A radius rules rows out, so a long list of keys need not.
+        # With a radius k may be huge, but the radius itself rules rows out, so few keys are needed.
+        if request.radii is not None:
             n_kept = min(n_kept, _MOST_KEYS_WITH_RADIUS)
         rank(metric, block, sweep, keys := topk.start(request._replace(k=n_kept, radii=None)))
         topk.finish(keys, np.arange(n_queries), least := empty_neighbors(n_queries, n_kept))

@@ -11,7 +11,8 @@ from knn_numba.search.sparse.bounds import Points
 
 PANEL_ROWS = 64  # Rows are bounded this many at a time, one in each lane.
 
-# A column that one row in this many has is quicker to read whole, with its zeros, on vectors.
+# A column is frequent if at least one row in this many has it. Reading such a column whole, on
+# vectors and with its zeros, is quicker than following its postings.
 _FREQUENT = 10
 _PADDING_SIZE = 2.0**100
 
@@ -23,7 +24,7 @@ class Postings(NamedTuple):
     starts: Array  # [column]: where its postings start.
     rows: Array  # [posting], uint32
     coordinates: Array  # [posting], float32
-    slots: Array  # [column], or -1 if it is rare.
+    slots: Array  # [column]: its slot in ``frequent``, or -1 if the column is rare.
     frequent: Array  # [slot, row], float32, padded likewise.
 
 
@@ -35,7 +36,7 @@ def _count(columns: Array, counts: Array) -> None:
 
 @kernel
 def _post(rows: StagedRows, coordinates: Array, ends: Array, postings: Postings) -> None:
-    """Fill ``postings``. ``ends`` begins as its ``starts``, and moves on with each column."""
+    """Fill ``postings``. ``ends`` starts as a copy of its ``starts``, and advances by column."""
     for row in range(len(rows.starts) - 1):
         for entry in range(unsigned(rows.starts[row]), unsigned(rows.starts[row + 1])):
             column = unsigned(rows.columns[entry])

@@ -1,11 +1,11 @@
 """The scan of one block of sparse queries, on one thread.
 
-`rank` gives every row a key for each query, and keeps the few least. `complete` measures those,
-which nearly always proves that no other row can belong. For a query where it does not, as among
-ties, the keys are worked out again and every row within the threshold is measured. A row that
-shares no column with the query has a key like any other.
+`rank` gives every row a key for each query, and keeps the rows with the lowest keys. `complete`
+measures those rows, which nearly always proves that no other row can be a neighbour. If it does
+not, as among ties, the query's keys are computed again and every row within the threshold is
+measured. A row that shares no column with the query has a key like any other.
 
-The queries take turns on one *tile* of the rows at a time, whose columns so stay in the cache.
+The queries take turns on one *tile* of the rows at a time, so that its columns stay in the cache.
 """
 
 from typing import NamedTuple
@@ -27,7 +27,8 @@ from knn_numba.search.topk import Shortlists, offer, worst
 
 _TILE_ROWS = 4096  # The keys of this many rows stay in the first-level cache.
 
-# A query's column. A frequent one is in slot ``next``; a rare one has postings ``next:end`` left.
+# One of a query's columns. For a frequent column, ``next`` is its slot. For a rare column, the
+# postings ``next:end`` are still to be read.
 _COLUMN = np.dtype([("next", "u8"), ("end", "u8"), ("coordinate", "f4")], align=True)
 
 
@@ -45,11 +46,11 @@ class Sweep(NamedTuple):
 
     bound: Bound
     postings: Postings
-    points: Points  # The queries'.
+    points: Points  # The points of the queries.
     columns: Array  # One for each of the queries' values, with each query's frequent ones first.
     first_rare: Array  # [query]: a position in ``columns``.
-    is_open: Array  # [query]: whether it takes part.
-    keys: Array  # One query's, for one tile.
+    is_open: Array  # [query]: whether the query needs the second sweep.
+    keys: Array  # The keys of one tile of rows, for one query.
 
 
 def sweep_for(bound: Bound, postings: Postings, points: Points) -> Sweep:
@@ -93,7 +94,7 @@ def scan_directly(metric: Columnwise, block: Block) -> None:
 
 @subroutine
 def _rewind(sweep: Sweep, queries: StagedRows, query: int) -> None:
-    """Set a query's columns at the first tile."""
+    """Reset a query's columns to the start of the first tile."""
     postings, front, back = sweep.postings, queries.starts[query], queries.starts[query + 1]
     for entry in range(queries.starts[query], queries.starts[query + 1]):
         number = queries.columns[entry]
@@ -125,8 +126,8 @@ def _fill_keys(
     for position in range(len(rare)):
         at, end, coordinate = rare[position].next, rare[position].end, rare[position].coordinate
         while at < end and postings.rows[at] < stop:
-            place = postings.rows[at] - unsigned(start)
-            keys[place] -= overlap(bound, coordinate, postings.coordinates[at])
+            offset = postings.rows[at] - unsigned(start)
+            keys[offset] -= overlap(bound, coordinate, postings.coordinates[at])
             at += unsigned(1)
         rare[position].next = at
     finish_keys(bound, metric, keys, postings.sizes[start:stop], sweep.points.sizes[query])
@@ -134,7 +135,10 @@ def _fill_keys(
 
 @helper
 def _threshold(metric: Columnwise, block: Block, sweep: Sweep, query: int) -> float:
-    """Return the greatest key that may belong, by the query's shortlist. Rounding keeps order."""
+    """Return the greatest key that could still enter the query's shortlist.
+
+    Rounding the threshold to float32 is safe, since rounding keeps its order with a float32 key.
+    """
     limit, size = worst(block.best, query), sweep.points.sizes[query]
     return np.float32(threshold(sweep.bound, metric, limit, size))  # type: ignore[return-value]
 
@@ -166,7 +170,7 @@ def rank(metric: Columnwise, block: Block, sweep: Sweep, least: Shortlists) -> N
 
 @helper
 def _to_beat(least: Shortlists, query: int) -> float:
-    """Return the greatest key that could enter. Rows come in order, so a tie cannot."""
+    """Return the greatest key that could enter ``least``. Rows come in order, so ties cannot."""
     return np.nextafter(np.float32(worst(least, query)), np.float32(-np.inf))  # type: ignore[no-any-return]
 
 
@@ -178,8 +182,8 @@ def complete(metric: Columnwise, block: Block, sweep: Sweep, least: Neighbors) -
         if sweep.points.sizes[query] == OUTLIER:
             _measure_all(metric, block, query)
         is_open = True
-        for place in range(least.rows.shape[1]):
-            key, row = least.distances[query, place], least.rows[query, place]
+        for position in range(least.rows.shape[1]):
+            key, row = least.distances[query, position], least.rows[query, position]
             is_open = row != NO_ROW and key <= _threshold(metric, block, sweep, query)
             if not is_open:
                 break
@@ -196,7 +200,8 @@ def complete(metric: Columnwise, block: Block, sweep: Sweep, least: Neighbors) -
             for first in range(start, stop, PANEL_ROWS):
                 some = load(sweep.keys, first - start, like)
                 hits = bits(some <= _threshold(metric, block, sweep, query))
-                # Those up to the last that was kept, in the order (key, row), are measured already.
+                # The rows that `rank` kept are measured already. They are those up to its last one,
+                # in the order (key, row).
                 earlier = bits(first_lanes(like, last_row + 1 - first))
                 hits &= ~(bits(some < last_key) | (bits(some == last_key) & earlier))
                 hits &= _rows_of_panel(block, first)
