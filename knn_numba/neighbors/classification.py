@@ -235,7 +235,8 @@ class RadiusNeighborsClassifier(RadiusNeighborsMixin, NeighborsClassifier):
     def _outliers(
         self, request: Request, ballots: Ballots, span: slice
     ) -> Iterator[tuple[Array, int, Any]]:
-        if not len(outliers := span.start + np.flatnonzero(np.diff(ballots.pools.offsets) == 0)):
+        outliers = span.start + np.flatnonzero(np.diff(ballots.subtotals.offsets) == 0)
+        if not len(outliers):
             return
         if self.outlier_label_ is None:
             raise ValueError(

@@ -1,13 +1,13 @@
-"""Counting weighted pools against their targets.
+"""Counting the weighted subtotals, to give winning classes, class shares, means and spreads.
 
-Sums run from the nearest pool outwards, so every caller gets the same bits, and a running total
-that has reached the k-th rank has the very bits of a vote among k. Wherever there are ``ks``, an
-increasing int64 array, the vote is counted at each k in one pass. The kernels do not check bounds.
+Sums run from the nearest subtotal outwards. So every caller gets the same bits, and a running total
+that has reached the k-th rank has exactly the bits of a vote among k. A function that takes ``ks``,
+an increasing int64 array, counts the vote at each k in one pass. The kernels do not check bounds.
 
-A tie that straddles the k-th rank has more rows than places, and each of its rows gets that
-fraction of a vote. The count avoids the fraction: it multiplies those votes by the tie's places,
-and the nearer ones by its rows. Uniform votes so stay whole numbers, and classes that are level on
-paper are level here.
+A tie that straddles the k-th rank has more rows than there are ranks left for it, so each of its
+rows gets the fraction (ranks left) / (rows) of a vote. The count avoids that fraction: it
+multiplies the tie's votes by the ranks left, and the nearer votes by the tie's rows. Uniform votes
+then stay whole numbers, and classes that are level in exact arithmetic are level here too.
 """
 
 import math
@@ -20,34 +20,34 @@ from knn_numba.estimator.targets import Labels, Targets
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.instructions import prefetch
 from knn_numba.runtime.jit import helper, on_arrays, plain_kernel
-from knn_numba.voting.pools import Pools, Span
+from knn_numba.voting.subtotals import Span, Subtotals
 
 EVERY_RANK = 2**62
 
-_QUERIES_AHEAD, _POOLS_AHEAD = 3, 16
+_QUERIES_AHEAD, _SUBTOTALS_AHEAD = 3, 16
 _NEARLY = 1 - 2.0**-48  # Votes further apart than this factor cannot round to one share.
 
 
 class Ballots(NamedTuple):
-    """The ``pools`` that vote on each query, whose weights are now their votes.
+    """The ``subtotals`` that vote on each query, whose weights have been turned into votes.
 
-    A query that has any pool has a positive total. Only its first ``k`` ranks count.
+    A query that has any subtotal has a positive total vote. Only its first ``k`` ranks count.
     """
 
-    pools: Pools
+    subtotals: Subtotals
     k: int
     targets: Targets
     n_threads: int
 
     @property
     def n_queries(self) -> int:
-        return len(self.pools.offsets) - 1
+        return len(self.subtotals.offsets) - 1
 
     def outcomes(self, ks: Array | None = None) -> Array:
         """Return the winning codes, ``(len(ks), n_outputs, n_queries)``, or else the means.
 
-        Those are ``(len(ks), n_queries, *targets.shape[1:])``, and NaN where no one votes. A tie
-        between classes goes to the smallest.
+        The means are ``(len(ks), n_queries, *targets.shape[1:])``, and NaN where no row votes. A
+        tie between classes goes to the smallest.
         """
         ks = np.array([self.k]) if ks is None else ks
         if isinstance(self.targets, Labels):
@@ -66,7 +66,7 @@ class Ballots(NamedTuple):
         return self.targets.decode(outcome) if isinstance(self.targets, Labels) else outcome
 
     def shares(self, out: list[Array] | None = None) -> list[Array]:
-        """Return each output's ``(n_queries, n_classes)`` shares, in any zeroed ``out``."""
+        """Return each output's shares, ``(n_queries, n_classes)``. Any ``out`` must be zeroed."""
         if not isinstance(self.targets, Labels):
             raise AttributeError("A regressor has no predict_proba.")
         classes, codes = self.targets
@@ -77,14 +77,14 @@ class Ballots(NamedTuple):
 
     def spreads(self, means: Array) -> Array:
         """Return the standard deviations of the voters' targets about their ``means``."""
-        amounts = self.pools.amounts
+        amounts = self.subtotals.amounts
         assert amounts.deviations.size == amounts.totals.size, "The vote was not with_spreads."
         flat = means.reshape(self.n_queries, -1)
         self._count(_spreads, self._amounts(), self.k, flat, spreads := np.empty_like(flat))
         return spreads.reshape(means.shape)
 
     def _count(self, kernel: Callable[..., None], *arguments: object) -> None:
-        self.pools.each(self.n_threads, kernel, *arguments)
+        self.subtotals.each(self.n_threads, kernel, *arguments)
 
     def _amounts(self) -> Array:
         assert not isinstance(self.targets, Labels)
@@ -92,47 +92,51 @@ class Ballots(NamedTuple):
 
 
 @on_arrays(lambda *arguments: None)
-def _prefetch_ahead(pools: Pools, query: int, targets: Array, stride: int) -> None:
+def _prefetch_ahead(subtotals: Subtotals, query: int, targets: Array, stride: int) -> None:
     """Start to bring ``targets[stride * voter]`` into the cache, for a later query's voters."""
-    ahead = min(query + _QUERIES_AHEAD, len(pools.offsets) - 2)
-    start = pools.offsets[ahead]
-    for voter in pools.voters[start : min(start + _POOLS_AHEAD, pools.offsets[ahead + 1])]:
+    ahead = min(query + _QUERIES_AHEAD, len(subtotals.offsets) - 2)
+    start = subtotals.offsets[ahead]
+    for voter in subtotals.voters[
+        start : min(start + _SUBTOTALS_AHEAD, subtotals.offsets[ahead + 1])
+    ]:
         prefetch(targets, stride * voter)
 
 
 @helper
-def _reach(pools: Pools, query: int, known: int, k: int) -> tuple[int, int, float, float]:
-    """Say which of a query's pools vote among k, given that those before ``known`` do in full.
+def _voting_ranges(
+    subtotals: Subtotals, query: int, known: int, k: int
+) -> tuple[int, int, float, float]:
+    """Find which of a query's subtotals vote among k. Those before ``known`` vote in full.
 
-    Return where the whole ties stop, where any tie that straddles the k-th rank stops, and the
-    factors for the votes of the former and of the latter.
+    Return four values: the end of the subtotals that vote in full, the end of those in a tie that
+    straddles the k-th rank, and the factor for the votes of each of those two ranges.
     """
-    start, stop = pools.offsets[query], pools.offsets[query + 1]
-    if not len(pools.ends):
+    start, stop = subtotals.offsets[query], subtotals.offsets[query + 1]
+    if not len(subtotals.ends):
         return min(start + k, stop), min(start + k, stop), 1.0, 0.0
-    if start == stop or pools.ends[stop - 1] <= k:
+    if start == stop or subtotals.ends[stop - 1] <= k:
         return stop, stop, 1.0, 0.0
     whole = known
-    while pools.ends[whole] <= k:
+    while subtotals.ends[whole] <= k:
         whole += 1
-    first_rank = pools.ends[whole - 1] if whole > start else 0
+    first_rank = subtotals.ends[whole - 1] if whole > start else 0
     if first_rank == k:
         return whole, whole, 1.0, 0.0
     last = whole + 1
-    while last < stop and pools.ends[last] == pools.ends[whole]:
+    while last < stop and subtotals.ends[last] == subtotals.ends[whole]:
         last += 1
     if first_rank == 0:
         return whole, last, 1.0, 1.0
     # A power of two brings both factors below 1, so that no sum overflows.
-    n_rows = float(pools.ends[whole] - first_rank)
+    n_rows = float(subtotals.ends[whole] - first_rank)
     unit = math.frexp(n_rows)[0] / n_rows
     return whole, last, n_rows * unit, (k - first_rank) * unit
 
 
-@plain_kernel(lambda pools, codes, winners: len(pools.voters) * len(codes) + winners.size)
+@plain_kernel(lambda subtotals, codes, winners: len(subtotals.voters) * len(codes) + winners.size)
 def _winners(
     queries: Span,
-    pools: Pools,
+    subtotals: Subtotals,
     codes: Array,
     ks: Array,
     winners: Array,
@@ -141,94 +145,96 @@ def _winners(
 ) -> None:
     """Fill ``winners`` for a span of queries.
 
-    ``votes`` gathers the whole ties' votes by class, and ``with_tie`` gathers all the votes of the
-    classes in a straddling tie. Both are zero on entry and on return. The class with the most
-    votes wins outright unless a rival is all but level or a tie straddles. Only then are the shares
-    worked out, to find the first class of the largest.
+    ``votes`` gathers by class the votes that count in full. ``with_tie`` gathers all the votes of
+    the classes in a tie that straddles the k-th rank. Both are zero on entry and on return. The
+    class with the most votes wins outright, unless a rival is almost level or a tie straddles. Only
+    then are the shares computed, to find the first class that has the largest share.
     """
-    voters, weights = pools.voters, pools.weights
+    voters, weights = subtotals.voters, subtotals.weights
     for query in range(*queries):
-        start = pools.offsets[query]
-        _prefetch_ahead(pools, query, codes[0], 1)
+        start = subtotals.offsets[query]
+        _prefetch_ahead(subtotals, query, codes[0], 1)
         for output in range(len(codes)):
             own, stop, leader, most, rival, total = codes[output], start, 0, 0.0, 0.0, 0.0
-            for step in range(len(ks)):
-                whole, last, of_whole, of_tie = _reach(pools, query, stop, ks[step])
-                for pool in range(stop, whole):
-                    code = own[voters[pool]]
-                    held = votes[code] = votes[code] + weights[pool]
-                    total += weights[pool]
-                    # Labels are hard to predict, so this is arithmetic where branches would do.
+            for which_k in range(len(ks)):
+                whole, last, of_whole, of_tie = _voting_ranges(subtotals, query, stop, ks[which_k])
+                for at in range(stop, whole):
+                    code = own[voters[at]]
+                    held = votes[code] = votes[code] + weights[at]
+                    total += weights[at]
+                    # Branches on labels would be mispredicted, so arithmetic tracks the leader.
                     rival = max(rival, min(most, held) * (code != leader))
                     leader += (code - leader) * (held > most)
                     most = max(most, held)
                 stop, best, overall = whole, most * of_whole, total * of_whole
-                for pool in range(whole, last):
-                    with_tie[own[voters[pool]]] = votes[own[voters[pool]]] * of_whole
-                for pool in range(whole, last):
-                    with_tie[own[voters[pool]]] += weights[pool] * of_tie
-                    overall += weights[pool] * of_tie
-                    best = max(best, with_tie[own[voters[pool]]])
+                for at in range(whole, last):
+                    with_tie[own[voters[at]]] = votes[own[voters[at]]] * of_whole
+                for at in range(whole, last):
+                    with_tie[own[voters[at]]] += weights[at] * of_tie
+                    overall += weights[at] * of_tie
+                    best = max(best, with_tie[own[voters[at]]])
                 winner, first = leader, start if rival * of_whole >= best * _NEARLY else whole
                 if first < last:
                     if most * of_whole / overall < best / overall:
                         winner = len(votes)
-                    for pool in range(first, last):
-                        code = own[voters[pool]]
+                    for at in range(first, last):
+                        code = own[voters[at]]
                         held = max(with_tie[code], votes[code] * of_whole)
                         if code < winner and held / overall == best / overall:
                             winner = code
-                    for pool in range(whole, last):
-                        with_tie[own[voters[pool]]] = 0.0
-                winners[step, output, query] = winner
-            for pool in range(start, stop):
-                votes[own[voters[pool]]] = 0.0
+                    for at in range(whole, last):
+                        with_tie[own[voters[at]]] = 0.0
+                winners[which_k, output, query] = winner
+            for at in range(start, stop):
+                votes[own[voters[at]]] = 0.0
 
 
 @helper
-def _weighted_amount(pools: Pools, pool: int, targets: Array, output: int) -> float:
-    """Return a pool's vote times its mean amount. For uniform votes that is its exact sum."""
-    voter, vote, pooled = pools.voters[pool], pools.weights[pool], pools.amounts
+def _weighted_amount(subtotals: Subtotals, at: int, targets: Array, output: int) -> float:
+    """Return a subtotal's vote times its mean amount. For uniform votes that is its exact sum."""
+    voter, vote, amounts = subtotals.voters[at], subtotals.weights[at], subtotals.amounts
     if voter >= 0:
         return vote * targets[voter, output]  # type: ignore[no-any-return]
-    return vote / pooled.weights[~voter] * pooled.totals[~voter, output]  # type: ignore[no-any-return]
+    return vote / amounts.weights[~voter] * amounts.totals[~voter, output]  # type: ignore[no-any-return]
 
 
-@plain_kernel(lambda pools, targets, means: len(pools.voters) * targets.shape[1] + means.size)
-def _means(queries: Span, pools: Pools, targets: Array, ks: Array, means: Array) -> None:
+@plain_kernel(
+    lambda subtotals, targets, means: len(subtotals.voters) * targets.shape[1] + means.size
+)
+def _means(queries: Span, subtotals: Subtotals, targets: Array, ks: Array, means: Array) -> None:
     """Fill ``means`` for a span of queries from ``targets``, ``(n_rows, n_outputs)``."""
     for query in range(*queries):
-        _prefetch_ahead(pools, query, targets[0], targets.shape[1])
+        _prefetch_ahead(subtotals, query, targets[0], targets.shape[1])
         for output in range(targets.shape[1]):
-            stop, total, weighted = pools.offsets[query], 0.0, 0.0
-            for step in range(len(ks)):
-                whole, last, of_whole, of_tie = _reach(pools, query, stop, ks[step])
-                for pool in range(stop, whole):
-                    weighted += _weighted_amount(pools, pool, targets, output)
-                    total += pools.weights[pool]
+            stop, total, weighted = subtotals.offsets[query], 0.0, 0.0
+            for which_k in range(len(ks)):
+                whole, last, of_whole, of_tie = _voting_ranges(subtotals, query, stop, ks[which_k])
+                for at in range(stop, whole):
+                    weighted += _weighted_amount(subtotals, at, targets, output)
+                    total += subtotals.weights[at]
                 stop, above, below = whole, weighted * of_whole, total * of_whole
-                for pool in range(whole, last):
-                    above += _weighted_amount(pools, pool, targets, output) * of_tie
-                    below += pools.weights[pool] * of_tie
-                means[step, query, output] = above / below if below > 0 else math.nan
+                for at in range(whole, last):
+                    above += _weighted_amount(subtotals, at, targets, output) * of_tie
+                    below += subtotals.weights[at] * of_tie
+                means[which_k, query, output] = above / below if below > 0 else math.nan
 
 
-@plain_kernel(lambda pools, shares: len(pools.voters) + shares.size)
-def _shares(queries: Span, pools: Pools, codes: Array, k: int, shares: Array) -> None:
+@plain_kernel(lambda subtotals, shares: len(subtotals.voters) + shares.size)
+def _shares(queries: Span, subtotals: Subtotals, codes: Array, k: int, shares: Array) -> None:
     """Turn the zeroed ``shares[query]`` into each class's share of the votes among k."""
     for query in range(*queries):
-        own, start, total = shares[query], pools.offsets[query], 0.0
-        whole, last, of_whole, of_tie = _reach(pools, query, start, k)
-        for pool in range(start, whole):
-            own[codes[pools.voters[pool]]] += pools.weights[pool]
-            total += pools.weights[pool]
+        own, start, total = shares[query], subtotals.offsets[query], 0.0
+        whole, last, of_whole, of_tie = _voting_ranges(subtotals, query, start, k)
+        for at in range(start, whole):
+            own[codes[subtotals.voters[at]]] += subtotals.weights[at]
+            total += subtotals.weights[at]
         if whole < last:
             total *= of_whole
             for code in range(len(own)):
                 own[code] *= of_whole
-        for pool in range(whole, last):
-            own[codes[pools.voters[pool]]] += pools.weights[pool] * of_tie
-            total += pools.weights[pool] * of_tie
+        for at in range(whole, last):
+            own[codes[subtotals.voters[at]]] += subtotals.weights[at] * of_tie
+            total += subtotals.weights[at] * of_tie
         if total > 0:
             for code in range(len(own)):
                 own[code] /= total
@@ -236,35 +242,35 @@ def _shares(queries: Span, pools: Pools, codes: Array, k: int, shares: Array) ->
 
 @helper
 def _mean_and_deviation(
-    pools: Pools, pool: int, targets: Array, output: int
+    subtotals: Subtotals, at: int, targets: Array, output: int
 ) -> tuple[float, float]:
-    voter, (weights, totals, deviations) = pools.voters[pool], pools.amounts
+    voter, (weights, totals, deviations) = subtotals.voters[at], subtotals.amounts
     if voter >= 0:
         return targets[voter, output], 0.0
     return totals[~voter, output] / weights[~voter], deviations[~voter, output]
 
 
-@plain_kernel(lambda pools, targets: 2 * len(pools.voters) * targets.shape[1])
+@plain_kernel(lambda subtotals, targets: 2 * len(subtotals.voters) * targets.shape[1])
 def _spreads(
-    queries: Span, pools: Pools, targets: Array, k: int, means: Array, spreads: Array
+    queries: Span, subtotals: Subtotals, targets: Array, k: int, means: Array, spreads: Array
 ) -> None:
     """Fill ``spreads[query, output]``. Gaps are scaled, so that no square overflows."""
     for query in range(*queries):
-        start = pools.offsets[query]
-        whole, last, of_whole, of_tie = _reach(pools, query, start, k)
+        start = subtotals.offsets[query]
+        whole, last, of_whole, of_tie = _voting_ranges(subtotals, query, start, k)
         for output in range(means.shape[1]):
             mean, widest = means[query, output], 0.0
-            for pool in range(start, last):
-                if pools.weights[pool] > 0:
-                    own_mean, own_deviation = _mean_and_deviation(pools, pool, targets, output)
+            for at in range(start, last):
+                if subtotals.weights[at] > 0:
+                    own_mean, own_deviation = _mean_and_deviation(subtotals, at, targets, output)
                     widest = max(widest, abs(own_mean - mean), own_deviation)
             unit = np.ldexp(1.0, math.frexp(widest)[1])
             total, weighted = 0.0, 0.0
-            for pool in range(start, last):
-                if pools.weights[pool] > 0:
-                    own_mean, own_deviation = _mean_and_deviation(pools, pool, targets, output)
+            for at in range(start, last):
+                if subtotals.weights[at] > 0:
+                    own_mean, own_deviation = _mean_and_deviation(subtotals, at, targets, output)
                     gap, within = (own_mean - mean) / unit, own_deviation / unit
-                    vote = pools.weights[pool] * (of_whole if pool < whole else of_tie)
+                    vote = subtotals.weights[at] * (of_whole if at < whole else of_tie)
                     weighted += vote * gap * gap + vote * within * within
                     total += vote
             spreads[query, output] = unit * math.sqrt(weighted / total) if total > 0 else math.nan

@@ -1,8 +1,9 @@
 """Summing groups of rows that tie for many queries, such as equal rows, without visiting them.
 
-A *cell* is those members of a group that are of one kind. The members are listed cell by cell, and
-within a cell by the key of a filter, so those that a query may have form a run. Sums are exact, so
-the sums of a run are the difference of two running totals.
+A *cell* is those members of a group that are of one kind, which means that they have the same
+labels. The members are listed cell by cell, and within a cell by their key for a filter, so the
+members that are eligible for a query form one run. Sums are exact, so the sums of a run are the
+difference of two running totals.
 """
 
 from typing import NamedTuple
@@ -21,7 +22,7 @@ _ALL_BUT_ONE = np.iinfo(np.uint64).max
 
 
 class Arrangement(NamedTuple):
-    """The members that the queries of one request may have, and their running totals."""
+    """The members that are eligible for a request's queries, in order, with running totals."""
 
     members: Array
     starts: Array  # Where each cell starts, and then where the last one ends.
@@ -29,11 +30,13 @@ class Arrangement(NamedTuple):
     last_marks: Array  # For each position, the last of the marks that is not beyond it.
     running: Array  # [mark, position]: the sums of the members before the mark.
     eligible: Eligible  # The conditions that differ among the queries, with keys by member.
-    skipped: Array  # One more member that each query may not have, or -1. It may be empty.
+    # For each query, the position of one member that is left out, or -1. The array is empty if no
+    # query leaves a row out.
+    skipped: Array
 
 
 class Cells:
-    """The training rows ``members``, each of which is in one of the ``groups`` from 0 on."""
+    """The cells of some training rows. ``groups`` has the group of each member, counted from 0."""
 
     def __init__(self, members: Array, groups: Array, n_groups: int, terms: Terms) -> None:
         if len(terms.weights):
@@ -50,8 +53,9 @@ class Cells:
     def arranged_for(self, eligible: Eligible) -> Arrangement:
         """Arrange the members for the queries of one request.
 
-        The first condition that differs among the queries makes runs. Leaving each row out costs
-        nothing more, but under any further condition the members of a run must be visited.
+        The members are sorted by the first condition that differs among the queries, which gives
+        each query one run. Leaving each row out of its own vote costs nothing more. Under any
+        further condition, the members of a run must be visited one by one.
         """
         if not eligible.keys.size:
             return self._whole
@@ -81,7 +85,7 @@ class Cells:
         return arrangement._replace(skipped=positions[left_out])
 
     def sums(self, arrangement: Arrangement, queries: Array, groups: Array) -> TieSums:
-        """Sum the members of ``groups[i]`` that ``queries[i]`` may have, for each ``i`` in turn."""
+        """Sum the members of ``groups[i]`` that are eligible for ``queries[i]``, for each ``i``."""
         firsts = self._first_cells[groups]
         lengths = self._first_cells[groups + 1] - firsts
         queries = np.repeat(queries, lengths)
@@ -134,8 +138,8 @@ def _add_each(rows: Array, terms: Terms, sign: int, sums: Array) -> None:
 def _add_before(cells: Arrangement, terms: Terms, position: int, sign: int, sums: Array) -> None:
     """Add all the members before a position or, with a ``sign`` of -1, take them away."""
     mark = cells.last_marks[position]
-    for place in range(len(sums)):
-        sums[place] += sign * cells.running[mark, place]
+    for limb in range(len(sums)):
+        sums[limb] += sign * cells.running[mark, limb]
     if cells.marks[mark] < position:
         _add_each(cells.members[cells.marks[mark] : position], terms, sign, sums)
 
@@ -144,7 +148,7 @@ def _add_before(cells: Arrangement, terms: Terms, position: int, sign: int, sums
 def _add_run(
     cells: Arrangement, terms: Terms, query: int, run: tuple[int, int], sums: Array
 ) -> None:
-    """Add those of a run that the query may have, given that all meet its first condition."""
+    """Add the members of a run that are eligible for a query. All meet its first condition."""
     if cells.eligible.keys.shape[1] <= 1:
         _add_before(cells, terms, run[1], 1, sums)
         _add_before(cells, terms, run[0], -1, sums)
@@ -158,7 +162,7 @@ def _add_run(
 def _sum_eligible(
     cells: Arrangement, terms: Terms, queries: Array, wanted: Array, sums: Array
 ) -> None:
-    """Add to ``sums[i]`` the members of the cell ``wanted[i]`` that ``queries[i]`` may have."""
+    """Add to ``sums[i]`` the members of cell ``wanted[i]`` that are eligible for ``queries[i]``."""
     keys, ranges = cells.eligible
     for pair, query in enumerate(queries):
         start, stop = cells.starts[wanted[pair]], cells.starts[wanted[pair] + 1]

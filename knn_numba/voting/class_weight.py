@@ -15,7 +15,7 @@ from knn_numba.search.request import Eligible, is_eligible
 
 ClassWeight: TypeAlias = Mapping[Any, float] | str | None
 
-# Between them, a query's total vote stays positive and finite.
+# With weights in this range, a query's total vote stays positive and finite.
 LEAST_WEIGHT, MOST_WEIGHT = 1e-100, 1e100
 _BLOCK_COUNTS, _BLOCK_ROWS = 2**20, 2**27
 
@@ -23,7 +23,7 @@ _BLOCK_COUNTS, _BLOCK_ROWS = 2**20, 2**27
 def class_factors(choice: ClassWeight, classes: list[Array]) -> Array | None:
     """Read a ``class_weight``, given each output's classes.
 
-    Return what each class's votes are multiplied by, or None if that is one over its size.
+    Return the factor for each class's votes, or None for "balanced", which divides by class size.
     """
     if len(classes) > 1:
         raise ValueError(f"class_weight needs one column of labels, but y has {len(classes)}.")
@@ -40,8 +40,8 @@ def class_factors(choice: ClassWeight, classes: list[Array]) -> Array | None:
                 f"but that of {label!r} is {weight!r}."
             )
     known = classes[0]
-    # As in scikit-learn, a stray label is a slip unless every class has its weight: a fold of the
-    # training rows may lack a class.
+    # As in scikit-learn, an unknown label is an error only if some class has no weight. Otherwise
+    # these rows may be a fold that happens to lack that class.
     unweighted = [label for label in known if label not in choice]
     if unweighted and len(known) - len(unweighted) < len(choice):
         stray = next(label for label in choice if label not in set(known))
@@ -53,7 +53,7 @@ def class_factors(choice: ClassWeight, classes: list[Array]) -> Array | None:
 
 
 def class_sizes(labels: Labels, weights: Array | None) -> Array:
-    """Return the total weight of each class of the first output. No weights count as 1 each."""
+    """Return the total weight of each class of the first output. Without weights, count rows."""
     if weights is None:
         return labels.counts()
     order = np.argsort(weights)  # Summed in this order, the bits do not depend on that of the rows.
@@ -63,7 +63,7 @@ def class_sizes(labels: Labels, weights: Array | None) -> Array:
 def eligible_in_class(
     among: Eligible, labels: Labels, weights: Array | None, queries: Array, codes: Array
 ) -> Array:
-    """Return the size of the class ``codes[i]`` among the rows that ``queries[i]`` may have."""
+    """Return the size of the class ``codes[i]`` among the rows eligible for ``queries[i]``."""
     sizes = np.empty(len(codes))
     for here, which, totals in _eligible_sizes(among, labels, weights, queries):
         sizes[here] = totals[which, codes[here]]
@@ -81,9 +81,10 @@ def largest_class(among: Eligible, labels: Labels, weights: Array | None, querie
 def _eligible_sizes(
     among: Eligible, labels: Labels, weights: Array | None, queries: Array
 ) -> Iterator[tuple[Array, Array, Array]]:
-    """Work out the `class_sizes` among the rows that each of the ``queries`` may have.
+    """Compute the `class_sizes` among the rows that are eligible for each of the ``queries``.
 
-    Each step yields a mask of some of them, each one's row in a table of sizes, and that table.
+    The work is done in blocks. Each block yields a mask of the queries that it covers, the row of
+    each such query in a table of sizes, and that table.
     """
     codes, n_classes = labels.codes[0], len(labels.classes[0])
     if weights is None:
@@ -92,10 +93,11 @@ def _eligible_sizes(
         order = np.argsort(weights)
         among, codes, weights = among.of_rows(order), codes[order], weights[order]
     wanted = among.ranges.reshape(len(among.ranges), -1)
-    _, distinct, alike = np.unique(wanted, True, True, axis=0)  # Like queries are counted once.
+    # Queries with the same conditions have the same sizes, which are computed only once.
+    _, distinct, alike = np.unique(wanted, True, True, axis=0)
     owners = alike.ravel()[queries]
-    step = max(1, min(_BLOCK_COUNTS // n_classes, _BLOCK_ROWS // len(codes)))
-    for span in spans(len(distinct), step):
+    block = max(1, min(_BLOCK_COUNTS // n_classes, _BLOCK_ROWS // len(codes)))
+    for span in spans(len(distinct), block):
         totals = np.zeros((span.stop - span.start, n_classes))
         _weigh_eligible(among, distinct[span], read_only(codes), weights, totals)
         here = (span.start <= owners) & (owners < span.stop)
@@ -106,7 +108,7 @@ def _eligible_sizes(
 def _weigh_eligible(
     eligible: Eligible, queries: Array, codes: Array, weights: Array, totals: Array
 ) -> None:
-    """Add to ``totals[i, code]`` the weights of that class's rows which ``queries[i]`` may have."""
+    """Add to ``totals[i, code]`` the weights of that class's rows eligible for ``queries[i]``."""
     for at, query in enumerate(queries):
         for row in range(len(codes)):
             totals[at, codes[row]] += weights[row] * is_eligible(eligible, query, row)

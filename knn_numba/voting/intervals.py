@@ -1,9 +1,9 @@
 """Prediction intervals, calibrated conformally on leave-one-out residuals.
 
-A row's *score* is its residual over its *scale*: the spread of its neighbours' targets, plus a
-floor that keeps neighbours who agree by chance from promising too much. A new row that is drawn as
-the training rows were is as likely to have any rank among their scores, so the score at the rank of
-the coverage, times the new row's scale, is its margin.
+A row's *score* is its residual over its *scale*. The scale is the spread of its neighbours'
+targets, plus a floor, so that neighbours which agree by chance do not give too narrow an interval.
+A new row that is drawn as the training rows were is equally likely to have any rank among their
+scores. So its margin is the score at the rank of the coverage, times its own scale.
 """
 
 import math
@@ -22,11 +22,18 @@ from knn_numba.voting.polls import polls
 from knn_numba.voting.ties import IndexedRows
 from knn_numba.voting.vote import Vote
 
-_MOST_ROWS = 20_000  # These fix a coverage of 0.9 to within a standard error of 0.002.
-_FLOOR = 2.0  # Mean absolute residuals, over the root of k: a spread of few rows is less sure.
-_LIKELY_COPIES = 0.25  # Chance explains a row's copies if it is expected to make this many.
-_COPIES_PER_LOCATION = 10  # With so many copies of so few rows, new rows will be copies as well.
-_SLACK = 1 + 2.0**-40  # Whole-number targets often lie on an end, and rounding must not lose them.
+_MOST_ROWS = 20_000  # This many rows fix a coverage of 0.9 to within a standard error of 0.002.
+# The floor is this many mean absolute residuals, divided by the root of k, since the spread of
+# fewer neighbours is less reliable.
+_FLOOR = 2.0
+# A row's copies are put down to chance if chance alone is expected to make this many.
+_LIKELY_COPIES = 0.25
+# If a row has this many copies for each distinct row of features in the table, new rows are likely
+# to be copies as well.
+_COPIES_PER_LOCATION = 10
+# Whole-number targets often lie exactly on the end of an interval. This factor keeps rounding from
+# putting them outside it.
+_SLACK = 1 + 2.0**-40
 
 
 class Margins(NamedTuple):
@@ -47,7 +54,8 @@ def margins_for(fitted: IndexedRows, vote: Vote, k: int, coverage: Any) -> Margi
         raise InvalidParameterError(
             f"coverage must be a share between 0 and 1, such as 0.9, got {coverage!r}."
         )
-    # The function is kept with the result, so that no other can take its id.
+    # A weights function is cached by its id. It is stored with the result, which keeps it alive, so
+    # that no other function can be given the same id.
     weights = id(vote.weights) if callable(vote.weights) else vote.weights
     _, (scores, floor) = fitted.derived(
         ("calibration", k, weights, vote.ties), lambda: (vote.weights, _calibrate(fitted, vote, k))
@@ -87,7 +95,7 @@ def _calibrate(fitted: IndexedRows, vote: Vote, k: int) -> tuple[Array, Array]:
 
 
 def _sample(rows: Array, amounts: Array, vote: Vote) -> Array:
-    """Choose among the rows that have a weight, evenly and by their contents alone."""
+    """Sample the rows that have a weight. The choice depends on their values, not their order."""
     weights = vote.row_weights
     known = amounts if weights is None else np.column_stack([amounts, weights])
     order = np.argsort(row_hashes(rows, vote.n_threads) + 3 * row_hashes(known), kind="stable")
@@ -98,12 +106,13 @@ def _sample(rows: Array, amounts: Array, vote: Vote) -> Array:
 
 
 def _left_out_together(rows: Array, amounts: Array, vote: Vote) -> Array:
-    """Return a key for each row, which its copies have too. A copy would give its target away.
+    """Return a key for each row that its copies share, so that they can be left out together.
 
-    A copy has the row's features and its target. But where both take few values, as with ratings by
-    category, rows agree by chance, and new rows will too. So no rows are copies if their features
-    come with other targets as well, and their own target is common enough to have met them twice.
-    Nor are they if they far outnumber the table's distinct features, as with a price by category.
+    A copy has the row's features and its target, and would give that target away. But where both
+    take few values, rows agree by chance, and new rows will too. Equal rows therefore do not count
+    as copies in two cases. In the first, their features also come with other targets, and their own
+    target is common enough to explain the match, as with ratings by category. In the second, they
+    far outnumber the table's distinct rows of features, as with a price by category.
     """
     keys = np.arange(len(rows))
     voters = keys.copy() if vote.row_weights is None else np.flatnonzero(vote.row_weights)

@@ -14,13 +14,15 @@ from knn_numba.search.plan.execute import search
 from knn_numba.search.plan.segments import Segments
 from knn_numba.search.request import NO_ROW, Eligible, Neighbors, Request, offsets_of, unpadded
 from knn_numba.voting.ballots import Ballots
-from knn_numba.voting.pools import Pools, pool_ties
+from knn_numba.voting.subtotals import Subtotals, subtotal_ties
 from knn_numba.voting.sums import Terms, TieSums
 from knn_numba.voting.ties import IndexedRows, TieFinder, for_first_search, is_tree
 from knn_numba.voting.vote import NoNeighborsError, Vote, among_voters
 
-_BLOCK_VALUES = 1 << 19  # A span of queries has about this many pools, and this many limbs of sums.
-_MOST_KINDS = 1 << 12  # Until some ties have been summed, each is taken to have no more kinds.
+# A span of queries has about this many subtotals, and this many limbs of sums.
+_BLOCK_VALUES = 1 << 19
+# Until some ties have been summed, a tie is assumed to have at most this many kinds of row.
+_MOST_KINDS = 1 << 12
 
 # A sample of a batch tells whether its queries tie, if the batch is large enough to pay for one.
 _SAMPLE_SHARE, _SAMPLE_QUERIES = 32, (8, 32)
@@ -28,13 +30,14 @@ _SAMPLE_SPARE = 64  # The sample's ties are followed for this many ranks beyond 
 
 
 class Poll(NamedTuple):
-    """Who votes on a ``span`` of a request's queries, however their votes are to be weighed."""
+    """The rows that vote on a ``span`` of a request's queries, before any weighting is applied."""
 
     span: slice
     nearest: Neighbors  # A filter, or weights of 0, may leave them padded.
-    pools: Pools
-    left_out: slice | Array | None = None  # The training rows that the queries are, if left out.
-    among: Eligible | None = None  # What a filter allows the queries.
+    subtotals: Subtotals
+    # The queries' own training rows, if each is left out of its own vote.
+    left_out: slice | Array | None = None
+    among: Eligible | None = None  # The rows that a filter allows each query.
 
     @classmethod
     def of(
@@ -42,14 +45,15 @@ class Poll(NamedTuple):
     ) -> "Poll":
         """Poll the first k ranks of ``found``. With ``terms``, the rows of a tie share its ranks.
 
-        Then ``last`` must have the sums of the queries that `open_queries` names. It is used up.
+        In that case ``last`` must hold the sums of the last tie of each query that `open_queries`
+        names. Those sums are overwritten.
         """
         if terms is None:
             counts, _, rows = unpadded(found.first(k))
-            pools = Pools.of_rows(offsets_of(counts), rows, vote.row_weights)
+            subtotals = Subtotals.of_rows(offsets_of(counts), rows, vote.row_weights)
         else:
-            pools = pool_ties(found, k, terms, last or TieSums.none(terms), vote.n_threads)
-        return cls(slice(0, len(found.rows)), found.first(k), pools)
+            subtotals = subtotal_ties(found, k, terms, last or TieSums.none(terms), vote.n_threads)
+        return cls(slice(0, len(found.rows)), found.first(k), subtotals)
 
     @property
     def has_voters(self) -> Array:
@@ -60,11 +64,11 @@ class Poll(NamedTuple):
         """Drop the queries that no row votes on. The `span` stays as it was."""
         if len(kept := np.flatnonzero(self.has_voters)) == len(self.nearest.rows):
             return self
-        span, (distances, rows), pools, left_out, among = self
+        span, (distances, rows), subtotals, left_out, among = self
         return Poll(
             span,
             Neighbors(distances[kept], rows[kept]),
-            pools._replace(offsets=np.append(0, pools.offsets[kept + 1])),
+            subtotals._replace(offsets=np.append(0, subtotals.offsets[kept + 1])),
             None if left_out is None else span.start + kept,
             among and among.of_queries(kept),
         )
@@ -74,11 +78,12 @@ class Poll(NamedTuple):
         k = k or self.nearest.rows.shape[1]
         if not (has_voters := self.has_voters).all():
             raise NoNeighborsError(self.span.start + int(has_voters.argmin()))
-        return vote.weigh(self.pools, k, self._votes(vote, k), self._strengths(vote, self.pools))
+        votes = self._votes(vote, k)
+        return vote.weigh(self.subtotals, k, votes, self._strengths(vote, self.subtotals))
 
     def ballots_at(self, vote: Vote, ks: Array) -> Iterator[tuple[Array, Ballots]]:
         """Yield the outcomes and the ballots at each of the increasing ``ks``."""
-        # A function may weigh a neighbour by those beyond it, so it is asked afresh for each k.
+        # A weights function may weigh a neighbour by the farther ones, so each k needs a new call.
         for together in ks[:, None] if callable(vote.weights) else [ks]:
             ballots = self.ballots(vote, int(together[-1]))
             for k, outcomes in zip(together.tolist(), ballots.outcomes(together), strict=True):
@@ -86,10 +91,10 @@ class Poll(NamedTuple):
 
     def shares(self, vote: Vote) -> Array:
         """Return the share that each of the nearest rows has in its query's vote."""
-        pools, (n_queries, k) = self.pools, self.nearest.rows.shape
-        owners, starts = pools.owners(), pools.offsets[:-1]
-        ends = pools.ends if len(pools.ends) else np.arange(len(owners)) + 1 - starts[owners]
-        # A rank's tie is that of its query's first pool which ends beyond it.
+        subtotals, (n_queries, k) = self.subtotals, self.nearest.rows.shape
+        owners, starts, ends = subtotals.owners(), subtotals.offsets[:-1], subtotals.ends
+        ends = ends if len(ends) else np.arange(len(owners)) + 1 - starts[owners]
+        # A rank belongs to the tie of the first of its query's subtotals that ends beyond the rank.
         keys = owners * k + np.minimum(ends, k)
         asking, ranks = np.nonzero(is_held := self.nearest.rows != NO_ROW)
         first_ranks = np.where(np.diff(keys, prepend=0) > 0, np.append(0, keys[:-1]), 0)
@@ -98,25 +103,24 @@ class Poll(NamedTuple):
         votes = self._votes(vote, k)
         votes = np.ones(len(owners)) if votes is None else votes
         votes *= (np.minimum(ends, k) - first_ranks) / (ends - first_ranks)
-        totals = np.bincount(owners, votes * self._strengths(vote, pools), n_queries)
-        rows = Pools.of_rows(
-            offsets_of(is_held.sum(axis=1)), self.nearest.rows[is_held], vote.row_weights
-        )
+        totals = np.bincount(owners, votes * self._strengths(vote, subtotals), n_queries)
+        offsets = offsets_of(is_held.sum(axis=1))
+        rows = Subtotals.of_rows(offsets, self.nearest.rows[is_held], vote.row_weights)
         own = votes[keys.searchsorted(asking * k + ranks, "right")] * self._strengths(vote, rows)
         shares = np.zeros(is_held.shape)
         shares[is_held] = own / totals[asking]
         return shares
 
     def _votes(self, vote: Vote, k: int) -> Array | None:
-        """Return what a row of each pool counts by its distance alone, or None if all count 1."""
+        """Return the vote that distance alone gives a row of each subtotal, or None if uniform."""
         if vote.is_uniform:
             return None
         counts, distances, _ = unpadded(self.nearest.first(k))
         by_query = distances.reshape(-1, k) if len(distances) == k * len(counts) else distances
-        return vote.by_distance(self.pools, by_query, offsets_of(counts))
+        return vote.by_distance(self.subtotals, by_query, offsets_of(counts))
 
-    def _strengths(self, vote: Vote, pools: Pools) -> Array:
-        return vote.strengths(pools, self.left_out, self.among)
+    def _strengths(self, vote: Vote, subtotals: Subtotals) -> Array:
+        return vote.strengths(subtotals, self.left_out, self.among)
 
 
 def open_queries(found: Neighbors, k: int) -> Array:
@@ -134,7 +138,7 @@ def polls(
 ) -> Iterator[Poll]:
     """Search block by block. With ``leave_out``, the queries are the training rows.
 
-    The rows keep a ``finder`` for their own targets. A vote on any others must bring its own.
+    ``fitted`` caches a ``finder`` for its own targets. A vote on other targets must pass one in.
     """
     asked = among_voters(request, vote.row_weights)
     if vote.ties == "share":
@@ -162,7 +166,7 @@ def whole_poll(fitted: IndexedRows, request: Request, vote: Vote, leave_out: boo
     return Poll(
         span,
         Neighbors(*map(np.concatenate, zip(*(part.nearest for part in parts), strict=True))),
-        Pools.joined([part.pools for part in parts]),
+        Subtotals.joined([part.subtotals for part in parts]),
         span if leave_out else None,
         request.eligible if request.is_filtered else None,
     )
@@ -177,14 +181,18 @@ def _search(
     n_eligible = index.n_rows - (not request.is_filtered and request.eligible.keys.size > 0)
     may_be_short = index.metric.is_precomputed and request.radii is None
     if shares_ties and k < n_eligible:
-        if may_be_short:  # A graph need not hold more than k, and with a radius it does not mind.
+        # A precomputed graph may store only k neighbours. Asking it for more is an error unless the
+        # request has a radius, so the request gets an infinite one.
+        if may_be_short:
             deeper = deeper._replace(radii=np.full(len(request.queries), np.inf))
         deeper = deeper._replace(k=_depth(index, deeper, n_eligible), n_sure=k)
     for block, found in fitted.unchecked_blocks(deeper):
         if may_be_short and (found.rows[:, k - 1] == NO_ROW).any():
-            search(index, request.of_queries(block))  # A graph that lacks even k refuses this.
+            # This search raises the usual error for a graph that lacks even k neighbours.
+            search(index, request.of_queries(block))
         is_padded = request.is_filtered or request.radii is not None
-        # Shared ties give rows that are all infinitely far equal votes, whatever their order.
+        # There is no need to warn of infinite distances if ties are shared, since all such rows get
+        # equal votes whatever their order.
         check_nearest(index.metric, found.first(k), is_padded, warns=not shares_ties)
         may_be_open = k < deeper.k < n_eligible
         yield block, found, open_queries(found, k) if may_be_open else np.empty(0, np.int64)
@@ -193,8 +201,8 @@ def _search(
 def _depth(index: Segments, request: Request, most: int) -> int:
     """Choose how many neighbours the first search asks for, which is usually k + 1.
 
-    A second search costs a scan as much as the first did, and a few more neighbours cost it little.
-    So if a sample of the queries tie, the first search goes as deep as most of their ties do.
+    For a scan, a second search costs as much as the first, while a few more neighbours cost little.
+    So if a sample of the queries have ties, the first search goes as deep as most of those ties.
     """
     k, (fewest, enough) = request.k, _SAMPLE_QUERIES
     n_sampled = min(len(request.queries) // _SAMPLE_SHARE, enough)
@@ -213,7 +221,7 @@ def _depth(index: Segments, request: Request, most: int) -> int:
 def _last_ties(
     fitted: IndexedRows, finder: TieFinder | None, request: Request, found: Neighbors, opened: Array
 ) -> Iterator[tuple[slice, TieSums | None]]:
-    """Cut a block of queries into spans whose pools fit in memory, and sum their open ties."""
+    """Cut a block of queries into spans that fit in memory, and sum each span's open ties."""
     if finder is None:
         yield slice(0, len(found.rows)), None
         return

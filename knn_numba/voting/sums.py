@@ -7,6 +7,7 @@ to float64 once, when it is complete.
 
 The *sums* of some rows are one int64 vector. It holds their count, then the limbs of their total
 weight, then for each output those of ``weight * amount``, and last those of ``weight * amount**2``.
+An *amount* is a regressor's target.
 """
 
 import math
@@ -54,12 +55,12 @@ class Terms(NamedTuple):
     every output. All the rows of a regressor are of one kind.
     """
 
-    kinds: Array  # Each row's kind, numbered in the order of the labels. It is empty for amounts.
+    kinds: Array  # Each row's kind, numbered in the order of the labels. A regressor has none.
     n_kinds: int
-    weights: Array  # It is empty if every row weighs 1.
-    amounts: Array  # [row, output]. It has no outputs for labels.
+    weights: Array  # Each row's weight. The array is empty if every row weighs 1.
+    amounts: Array  # [row, output]. A classifier has no outputs here.
     with_squares: bool
-    n_limbs: int  # In each sum.
+    n_limbs: int  # The number of limbs in each sum.
     lowest_weight_bit: int
     lowest_amount_bit: int
 
@@ -76,7 +77,8 @@ class Terms(NamedTuple):
         n_limbs = max(1, of_weights.high - of_weights.low) + _CARRY_LIMBS
         if isinstance(targets, Labels):
             (kinds, n_kinds), amounts = _kinds(targets), np.empty((0, 0))
-            n_limbs *= weights is not None  # Otherwise the count is all that there is to sum.
+            # Without weights a classifier needs only the count of the rows, and so no limbs.
+            n_limbs *= weights is not None
         else:
             kinds, n_kinds, amounts = np.empty(0, np.int32), 1, targets.reshape(len(targets), -1)
             n_limbs += (1 + with_squares) * (of_amounts.high - of_amounts.low)
@@ -121,7 +123,7 @@ def _kinds(labels: Labels) -> tuple[Array, int]:
 
 @on_arrays(lambda terms, rows: None)
 def prefetch_terms(terms: Terms, rows: Array) -> None:
-    """Start to bring what these rows add into the cache."""
+    """Prefetch the labels or the amounts of these rows."""
     for row in rows:
         if row == NO_ROW:
             return
@@ -199,17 +201,18 @@ def add_row(sums: Array, terms: Terms, row: int, sign: int) -> None:
 def _rounded(limbs: Array) -> tuple[float, int]:
     """Return a sum as ``(value, shift)``, which stands for ``value * 2**shift``.
 
-    On the way each limb is brought within half its base of 0. A number has only one such form, so
-    its rounding depends on nothing else. A number that float64 can hold is not changed.
+    The carries are propagated in place, which brings each limb within half the base of 0. A number
+    has only one such form, so its rounding does not depend on how it was summed. A number that
+    float64 can hold is returned exactly.
     """
     value, shift, scale, carry = 0.0, 0, 1.0, 0
-    for place in range(len(limbs)):
-        total = limbs[place] + carry
+    for limb in range(len(limbs)):
+        total = limbs[limb] + carry
         carry = total + _HALF_LIMB >> _LIMB_BITS
-        limbs[place] = total - (carry << _LIMB_BITS)
+        limbs[limb] = total - (carry << _LIMB_BITS)
         scale *= 2.0**-_LIMB_BITS
-        if limbs[place]:
-            value, shift, scale = value * scale + limbs[place], _LIMB_BITS * place, 1.0
+        if limbs[limb]:
+            value, shift, scale = value * scale + limbs[limb], _LIMB_BITS * limb, 1.0
     return value, shift
 
 
@@ -240,8 +243,8 @@ def deviation(sums: Array, terms: Terms, output: int, product: Array) -> float:
     squares = sums[_limbs(terms, 1 + terms.amounts.shape[1] + output)]
     weight, weight_shift = _rounded(weights)
     _rounded(squares)
-    for place in range(len(product)):
-        product[place] = 0
+    for limb in range(len(product)):
+        product[limb] = 0
     for i in range(terms.n_limbs):
         if weights[i] or amounts[i]:
             for j in range(terms.n_limbs):

@@ -14,7 +14,7 @@ import numpy as np
 
 from knn_numba.rows.equal import first_copies
 from knn_numba.rows.gpu import to_host
-from knn_numba.runtime import steering
+from knn_numba.runtime import record, steering
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import Once, spans
 from knn_numba.search import costs
@@ -22,19 +22,20 @@ from knn_numba.search.plan import execute
 from knn_numba.search.plan.segments import Segments
 from knn_numba.search.request import EVERY_ROW, NO_ROW, Neighbors, Request, empty_neighbors
 from knn_numba.voting.cells import Cells
-from knn_numba.voting.pools import sum_ties
+from knn_numba.voting.subtotals import sum_ties
 from knn_numba.voting.sums import Terms, TieSums
 
 Derived = TypeVar("Derived")
 
 _BLOCK_ENTRIES = 1 << 20
-_FEWEST_MEMBERS = 4  # Fewer equal rows, or equal queries, are not worth a group.
+_FEWEST_MEMBERS = 4  # A group of equal rows, or of equal queries, needs this many members to pay.
 
-# A search within a radius has room for this many times the rows that its query is known to have,
-# and then for `_GROWTH` times as many each time it fills. A tree repeats a search cheaply. A scan
-# reads every row again, so it is given more room at once.
+# A search within a radius has *room* for as many rows as its k. At first the room is a multiple of
+# the rows that the query is known to have, and it grows by `_GROWTH` each time that it fills. A
+# tree repeats a search cheaply, but a scan reads every row again, so a scan starts with more room.
 _TREE_ROOM, _SCAN_ROOM, _GROWTH = 3, 16, 32
-_SCOUTS, _FEWEST_FOR_SCOUTS = 16, 128
+# In a large batch, a sample of the queries is searched first, to show how much room the rest need.
+_SAMPLE_QUERIES, _LARGE_BATCH = 16, 128
 
 
 class IndexedRows(Protocol):
@@ -61,27 +62,27 @@ class _Copies(NamedTuple):
 
     members: Array
     groups: Array  # The group of each member.
-    of_groups: Segments  # It has one row of each.
+    of_groups: Segments  # An index of one row from each group.
     rest: Array
     of_rest: Segments | None
 
 
-class _Answer(NamedTuple):
+class _Within(NamedTuple):
     """Some of a request's ``queries``, and the rows that were found within their ``radii``."""
 
     queries: Array
     found: Neighbors
-    radii: Array  # A query whose results filled up has NaN, at which no row lies.
+    radii: Array  # NaN marks a query whose results filled up, since no row lies at that radius.
 
     def unfinished(self) -> Array:
         return self.queries.compress(np.isnan(self.radii))
 
     def counts(self) -> Array:
-        """Count the rows of each query that has all of its own."""
+        """Count the rows found for each query whose results did not fill up."""
         return np.asarray((self.found.rows[~np.isnan(self.radii)] != NO_ROW).sum(axis=1))
 
     def at_radii(self) -> tuple[Array, Array]:
-        """Return each row that is exactly at a radius, after its query's position here."""
+        """Return the rows that lie exactly at a radius, as (positions in ``queries``, rows)."""
         distances, rows = self.found
         owners, ranks = np.nonzero((distances == self.radii[:, None]) & (rows != NO_ROW))
         return owners, rows[owners, ranks]
@@ -94,20 +95,24 @@ def is_tree(index: Segments) -> bool:
 class TieFinder:
     """Sums the ties among some training rows. Any number of threads may use it at once.
 
-    The rows keep their finder, so it does not keep them: that cycle would hold on to their memory.
+    The fitted rows cache their finder, so the finder takes them as an argument and does not keep
+    them. A reference cycle would delay the freeing of their memory.
     """
 
     def __init__(self, terms: Terms) -> None:
         self.terms, self._cells = terms, Once[Cells]()
 
     def sums(self, fitted: IndexedRows, request: Request) -> TieSums:
-        """Sum the eligible rows at each query's radius. It is known to have k within that."""
+        """Sum the eligible rows at each query's radius.
+
+        The request's k is the number of rows that each query is known to have within its radius.
+        """
         index, queries = fitted.segments, np.arange(len(request.queries))
-        request = request._replace(
-            k=request.k * (_TREE_ROOM if is_tree(index) else steering.size("tie_room", _SCAN_ROOM))
-        )
+        growth = _TREE_ROOM if is_tree(index) else steering.size("tie_room", _SCAN_ROOM)
+        request = request._replace(k=request.k * growth)
         parts = [TieSums.none(self.terms)]
-        if not self._cells:  # Finding the copies reads every row, so it waits for a long tie.
+        # Finding the copies reads every row, so that is put off until a long tie is met.
+        if not self._cells:
             long = []
             for answer in _search_within(_Part(index), request, queries, grows=False):
                 parts.append(self._visit(answer, request))
@@ -123,7 +128,7 @@ class TieFinder:
             parts += self._sum_rows(_Part(copies.of_rest, copies.rest), request, queries)
         return self._merged(TieSums.joined(parts))
 
-    def _visit(self, answer: _Answer, request: Request) -> TieSums:
+    def _visit(self, answer: _Within, request: Request) -> TieSums:
         sums = sum_ties(answer.found, answer.radii, self.terms, request.n_threads)
         return sums._replace(queries=answer.queries[sums.queries])
 
@@ -146,7 +151,8 @@ class TieFinder:
         some = request.of_queries(queries)
         assert some.radii is not None
         firsts = np.arange(len(queries))
-        if not part.own_index.metric.is_precomputed:  # In a graph, a stored 0 is unlike a gap.
+        # Graph rows cannot be compared as values, since a stored 0 differs from a missing entry.
+        if not part.own_index.metric.is_precomputed:
             firsts = first_copies(some.queries, request.n_threads, [some.radii])
         sizes = np.bincount(firsts)
         for answer in _search_within(part, request, queries[sizes[firsts] < _FEWEST_MEMBERS]):
@@ -166,11 +172,11 @@ def _unfiltered(request: Request) -> Request:
 
 def _search_within(
     part: _Part, request: Request, queries: Array, grows: bool = True
-) -> Iterator[_Answer]:
+) -> Iterator[_Within]:
     """Search for these rising queries, and again with more room for those whose results fill up.
 
-    A few of many queries go ahead, to show how much room the others need. If the room may not grow
-    and most of those few fill it, the others are not searched, and are reported as full.
+    In a large batch a sample goes first, to show how much room the other queries need. If the room
+    may not grow and most of the sample fills it, the others are reported as full without a search.
     """
     index, numbers = part
     request = request._replace(k=min(request.k, index.n_rows))
@@ -178,27 +184,30 @@ def _search_within(
     if isinstance(numbers, np.ndarray) and len(queries):
         among = among.of_rows(numbers)
 
-    def search(some: Array, room: int) -> Iterator[_Answer]:
+    def search(some: Array, room: int) -> Iterator[_Within]:
         for span in spans(len(some), 1 + _BLOCK_ENTRIES // room):
             block = request._replace(k=room, eligible=among).of_queries(some[span])
             found = execute.search(index, block, numbers=numbers)
+            if record.innermost():
+                record.count("rows listed for ties", int(np.count_nonzero(found.rows != NO_ROW)))
             is_full = (found.rows[:, -1] != NO_ROW) & (room < index.n_rows)
             assert block.radii is not None
-            yield (answer := _Answer(some[span], found, np.where(is_full, np.nan, block.radii)))
+            yield (answer := _Within(some[span], found, np.where(is_full, np.nan, block.radii)))
             if grows and len(full := answer.unfinished()):
                 yield from _search_within(part, request._replace(k=_grown(index, room, full)), full)
 
     room = request.k
-    if len(queries) >= _FEWEST_FOR_SCOUTS:
-        counts, is_scout = [], np.arange(len(queries)) % (len(queries) // _SCOUTS) == 0
-        for answer in search(queries[is_scout], room):
+    if len(queries) >= _LARGE_BATCH:
+        counts, is_sampled = [], np.arange(len(queries)) % (len(queries) // _SAMPLE_QUERIES) == 0
+        for answer in search(queries[is_sampled], room):
             yield answer
             counts += answer.counts().tolist()
-        queries = queries[~is_scout]
-        if not grows and 2 * len(counts) < _SCOUTS:
-            yield _Answer(queries, empty_neighbors(len(queries), 0), np.full(len(queries), np.nan))
+        queries = queries[~is_sampled]
+        if not grows and 2 * len(counts) < _SAMPLE_QUERIES:
+            yield _Within(queries, empty_neighbors(len(queries), 0), np.full(len(queries), np.nan))
             return
-        # One long tie does not enlarge the room, but it does keep the room from shrinking.
+        # One long tie in the sample does not enlarge the room, but it keeps the room from
+        # shrinking.
         room = min(index.n_rows, max(2 * int(np.median(counts)), min(room, 2 * max(counts)), 1))
     yield from search(queries, room)
 
@@ -210,11 +219,14 @@ def _grown(index: Segments, room: int, queries: Array) -> int:
     asked. If there are few such queries, it costs less to give them room for every row at once.
     """
     is_sparse = index.largest.survey.method == "inverted_index" or index.metric.is_precomputed
-    return index.n_rows if is_sparse and len(queries) < _FEWEST_FOR_SCOUTS else _GROWTH * room
+    return index.n_rows if is_sparse and len(queries) < _LARGE_BATCH else _GROWTH * room
 
 
 def _copies_of(fitted: IndexedRows, n_threads: int) -> _Copies | None:
-    """Split the rows, if so many are equal that it pays. That is done once for all votes."""
+    """Split the rows into groups of copies and the rest, or return None if copies are too rare.
+
+    The split is cached, and serves every vote on these rows.
+    """
 
     def split() -> _Copies | None:
         if fitted.segments.metric.is_precomputed:
@@ -235,15 +247,18 @@ def _copies_of(fitted: IndexedRows, n_threads: int) -> _Copies | None:
 
 
 def for_first_search(fitted: IndexedRows, n_threads: int) -> IndexedRows:
-    """Index the rows by brute force, which measures copies once, where a cover tree would lose."""
+    """Return the index for a vote's first search, which is usually ``fitted`` itself.
+
+    A cover tree measures every copy of a row that ties. If the rows have so many copies that this
+    would be slow, they are indexed again for brute force, which measures equal rows only once.
+    """
 
     def choose() -> IndexedRows | None:
         if not (copies := _copies_of(fitted, n_threads)):
             return None
         sizes = np.bincount(copies.groups)
-        if costs.ROWS_SCANNED_PER_VISIT * (sizes @ sizes) / fitted.segments.n_rows < len(
-            sizes
-        ) + len(copies.rest):
+        copies_cost = costs.ROWS_SCANNED_PER_VISIT * (sizes @ sizes) / fitted.segments.n_rows
+        if copies_cost < len(sizes) + len(copies.rest):
             return None
         return fitted.reindexed(fitted.segments.rows, n_threads, "brute")
 

@@ -15,7 +15,7 @@ from knn_numba.runtime.jit import plain_kernel
 from knn_numba.search.request import Eligible, Request, only_rows
 from knn_numba.voting.ballots import EVERY_RANK, Ballots
 from knn_numba.voting.class_weight import ClassWeight, class_factors, class_sizes, eligible_in_class
-from knn_numba.voting.pools import Pools, Span
+from knn_numba.voting.subtotals import Span, Subtotals
 from knn_numba.voting.sums import Terms
 
 Weights: TypeAlias = str | Callable[[Array], Any] | None
@@ -45,7 +45,7 @@ class Vote(NamedTuple):
     class_sizes: Array | None = None  # The weight in each class, if not that of ``targets``.
     row_weights: Array | None = None
     ties: str = "share"
-    with_spreads: bool = False  # Whether `Ballots.spreads` will be wanted, which costs ties more.
+    with_spreads: bool = False  # Whether ties also sum squares, as `Ballots.spreads` needs.
 
     @property
     def is_uniform(self) -> bool:
@@ -64,23 +64,24 @@ class Vote(NamedTuple):
 
     def cast(self, distances: Array, rows: Array, offsets: Array) -> Ballots:
         """Let all the neighbours within a radius vote. ``offsets`` divides them by query."""
-        pools = Pools.of_rows(offsets, rows, self.row_weights)
-        votes = None if self.is_uniform else self.by_distance(pools, distances, offsets)
-        return self.weigh(pools, EVERY_RANK, votes, self.strengths(pools, None, None))
+        subtotals = Subtotals.of_rows(offsets, rows, self.row_weights)
+        votes = None if self.is_uniform else self.by_distance(subtotals, distances, offsets)
+        return self.weigh(subtotals, EVERY_RANK, votes, self.strengths(subtotals, None, None))
 
-    def weigh(self, pools: Pools, k: int, votes: Array | None, strengths: Array) -> Ballots:
-        """Make ballots among k from `by_distance` and `strengths`."""
+    def weigh(self, subtotals: Subtotals, k: int, votes: Array | None, strengths: Array) -> Ballots:
+        """Make ballots among k from the results of `by_distance` and `strengths`."""
         if votes is not None:
             strengths = np.multiply(votes, strengths, out=votes)
         elif self.row_weights is not None:
-            strengths = strengths.copy()  # They may be the pools' own, which other votes share.
-        ballots = Ballots(pools._replace(weights=strengths), k, self.targets, self.n_threads)
+            # These may be the subtotals' own weights, which other votes share and so must keep.
+            strengths = strengths.copy()
+        ballots = Ballots(subtotals._replace(weights=strengths), k, self.targets, self.n_threads)
         if self.row_weights is not None:
-            ballots.pools.each(self.n_threads, _rescale)
+            ballots.subtotals.each(self.n_threads, _rescale)
         return ballots
 
-    def by_distance(self, pools: Pools, distances: Array, offsets: Array) -> Array:
-        """Return what ``weights`` gives to a row of each pool: the mean over the ranks of its tie.
+    def by_distance(self, subtotals: Subtotals, distances: Array, offsets: Array) -> Array:
+        """Return the vote of one row of each subtotal: the mean of ``weights`` over its tie.
 
         ``distances`` are those of the ranks that count, with ``offsets`` by query. They may be
         flat, or a table with a row for each query.
@@ -91,39 +92,39 @@ class Vote(NamedTuple):
         else:
             by_rank = np.empty(distances.size)
             flat = read_only(distances.ravel())
-            pools.each(self.n_threads, _inverse_distances, offsets, flat, by_rank)
-        if not len(pools.ends) and len(by_rank) == len(pools.voters):
+            subtotals.each(self.n_threads, _inverse_distances, offsets, flat, by_rank)
+        if not len(subtotals.ends) and len(by_rank) == len(subtotals.voters):
             return by_rank
-        pools.each(
-            self.n_threads, _means_by_tie, offsets, by_rank, votes := np.zeros(len(pools.voters))
-        )
+        votes = np.zeros(len(subtotals.voters))
+        subtotals.each(self.n_threads, _means_by_tie, offsets, by_rank, votes)
         return votes
 
     def strengths(
-        self, pools: Pools, left_out: slice | Array | None, among: Eligible | None
+        self, subtotals: Subtotals, left_out: slice | Array | None, among: Eligible | None
     ) -> Array:
-        """Return the pools' weights, times those that ``class_weight`` gives to their classes.
+        """Return the subtotals' weights, times those that ``class_weight`` gives to their classes.
 
-        The queries may be the training rows ``left_out``, which then do not count in their class.
-        Nor do the rows that a query may not choose ``among``.
+        Balanced weights divide by the size of a class. If the queries are the training rows
+        ``left_out``, a query does not count towards the size of its own class. Under a filter, only
+        the rows that ``among`` allows a query count.
         """
         labels, weights = self.targets, self.row_weights
         if self.class_weight is None or not isinstance(labels, Labels):
-            return pools.weights
-        codes = labels.codes[0][pools.voters]
+            return subtotals.weights
+        codes = labels.codes[0][subtotals.voters]
         if (factors := class_factors(self.class_weight, labels.classes)) is not None:
-            return np.multiply(pools.weights, factors.take(codes))  # type: ignore[no-any-return]
+            return np.multiply(subtotals.weights, factors.take(codes))  # type: ignore[no-any-return]
         if among is not None:
-            sizes = eligible_in_class(among, labels, weights, pools.owners(), codes)
+            sizes = eligible_in_class(among, labels, weights, subtotals.owners(), codes)
         else:
             known = class_sizes(labels, weights) if self.class_sizes is None else self.class_sizes
             sizes = known[codes]
         if among is None and left_out is not None:
-            counts = np.diff(pools.offsets)
+            counts = np.diff(subtotals.offsets)
             own = 1 if weights is None else np.repeat(weights[left_out], counts)
             is_alike = codes == np.repeat(labels.codes[0][left_out], counts)
             sizes = np.maximum(sizes - is_alike * own, sizes * 2.0**-53)  # Rounding may leave 0.
-        return np.multiply(pools.weights, 1 / sizes)
+        return np.multiply(subtotals.weights, 1 / sizes)
 
 
 def among_voters(request: Request, row_weights: Array | None) -> Request:
@@ -180,26 +181,28 @@ def _checked_weights(weigh: Callable[[Array], Any], distances: Array) -> Array:
     return np.where(np.isinf(largest), np.isinf(strengths), scaled)
 
 
-@plain_kernel(lambda pools: len(pools.voters))
-def _rescale(queries: Span, pools: Pools) -> None:
+@plain_kernel(lambda subtotals: len(subtotals.voters))
+def _rescale(queries: Span, subtotals: Subtotals) -> None:
     """Bring each query's largest weight just below 1 by a power of two, so no sum overflows."""
     for query in range(*queries):
-        weights, largest = pools.weights[pools.offsets[query] : pools.offsets[query + 1]], 0.0
+        weights = subtotals.weights[subtotals.offsets[query] : subtotals.offsets[query + 1]]
+        largest = 0.0
         for weight in weights:
             largest = max(largest, weight)
         factor = np.ldexp(1.0, -math.frexp(largest)[1])
-        for pool in range(len(weights)):
-            weights[pool] *= factor
+        for at in range(len(weights)):
+            weights[at] *= factor
 
 
 @plain_kernel(lambda weights: len(weights))
 def _inverse_distances(
-    queries: Span, pools: Pools, offsets: Array, distances: Array, weights: Array
+    queries: Span, subtotals: Subtotals, offsets: Array, distances: Array, weights: Array
 ) -> None:
     """Fill ``weights`` in proportion to ``1 / distances``.
 
-    A power of two keeps each query's weights at most 1: shares round as they would without it,
-    yet nothing overflows. If the nearest is at 0 or infinity, those as near share the whole vote.
+    Each query's weights are scaled by a power of two to at most 1, which prevents overflow and
+    changes no share. If the nearest row is at 0 or infinity, the rows at that distance share the
+    whole vote.
     """
     for query in range(*queries):
         start, stop = offsets[query], offsets[query + 1]
@@ -217,17 +220,17 @@ def _inverse_distances(
 
 @plain_kernel(lambda votes: len(votes))
 def _means_by_tie(
-    queries: Span, pools: Pools, offsets: Array, by_rank: Array, votes: Array
+    queries: Span, subtotals: Subtotals, offsets: Array, by_rank: Array, votes: Array
 ) -> None:
-    """Give each pool the mean of ``by_rank`` over its tie's ranks, as far as those go.
+    """Give each subtotal the mean of ``by_rank`` over those of its tie's ranks that count.
 
-    The mean is measured from the first of them, so that equal values have exactly their own mean.
+    The mean is computed as an offset from the first value, so the mean of equal values is exact.
     """
     for query in range(*queries):
-        ranked, start = by_rank[offsets[query] : offsets[query + 1]], pools.offsets[query]
+        ranked, start = by_rank[offsets[query] : offsets[query + 1]], subtotals.offsets[query]
         end, mean = 0, 0.0
-        for pool in range(start, pools.offsets[query + 1]):
-            own_end = pools.ends[pool] if len(pools.ends) else pool - start + 1
+        for at in range(start, subtotals.offsets[query + 1]):
+            own_end = subtotals.ends[at] if len(subtotals.ends) else at - start + 1
             if own_end != end:
                 if end >= len(ranked):
                     break
@@ -235,4 +238,4 @@ def _means_by_tie(
                 for vote in tie[1:]:
                     rises += vote - tie[0]
                 end, mean = own_end, tie[0] + rises / len(tie) if rises else tie[0]
-            votes[pool] = mean
+            votes[at] = mean

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from knn_numba.search.request import Neighbors
-from knn_numba.voting.pools import pool_ties
+from knn_numba.voting.subtotals import subtotal_ties
 from knn_numba.voting.sums import Range, Terms, TieSums
 
 rng = np.random.default_rng(0)
@@ -23,13 +23,13 @@ AMOUNTS = {
 WEIGHTS = {"none": None, "ordinary": rng.random(40), "extreme": 10.0 ** rng.uniform(-100, 100, 40)}
 
 
-def pooled(amounts, weights, order, ranges=None):
+def summed(amounts, weights, order, ranges=None):
     """Return the weight, the mean and the deviation of one tie that has these rows."""
     found = Neighbors(np.zeros((1, len(order))), order[None])
     terms = Terms.of(amounts, weights, True, ranges)
-    pools = pool_ties(found, 1, terms, TieSums.none(terms), 1)
-    scaled_weight, total, deviation = (each.item() for each in pools.amounts)
-    return pools.weights.item(), total / scaled_weight, deviation
+    subtotals = subtotal_ties(found, 1, terms, TieSums.none(terms), 1)
+    scaled_weight, total, deviation = (each.item() for each in subtotals.amounts)
+    return subtotals.weights.item(), total / scaled_weight, deviation
 
 
 @pytest.mark.parametrize("weights", WEIGHTS.values(), ids=WEIGHTS)
@@ -40,9 +40,9 @@ def test_a_tie_is_summed_exactly_and_rounded_once(amounts, weights):
     mean = sum(w * y for w, y in pairs) / sum(exact)
     variance = sum(w * (y - mean) ** 2 for w, y in pairs) / sum(exact)
     deviation = Fraction(math.isqrt(int(variance * 4**1200)), 2**1200)
-    found = pooled(amounts, weights, np.arange(40))
+    found = summed(amounts, weights, np.arange(40))
     assert found == pytest.approx([*map(float, (sum(exact), mean, deviation))], 5e-16, 1e-323)
 
-    assert pooled(amounts, weights, rng.permutation(40)) == found
+    assert summed(amounts, weights, rng.permutation(40)) == found
     widest = Range() if weights is None else Range(-15, 13), Range(-41, 37)
-    assert pooled(amounts, weights, np.arange(40), widest) == found
+    assert summed(amounts, weights, np.arange(40), widest) == found

@@ -1,8 +1,8 @@
-"""Rows that are equally far from a query, joined so that their order leaves no trace.
+"""Adding up the rows that are equally far from a query, so that their order leaves no trace.
 
 A query's neighbours have the *ranks* 0, 1, 2 and so on. The rows at one distance form a *tie*. A
-*pool* is those rows of a tie that vote as one: all that have the same labels or, in a regressor,
-all of them. Most pools are a single row. The others are summed exactly, by `sums`.
+*subtotal* adds up those rows of a tie that have the same labels or, in a regressor, all the rows of
+the tie. Most subtotals are a single row. The others are summed exactly, by `sums`.
 """
 
 import math
@@ -32,40 +32,41 @@ _TASK_NEIGHBORS = 1 << 16
 _PREFETCHED_RANKS = 24
 
 
-class PooledAmounts(NamedTuple):
-    """A regressor's pools of several rows. Their sums are scaled down, so that none overflows."""
+class SummedAmounts(NamedTuple):
+    """A regressor's subtotals of several rows. The sums are scaled down, so that none overflows."""
 
-    weights: Array  # [pool]: the total weight, divided by the next greater power of two.
-    totals: Array  # [pool, output]: the weighted sum of the amounts, divided by the same.
-    deviations: Array  # [pool, output]: their standard deviation, if it was asked for.
-
-
-_NO_AMOUNTS = PooledAmounts(np.empty(0), np.empty((0, 0)), np.empty((0, 0)))
+    weights: Array  # [slot]: the total weight, divided by the next greater power of two.
+    totals: Array  # [slot, output]: the weighted sum of the amounts, divided by that same power.
+    deviations: Array  # [slot, output]: the amounts' standard deviation, if it was asked for.
 
 
-class Pools(NamedTuple):
-    """Query ``i`` has the pools ``offsets[i]:offsets[i + 1]``, nearest first.
+_NO_AMOUNTS = SummedAmounts(np.empty(0), np.empty((0, 0)), np.empty((0, 0)))
 
-    Some at its end may have a weight of 0, and merely fill the room that was set aside for it.
+
+class Subtotals(NamedTuple):
+    """Query ``i`` has the subtotals ``offsets[i]:offsets[i + 1]``, nearest first.
+
+    A query's last few subtotals may have a weight of 0. They only fill the room set aside for it.
     """
 
     offsets: Array
-    voters: Array  # A row that has the pool's targets or, as ``~place``, its place in ``amounts``.
-    weights: Array  # The total weight of its rows.
-    ends: Array  # The rank that follows its tie. It is empty if no rows share their ranks.
-    amounts: PooledAmounts = _NO_AMOUNTS
+    # A training row that has the subtotal's targets. A regressor's subtotal of several rows has no
+    # such row, and holds ``~slot`` instead, where ``slot`` is its index in ``amounts``.
+    voters: Array
+    weights: Array  # The total weight of the subtotal's rows.
+    # The rank that follows the subtotal's tie. The array is empty if ties are not shared.
+    ends: Array
+    amounts: SummedAmounts = _NO_AMOUNTS
 
     @classmethod
-    def of_rows(cls, offsets: Array, rows: Array, weights: Array | None) -> "Pools":
-        """Make a pool of each row, with a rank of its own even if it ties."""
+    def of_rows(cls, offsets: Array, rows: Array, weights: Array | None) -> "Subtotals":
+        """Make a subtotal of each row, with a rank of its own even if it ties."""
         own = np.ones(len(rows)) if weights is None else weights[rows]
         return cls(offsets, rows, own, np.empty(0, np.int64))
 
     @classmethod
-    def joined(cls, parts: Sequence["Pools"]) -> "Pools":
-        """Put together the pools of successive queries."""
-        if len(parts) == 1:
-            return parts[0]
+    def joined(cls, parts: Sequence["Subtotals"]) -> "Subtotals":
+        """Put together the subtotals of successive queries."""
         offsets, voters, weights, ends, amounts = zip(*parts, strict=True)
         above = offsets_of(np.array([len(each.weights) for each in amounts]))
         moved = [np.where(own < 0, own - n, own) for own, n in zip(voters, above, strict=False)]
@@ -74,16 +75,16 @@ class Pools(NamedTuple):
             np.concatenate(moved),
             np.concatenate(weights),
             np.concatenate(ends),
-            PooledAmounts(*map(np.concatenate, zip(*amounts, strict=True))),
+            SummedAmounts(*map(np.concatenate, zip(*amounts, strict=True))),
         )
 
     def each(self, n_threads: int, kernel: Callable[..., None], *arguments: object) -> None:
-        """Call ``kernel(queries, pools, *arguments)`` on spans of the queries, side by side."""
+        """Call ``kernel(queries, subtotals, *arguments)`` on spans of the queries, in parallel."""
         tasks = _tasks(len(self.offsets) - 1, len(self.voters), n_threads)
         parallel_map(lambda task: kernel(task, self, *arguments), tasks, n_threads)
 
     def owners(self) -> Array:
-        """Return the query of each pool."""
+        """Return the query of each subtotal."""
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
 
 
@@ -92,8 +93,8 @@ class _Scratch(NamedTuple):
 
     sums: Array  # [kind, position]
     examples: Array  # [kind]: one of its rows.
-    kinds: Array  # Those that the tie has.
-    product: Array  # For `deviation`.
+    kinds: Array  # The kinds of row that the tie has.
+    product: Array  # Scratch for `deviation`.
 
     @classmethod
     def of(cls, terms: Terms) -> "_Scratch":
@@ -102,8 +103,11 @@ class _Scratch(NamedTuple):
         return cls(sums, examples, kinds, np.empty(2 * terms.n_limbs, np.int64))
 
 
-class _Given(NamedTuple):
-    """Query ``i`` has the entries ``starts[i]:starts[i] + counts[i]`` of some `TieSums`."""
+class _Presummed(NamedTuple):
+    """The ties that were summed in advance, as `TieSums` arranged by query.
+
+    Query ``i`` has the entries ``starts[i]:starts[i] + counts[i]``.
+    """
 
     starts: Array
     counts: Array
@@ -111,8 +115,10 @@ class _Given(NamedTuple):
     sums: Array
 
 
-def pool_ties(found: Neighbors, k: int, terms: Terms, last: TieSums, n_threads: int) -> Pools:
-    """Pool the ties that reach into each query's first k ranks.
+def subtotal_ties(
+    found: Neighbors, k: int, terms: Terms, last: TieSums, n_threads: int
+) -> Subtotals:
+    """Subtotal the ties that reach into each query's first k ranks.
 
     ``found`` must list every row of those ties, except for the ties that ``last`` has summed.
     Those sums are overwritten.
@@ -120,32 +126,32 @@ def pool_ties(found: Neighbors, k: int, terms: Terms, last: TieSums, n_threads: 
     (n_queries, depth), found = found.rows.shape, _for_kernels(found)
     starts = np.empty(n_queries, np.int64)
     starts[last.queries[::-1]] = np.arange(len(last.queries))[::-1]
-    given = _Given(starts, np.bincount(last.queries, minlength=n_queries), *last[1:])
+    given = _Presummed(starts, np.bincount(last.queries, minlength=n_queries), *last[1:])
     tasks = _tasks(n_queries, n_queries * depth, n_threads)
 
-    offsets, places = room = np.zeros((2, n_queries + 1), np.int64)
+    offsets, slots = room = np.zeros((2, n_queries + 1), np.int64)
     parallel_map(
-        lambda task: _count_pools(task, found, k, terms.n_kinds, given.counts, offsets, places),
+        lambda task: _count_subtotals(task, found, k, terms.n_kinds, given.counts, offsets, slots),
         tasks,
         n_threads,
     )
     room.cumsum(axis=1, out=room)
-    n_pools, n_outputs = offsets[-1], terms.amounts.shape[1]
-    n_pooled = places[-1] if n_outputs else 0
-    totals, deviations = (np.empty((n_pooled, n_outputs * n)) for n in (1, terms.with_squares))
-    voters, ends = np.empty((2, n_pools), np.int64)
-    amounts = PooledAmounts(np.empty(n_pooled), totals, deviations)
-    pools = Pools(offsets, voters, np.empty(n_pools), ends, amounts)
-    parallel_map(
-        lambda task: _fill_pools(task, found, k, terms, given, places, _Scratch.of(terms), pools),
-        tasks,
-        n_threads,
-    )
-    return pools
+    n_subtotals, n_outputs = offsets[-1], terms.amounts.shape[1]
+    n_slots = slots[-1] if n_outputs else 0
+    totals, deviations = (np.empty((n_slots, n_outputs * n)) for n in (1, terms.with_squares))
+    voters, ends = np.empty((2, n_subtotals), np.int64)
+    amounts = SummedAmounts(np.empty(n_slots), totals, deviations)
+    subtotals = Subtotals(offsets, voters, np.empty(n_subtotals), ends, amounts)
+
+    def fill(task: Span) -> None:
+        _fill_subtotals(task, found, k, terms, given, slots, _Scratch.of(terms), subtotals)
+
+    parallel_map(fill, tasks, n_threads)
+    return subtotals
 
 
 def sum_ties(found: Neighbors, radii: Array, terms: Terms, n_threads: int) -> TieSums:
-    """Add up the rows that lie at exactly each query's radius. With NaN, a query gets no sums."""
+    """Add up the rows that lie at exactly each query's radius. A radius of NaN gives no sums."""
 
     def add_up(task: Span) -> TieSums:
         room = (task[1] - task[0]) * min(depth, terms.n_kinds)
@@ -162,7 +168,7 @@ def sum_ties(found: Neighbors, radii: Array, terms: Terms, n_threads: int) -> Ti
 
 
 def _tasks(n_queries: int, n_neighbors: int, n_threads: int) -> list[Span]:
-    """Cut the queries into equal spans, as many for each thread if there are enough."""
+    """Cut the queries into equal spans, in a multiple of ``n_threads`` if there are that many."""
     n_tasks = 1 + n_neighbors // steering.size("vote_task_neighbors", _TASK_NEIGHBORS)
     n_tasks += -n_tasks % n_threads if n_tasks > n_threads else 0
     return [(span.start, span.stop) for span in spans(n_queries, 1 + n_queries // n_tasks)]
@@ -198,7 +204,7 @@ def _add_rows(rows: Array, terms: Terms, scratch: _Scratch) -> int:
     kinds, count = scratch.kinds, 0
     for row in rows:
         kind = terms.kinds[row] if len(terms.kinds) else 0
-        # The kind is written in any case, and counted if it is new, which spares a branch.
+        # The kind is always written, but counted only if it is new, which avoids a branch.
         kinds[count], scratch.examples[kind] = kind, row
         count += scratch.sums[kind, 0] == 0
         add_row(scratch.sums[kind], terms, row, 1)
@@ -215,7 +221,7 @@ def _add_rows(rows: Array, terms: Terms, scratch: _Scratch) -> int:
 
 @helper
 def _move(source: Array, target: Array) -> None:
-    """Copy some sums, and leave zeros in their place."""
+    """Copy some sums, and zero the source."""
     for position in range(len(source)):
         target[position], source[position] = source[position], 0
 
@@ -242,51 +248,54 @@ def _sum_at_radii(
 
 
 @plain_kernel(lambda queries, k: (queries[1] - queries[0]) * k)
-def _count_pools(
+def _count_subtotals(
     queries: Span,
     found: Neighbors,
     k: int,
     n_kinds: int,
     n_given: Array,
-    n_pools: Array,
+    n_subtotals: Array,
     n_ties: Array,
 ) -> None:
-    """Write, at ``query + 1``, the most pools that it can have, and its ties of several rows."""
+    """Count the most subtotals that each query can have, and its ties of several rows.
+
+    Both counts are written at ``query + 1``, so that their running sums are offsets.
+    """
     for query in range(*queries):
         if _is_untied(found, query, k):
-            n_pools[query + 1] = k
+            n_subtotals[query + 1] = k
             continue
-        rank = pools = ties = 0
+        rank = count = ties = 0
         while rank < k and found.rows[query, rank] != NO_ROW:
             end = _tie_end(found, query, rank)
             is_given = end >= k and n_given[query] > 0
-            pools += n_given[query] if is_given else min(end - rank, n_kinds)
+            count += n_given[query] if is_given else min(end - rank, n_kinds)
             ties += end - rank > 1
             rank = end
-        n_pools[query + 1], n_ties[query + 1] = pools, ties
+        n_subtotals[query + 1], n_ties[query + 1] = count, ties
 
 
 @helper
-def _write_pool(
-    sums: Array, example: int, terms: Terms, product: Array, pools: Pools, pool: int, place: int
+def _write_subtotal(
+    sums: Array, example: int, terms: Terms, product: Array, out: Subtotals, at: int, slot: int
 ) -> None:
-    """Round the sums of one kind of row. A regressor's go to this ``place`` among the amounts."""
-    weight, amounts = total_weight(sums, terms), pools.amounts
-    pools.voters[pool], pools.weights[pool] = example, weight
+    """Round one kind's sums into subtotal ``at``, and zero them. Any amounts go to ``slot``."""
+    weight, amounts = total_weight(sums, terms), out.amounts
+    out.voters[at], out.weights[at] = example, weight
     if terms.amounts.shape[1]:
-        pools.voters[pool] = ~place
-        amounts.weights[place], exponent = math.frexp(weight)
+        out.voters[at] = ~slot
+        amounts.weights[slot], exponent = math.frexp(weight)
         for output in range(terms.amounts.shape[1]):
-            amounts.totals[place, output] = total_amount(sums, terms, output, exponent)
+            amounts.totals[slot, output] = total_amount(sums, terms, output, exponent)
             if terms.with_squares:
-                amounts.deviations[place, output] = deviation(sums, terms, output, product)
+                amounts.deviations[slot, output] = deviation(sums, terms, output, product)
     for position in range(len(sums)):
         sums[position] = 0
 
 
 @helper
-def _fill_untied(rows: Array, terms: Terms, pools: Pools, start: int, stop: int) -> None:
-    voters, weights, ends = pools.voters[start:stop], pools.weights[start:], pools.ends[start:]
+def _fill_untied(rows: Array, terms: Terms, out: Subtotals, start: int, stop: int) -> None:
+    voters, weights, ends = out.voters[start:stop], out.weights[start:], out.ends[start:]
     for rank in range(len(voters)):
         voters[rank], weights[rank], ends[rank] = rows[rank], 1.0, rank + 1
     for rank in range(len(voters) if len(terms.weights) else 0):
@@ -294,28 +303,28 @@ def _fill_untied(rows: Array, terms: Terms, pools: Pools, start: int, stop: int)
 
 
 @plain_kernel(lambda queries, k: (queries[1] - queries[0]) * k)
-def _fill_pools(
+def _fill_subtotals(
     queries: Span,
     found: Neighbors,
     k: int,
     terms: Terms,
-    given: _Given,
-    places: Array,
+    given: _Presummed,
+    slots: Array,
     scratch: _Scratch,
-    pools: Pools,
+    out: Subtotals,
 ) -> None:
-    """Write the pools of some queries, into the room that `_count_pools` asked for."""
+    """Write the subtotals of some queries, into the room that `_count_subtotals` asked for."""
     for query in range(*queries):
-        rows, pool, place, rank = found.rows[query], pools.offsets[query], places[query], 0
-        if places[query + 1] == place:  # Nothing ties, so each row is a pool.
-            _fill_untied(rows, terms, pools, pool, pools.offsets[query + 1])
+        rows, at, slot, rank = found.rows[query], out.offsets[query], slots[query], 0
+        if slots[query + 1] == slot:  # Nothing ties, so each row is a subtotal.
+            _fill_untied(rows, terms, out, at, out.offsets[query + 1])
             continue
         while rank < k and rows[rank] != NO_ROW:
             end = _tie_end(found, query, rank)
             if end == rank + 1:
-                pools.voters[pool], pools.ends[pool] = rows[rank], end
-                pools.weights[pool] = terms.weights[rows[rank]] if len(terms.weights) else 1.0
-                pool, rank = pool + 1, end
+                out.voters[at], out.ends[at] = rows[rank], end
+                out.weights[at] = terms.weights[rows[rank]] if len(terms.weights) else 1.0
+                at, rank = at + 1, end
                 continue
             is_given = end >= k and given.counts[query] > 0
             count = given.counts[query] if is_given else _add_rows(rows[rank:end], terms, scratch)
@@ -324,11 +333,11 @@ def _fill_pools(
                 sums = given.sums[entry] if is_given else scratch.sums[entry]
                 example = given.examples[entry] if is_given else scratch.examples[entry]
                 rank += sums[0]
-                _write_pool(sums, example, terms, scratch.product, pools, pool + number, place)
+                _write_subtotal(sums, example, terms, scratch.product, out, at + number, slot)
             for number in range(count):
-                pools.ends[pool + number] = rank
-            pool, place = pool + count, place + 1
+                out.ends[at + number] = rank
+            at, slot = at + count, slot + 1
         if query + 2 < queries[1]:  # Later queries may well tie too.
             prefetch_terms(terms, found.rows[query + 2, :_PREFETCHED_RANKS])
-        for spare in range(pool, pools.offsets[query + 1]):
-            pools.voters[spare], pools.weights[spare], pools.ends[spare] = rows[0], 0.0, rank
+        for spare in range(at, out.offsets[query + 1]):
+            out.voters[spare], out.weights[spare], out.ends[spare] = (rows[0], 0.0, rank)
