@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import knn_numba
 from knn_numba import KNeighborsClassifier, KNeighborsRegressor, pairwise_distances
 from knn_numba.model_selection import NeighborsSearchCV
-from knn_numba.search.segments import Segments
+from knn_numba.runtime import record
 
 rng = np.random.default_rng(0)
 X = rng.random((90, 3))
@@ -121,12 +121,11 @@ def test_leave_one_out_equals_refitting_even_with_duplicates(model, scoring, met
 
 
 @pytest.mark.parametrize(("cv", "n_searches"), [(None, 2), (3, 6)])
-def test_one_search_for_each_fold_and_metric(monkeypatch, cv, n_searches):
-    searches, search = [], Segments.search
-    monkeypatch.setattr(Segments, "search", lambda *args: searches.append(1) or search(*args))
+def test_one_search_for_each_fold_and_metric(cv, n_searches):
     grid = GRID | {"p": [1, 2], "class_weight": [None, "balanced", {"low": 2}]}
-    NeighborsSearchCV(KNeighborsClassifier(), grid, cv=cv).fit(X, THREE)
-    assert len(searches) == n_searches
+    with record.recording() as seen:
+        NeighborsSearchCV(KNeighborsClassifier(), grid, cv=cv).fit(X, THREE)
+    assert len(seen.entries("search")) == n_searches
 
 
 @pytest.mark.parametrize(("n_rows", "cv", "largest"), [(90, None, 50), (9, None, 8), (10, 3, 6)])
@@ -221,10 +220,10 @@ def test_in_a_pipeline_and_in_nested_folds():
         ({"estimator": KNeighborsRegressor(), "cv": 90}, "R2 needs two rows"),
     ],
 )
-def test_mistakes_are_refused_before_any_search(monkeypatch, options, message):
-    monkeypatch.setattr(Segments, "search", None)
-    with pytest.raises(ValueError, match=message):
+def test_mistakes_are_refused_before_any_search(options, message):
+    with record.recording() as seen, pytest.raises(ValueError, match=message):
         NeighborsSearchCV(**{"estimator": KNeighborsClassifier()} | options).fit(X, TWO)
+    assert not seen.entries("search")
 
 
 def test_score_needs_the_outputs_that_were_fitted():

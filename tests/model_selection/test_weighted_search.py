@@ -9,7 +9,6 @@ from sklearn.model_selection import KFold
 from knn_numba import KNeighborsClassifier, KNeighborsRegressor, metrics
 from knn_numba.filters import Before
 from knn_numba.model_selection import NeighborsSearchCV
-from knn_numba.voting import polls
 
 rng = np.random.default_rng(0)
 X = rng.integers(3, size=(200, 2)).astype(float)
@@ -44,8 +43,8 @@ def test_folds_score_as_fitted_candidates(kind, scoring):
     assert hasattr(search, "predict_interval") == (kind is KNeighborsRegressor)
 
 
-def test_times_leave_the_earliest_rows_unscored(monkeypatch):
-    monkeypatch.setattr(polls, "_BLOCK_VALUES", 1000)
+def test_times_leave_the_earliest_rows_unscored(steer):
+    steer(vote_block_values=1000)
     blank, later = KNeighborsClassifier(class_weight="balanced"), DAYS > 0
     search = NeighborsSearchCV(blank, GRID, scoring="roc_auc")
     results = search.fit(X, Y, times=DAYS, sample_weight=WEIGHTS).cv_results_

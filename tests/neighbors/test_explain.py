@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import knn_numba
 from knn_numba import KNeighborsClassifier, KNeighborsRegressor, RadiusNeighborsRegressor
 from knn_numba.estimator.targets import Labels
-from knn_numba.search.segments import Segments
+from knn_numba.runtime import record
 from knn_numba.voting.vote import Vote
 from tests.voting.casting import cast_table
 
@@ -36,8 +36,8 @@ def test_class_weight_multiplies_votes(params, shares, tmp_path):
     assert model.predict([[2.25]]) == ["ab"[np.argmax(shares)]]
 
 
-def test_a_row_left_out_does_not_count_towards_the_balance(monkeypatch):
-    monkeypatch.setattr("knn_numba.neighbors.fitted._BLOCK_QUERIES", 3)
+def test_a_row_left_out_does_not_count_towards_the_balance(steer):
+    steer(block_neighbors=3 * 7)  # This makes blocks of three queries.
     model = KNeighborsClassifier(7, class_weight="balanced").fit(LINE, LABELS)
     assert_allclose(model.predict_proba(None), 0.5)
 
@@ -87,12 +87,11 @@ def test_return_std_within_a_radius():
         (KNeighborsRegressor(), VALUES),
     ],
 )
-def test_explain_accounts_for_the_prediction(monkeypatch, model, y, queries):
-    searches, search = [], Segments.search
+def test_explain_accounts_for_the_prediction(model, y, queries):
     model.fit(X, y)
-    monkeypatch.setattr(Segments, "search", lambda *args: searches.append(1) or search(*args))
-    prediction, rows, distances, targets, shares = model.explain(queries)
-    assert len(searches) == 1
+    with record.recording() as seen:
+        prediction, rows, distances, targets, shares = model.explain(queries)
+    assert len(seen.entries("search")) == 1
     assert_array_equal(prediction, model.predict(queries), strict=True)
     assert_array_equal((distances, rows), model.kneighbors(queries))
     assert_array_equal(targets, y[rows], strict=True)
@@ -105,9 +104,9 @@ def test_explain_accounts_for_the_prediction(monkeypatch, model, y, queries):
 
 
 @pytest.mark.parametrize("weights", ["uniform", "distance"])
-def test_running_votes_have_the_bits_of_separate_ones(monkeypatch, weights):
+def test_running_votes_have_the_bits_of_separate_ones(steer, weights):
     # Reciprocals of small integers tie, or miss a tie by one rounding, very often.
-    monkeypatch.setattr("knn_numba.voting.pools._TASK_NEIGHBORS", 5_000)
+    steer(vote_task_neighbors=5_000)
     distances = np.sort(rng.choice([3.0, 6, 7, 14, 21, 42], (3_000, 20)))
     distances[:100, :2] = 0
     rows, codes = rng.integers(60, size=distances.shape), rng.integers(3, size=(2, 60), dtype="i4")

@@ -8,8 +8,9 @@ import math
 import numpy as np
 import pytest
 
-from knn_numba import NearestNeighbors
-from knn_numba.search import nan_scan
+from knn_numba.search.index import fill_blocks
+from knn_numba.search.nan_scan import Allowances, NanScan
+from knn_numba.search.request import Request
 from tests import reference
 
 rng = np.random.default_rng(0)
@@ -31,15 +32,16 @@ CASES = {
 }
 
 
-def count_lost(queries, rows):
+def count_lost(queries, rows, **removed):
     radii = np.diag(reference.nan_euclidean(queries, rows))
-    model = NearestNeighbors(metric="nan_euclidean").fit(rows)
-    found = model.radius_neighbors(queries, radii, return_distance=False)
+    fitted = reference.index_of(rows, metric="nan_euclidean")
+    index = NanScan(fitted.rows, fitted.metric, 1, Allowances(**removed))
+    request = Request(queries, len(rows), 1, radii)
+    found = fill_blocks(index.fill, request, index.blocks(request))[0].rows
     return sum(query not in within for query, within in enumerate(found))
 
 
 @pytest.mark.parametrize(("data", "removed"), CASES.values(), ids=CASES)
-def test_each_allowance_is_needed_and_is_enough(data, removed, monkeypatch):
+def test_each_allowance_is_needed_and_is_enough(data, removed):
     assert count_lost(*data) == 0
-    monkeypatch.setattr(nan_scan, "ALLOWANCES", nan_scan.ALLOWANCES._replace(**removed))
-    assert count_lost(*data) > 0
+    assert count_lost(*data, **removed) > 0

@@ -11,7 +11,6 @@ import pytest
 from scipy import sparse
 
 from knn_numba import NearestNeighbors
-from knn_numba.rows import sparse as sparse_rows
 from knn_numba.search.sparse import bounds, index
 from tests import reference
 
@@ -91,8 +90,8 @@ def count_lost(metric, queries, rows):
 
 
 @pytest.fixture(autouse=True)
-def never_dense(monkeypatch):
-    monkeypatch.setattr(sparse_rows, "_CELLS_PER_VALUE", 0)
+def never_dense(steer):
+    steer(force=["inverted_index"])
 
 
 @pytest.mark.filterwarnings("ignore:overflow encountered in cast")  # Without the outliers' rule.

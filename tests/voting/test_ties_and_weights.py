@@ -12,9 +12,11 @@ from sklearn.base import clone
 import knn_numba
 from knn_numba import KNeighborsClassifier, KNeighborsRegressor, RadiusNeighborsRegressor
 from knn_numba.filters import Before, Different, Same
-from knn_numba.neighbors import fitted
-from knn_numba.search.request import NO_ROW, Request
-from knn_numba.voting import polls, ties
+from knn_numba.runtime import record
+from knn_numba.search.plan.execute import search
+from knn_numba.search.request import Request
+from knn_numba.voting import polls
+from tests.reference import index_of
 
 rng = np.random.default_rng(0)
 N, K = 300, 7
@@ -29,6 +31,7 @@ LABELS, AMOUNTS = rng.choice(3, N, p=[0.2, 0.3, 0.5]), rng.standard_normal((N, 2
 WEIGHTS = rng.random(N) * (rng.random(N) < 0.9)
 SHOP, DAY, MASK = rng.integers(3, size=N), rng.integers(20, size=N), rng.random(N) < 0.7
 QUERY_SHOP, QUERY_DAY = rng.integers(3, size=40), rng.integers(3, 25, size=40)
+LISTED = "rows listed for ties"  # The count of the rows that searches for whole ties return.
 OTHERS = ~np.eye(N, dtype=bool)
 ASKED = {
     "queries": (QUERIES, None, True),
@@ -82,10 +85,9 @@ def row_shares(X, queries, eligible, rule, weights, row_weights, labels=None):
         ("repeated", "first", WEIGHTS),
     ],
 )
-def test_votes_are_those_of_the_definition(table, rule, row_weights, weights, asked, monkeypatch):
-    monkeypatch.setattr(ties, "_FEWEST_COPIES", 8)
-    monkeypatch.setattr(fitted, "_BLOCK_QUERIES", 170)
-    monkeypatch.setattr(polls, "_BLOCK_VALUES", 1000)
+def test_votes_are_those_of_the_definition(table, rule, row_weights, weights, asked, steer):
+    steer(force=["tie_groups"] if table == "repeated" else [])
+    steer(block_neighbors=170 * (K + 1), vote_block_values=1000)
     X, (queries, where, eligible) = TABLES[table], ASKED[asked]
     params = {"n_neighbors": K, "weights": weights, "ties": rule, "algorithm": "kd_tree"}
 
@@ -126,8 +128,8 @@ def assert_all_equal(found, expected):
 
 
 @pytest.mark.parametrize("table", TABLES)
-def test_no_bit_depends_on_the_order_of_rows_or_on_the_index(table, monkeypatch):
-    monkeypatch.setattr(ties, "_FEWEST_COPIES", 8)
+def test_no_bit_depends_on_the_order_of_rows_or_on_the_index(table, steer):
+    steer(force=["tie_groups"] if table == "repeated" else [])
     X = np.pad(TABLES[table], [(0, 0), (0, 61)])  # So wide a sparse matrix stays sparse.
     expected, shuffle = answers(X, np.arange(N)), np.random.default_rng(1).permutation
     for algorithm in ("kd_tree", "brute", "cover_tree"):
@@ -164,46 +166,34 @@ def test_k_may_reach_the_number_of_rows(metric, k):
         assert_allclose(model.predict(None), [4.75, 4.5, 4.25, 4, 2.5])
 
 
-@pytest.fixture
-def visits(monkeypatch):
-    """Count the rows that the searches for whole ties list."""
-
-    def counting(*arguments):
-        found = search_rows(*arguments)
-        counts.append(np.count_nonzero(found.rows != NO_ROW))
-        return found
-
-    counts, search_rows = [], ties.search_rows
-    monkeypatch.setattr(ties, "search_rows", counting)
-    return counts
-
-
-def test_identical_rows_are_not_visited_one_by_one(visits):
+def test_identical_rows_are_not_visited_one_by_one():
     y = np.r_[1e12, np.arange((n := 20_000) - 1.0)]
     model = KNeighborsRegressor(algorithm="kd_tree").fit(np.ones((n, 3)), y)
     model.predict([[1, 1, 1]])
-    visits.clear()
-    assert_allclose(model.predict(None), (y.sum() - y) / (n - 1), rtol=1e-14)
-    assert sum(visits) == n
+    with record.recording() as seen:
+        assert_allclose(model.predict(None), (y.sum() - y) / (n - 1), rtol=1e-14)
+    assert seen.total(LISTED) == n
 
 
-def test_equal_queries_share_one_search_of_a_long_tie(visits):
+def test_equal_queries_share_one_search_of_a_long_tie():
     X, y = rng.random((n := 20_000, 3)), np.arange(20_000.0)
     X[:100] = 0
     model = KNeighborsRegressor(metric="cosine", algorithm="kd_tree").fit(X, y)
-    assert_allclose(model.predict(None)[:100], (y.sum() - y[:100]) / (n - 1), rtol=1e-14)
-    assert n < sum(visits) < 3 * n
+    with record.recording() as seen:
+        assert_allclose(model.predict(None)[:100], (y.sum() - y[:100]) / (n - 1), rtol=1e-14)
+    assert n < seen.total(LISTED) < 3 * n
 
 
 @pytest.mark.parametrize("share", [0.5, 0.05])
-def test_a_scan_looks_deeper_at_once_if_its_queries_tie(share, visits):
+def test_a_scan_looks_deeper_at_once_if_its_queries_tie(share):
     X, queries = np.split(np.random.default_rng(0).random((3000, 100)) < share, [2000])
     model = KNeighborsRegressor(K, algorithm="brute").fit(X, y := rng.random(2000))
-    together, n_together = model.predict(queries), sum(visits)
-    apart = np.concatenate([model.predict(some) for some in np.split(queries, 10)])
+    with record.recording() as seen:
+        together, n_together = model.predict(queries), seen.total(LISTED)
+        apart = np.concatenate([model.predict(some) for some in np.split(queries, 10)])
     assert_array_equal(together, apart)
     assert_allclose(together, row_shares(X, queries, True, "share", "uniform", None) @ y)
-    assert 5 * n_together < sum(visits)
+    assert 5 * n_together < seen.total(LISTED)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -216,15 +206,12 @@ def test_long_ties_of_different_rows_are_found_whole(n_levels, form):
     assert_allclose(found, row_shares(X, queries, True, "share", "uniform", None) @ y)
 
 
-def test_a_query_without_a_tie_costs_one_neighbour_more(monkeypatch):
+def test_a_query_without_a_tie_costs_one_neighbour_more():
     X, queries = np.split(np.random.default_rng(0).random((3000, 40)), [2000])
-    model, asked = KNeighborsRegressor(K).fit(X, X[:, 0]), []
-    search = model._fitted.segments.search
-    monkeypatch.setattr(
-        model._fitted.segments, "search", lambda each: asked.append(each.k) or search(each)
-    )
-    model.predict(queries)
-    assert set(asked) == {K + 1}
+    model = KNeighborsRegressor(K).fit(X, X[:, 0])
+    with record.recording() as seen:
+        model.predict(queries)
+    assert {f"k = {K + 1}," in each.reason for each in seen.entries("search")} == {True}
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -287,11 +274,14 @@ def test_a_neighbour_beyond_k_may_overflow():
     assert model.predict([[0]]) == 1
 
 
-def test_a_cover_tree_is_not_asked_to_measure_duplicates(monkeypatch):
+def test_a_cover_tree_is_not_asked_to_measure_duplicates():
     model = KNeighborsRegressor(ties="share", algorithm="cover_tree")
     model.fit(np.ones((99, 3)), np.arange(99))
-    monkeypatch.setattr(model._fitted.index, "search", None)
-    assert_allclose(model.predict(QUERIES), 49)
+    with record.recording() as seen:
+        assert_allclose(model.predict(QUERIES), 49)
+    of_all_rows = [each for each in seen.entries("search") if "among 99 rows" in each.reason]
+    assert of_all_rows
+    assert not any(each.entries("cover_tree") for each in of_all_rows)
 
 
 @pytest.mark.parametrize("rule", ["first", "share"])
@@ -363,13 +353,18 @@ def test_saving(kind, rule, weights, tmp_path):
 @pytest.mark.parametrize("k", [1, 5, 15])
 def test_a_tree_finds_a_tie_without_looking_beyond_it(k):
     X, queries = np.split(np.random.default_rng(0).integers(40, size=(9_000, 4)) / 1, [8_000])
-    tree = KNeighborsRegressor(k, algorithm="kd_tree").fit(X, X[:, 0])._fitted.index
-    whole = tree.search(request := Request(queries, k + 1))
-    found = tree.search(sure := request._replace(n_sure=k))
+    tree = index_of(X, "kd_tree")
+
+    def with_visits(request):
+        with record.recording() as seen:
+            return search(tree, request), seen.total("visits")
+
+    whole, for_one_more = with_visits(Request(queries, k + 1))
+    found, for_a_tie = with_visits(Request(queries, k + 1, n_sure=k))
     assert_array_equal(found.rows[:, :k], whole.rows[:, :k])
     tied = polls.open_queries(whole, k)
     assert len(tied)
     assert_array_equal(polls.open_queries(found, k), tied)
     assert_array_equal(found.rows[tied], whole.rows[tied])
-    for_k = tree.count_visits(request._replace(k=k))
-    assert tree.count_visits(sure) - for_k < (tree.count_visits(request) - for_k) / 4
+    for_k = with_visits(Request(queries, k))[1]
+    assert for_a_tie - for_k < (for_one_more - for_k) / 4
