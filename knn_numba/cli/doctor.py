@@ -32,8 +32,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    import numba
-
     from knn_numba.search.cuda.devices import GpuUnavailableError, count_gpus, describe_gpu
 
     _report(*_machine())
@@ -47,11 +45,24 @@ def run(arguments: argparse.Namespace) -> None:
             _report(f"{device}: {describe_gpu(gpu)}")
         except GpuUnavailableError as error:
             _report(f"{device}: {error}")
-    sizes = _SIMULATED_SIZES if numba.config.ENABLE_CUDASIM else _SIZES
+    sizes = _sizes()
     _report(f"Searching {sizes[0]:,} x {sizes[2]} rows for {sizes[1]} queries:")
     sound = {each: [_is_sound(each, metric, sizes) for metric in _METRICS] for each in devices}
     if unsound := [device for device in devices if not all(sound[device])]:
         raise ValueError(f"The check failed on {' and '.join(unsound)}.")
+
+
+def _sizes() -> tuple[int, int, int]:
+    import numba
+
+    from knn_numba.runtime import steering
+
+    n_rows, n_queries, n_features = _SIMULATED_SIZES if numba.config.ENABLE_CUDASIM else _SIZES
+    return (
+        steering.size("doctor_rows", n_rows),
+        steering.size("doctor_queries", n_queries),
+        steering.size("doctor_columns", n_features),
+    )
 
 
 def _report(*lines: str) -> None:

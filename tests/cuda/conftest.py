@@ -50,17 +50,13 @@ def simulator(emulated_scan, monkeypatch):
 
 
 @pytest.fixture(params=["simulator", pytest.param("card", marks=pytest.mark.gpu)])
-def cuda(request, monkeypatch):
+def cuda(request, monkeypatch, steer):
     """Shrink the GPU search's sizes, so that a few dozen rows cross all its edges."""
     request.getfixturevalue(request.param)
-    importlib.import_module(f"{PACKAGE}.several")
+    importlib.import_module(f"{PACKAGE}.index")
     package = importlib.import_module(PACKAGE)  # With its modules, which that one has loaded.
-    pace = package.memory.Pace(first=32, growth=1, capacity=1024)
-    monkeypatch.setattr(package.memory, "pace_for", lambda *_: pace)
-    monkeypatch.setattr(package.auto, "FEWEST_FILTERED_ROWS", 16)
-    monkeypatch.setattr(package.auto, "ROWS_PER_NEIGHBOUR", 2)
-    monkeypatch.setattr(package.collect, "_BUSY_THREADS", 1)
-    monkeypatch.setattr(package.collect, "_WARP", 3)
+    steer(gpu_first_tile_rows=32, gpu_tile_growth=1, gpu_list_entries=1024)
+    steer(gpu_fewest_coded_rows=16, gpu_refining_lanes=3)
     monkeypatch.setattr(package.self_test, "_passes", lambda *_: True)  # It has its own tests.
     return package
 

@@ -9,7 +9,7 @@ from asv_benchmarks.hard_inputs import HARD_INPUTS
 from asv_benchmarks.workloads import gaussian
 from knn_numba import NearestNeighbors, pairwise_distances
 from knn_numba.distances.resolve import choose_metric
-from tests.cuda.test_kernels import EUCLIDEAN_FAMILY, OTHERS, check
+from tests.cuda.test_kernels import EUCLIDEAN_FAMILY, OTHERS, check, precisions
 from tests.cuda.test_scan import FLOAT32_METRICS
 from tests.reference import assert_same
 
@@ -28,14 +28,17 @@ def test_every_filter_passes_the_self_test(metric, p):
 
 
 def test_the_headline_workload_stays_in_the_first_filter():
-    assert check(*gaussian(1_000_000, 128, 10_000)).n_stepped_down[0] == 0
+    assert precisions(check(*gaussian(1_000_000, 128, 10_000))) in (
+        {"int8": 10_000},
+        {"float32": 10_000},  # Cards before sm_75 have no int8 filter.
+    )
 
 
 def test_clusters_far_apart_stay_in_the_float32_filter():
     rows, queries, k = gaussian(65_536, 128, 500)
     centres = 30 * np.random.default_rng(1).standard_normal((8, 128), np.float32)
     rows, queries = (part + centres[np.arange(len(part)) % 8] for part in (rows, queries))
-    assert check(rows, queries, k).n_stepped_down[-1] == 0
+    assert "float64" not in precisions(check(rows, queries, k))
 
 
 @pytest.mark.parametrize("name", HARD_INPUTS)

@@ -20,6 +20,7 @@ import pytest
 
 import knn_numba
 from knn_numba.distances.resolve import METRICS, choose_metric
+from knn_numba.runtime import record, steering
 from knn_numba.search.brute.grid import Grid, ProductGrid
 from knn_numba.search.request import Request
 
@@ -51,7 +52,7 @@ def backend():
         from numba.cuda import codegen, dispatcher
 
         patch.setitem(sys.modules, "cupy", np)
-        from knn_numba.search.cuda import auto, codes, collect, index, memory, self_test, toolchain
+        from knn_numba.search.cuda import codes, collect, index, memory, self_test, toolchain
 
         del sys.modules["cupy"]
         card, launched = SimpleNamespace(compute_capability=(8, 0)), []
@@ -69,7 +70,6 @@ def backend():
         patch.setattr(codegen.CUDACodeLibrary, "_ensure_cc", lambda _, cc: cc or (8, 0, ""))
         patch.setattr(index, "working_on", lambda gpu: contextlib.nullcontext())
         patch.setattr(index, "check_distances", mock.Mock())
-        patch.setattr(auto, "FEWEST_FILTERED_ROWS", 1)
         patch.setattr(memory, "free_bytes", lambda: 2**30)
         patch.setattr(self_test, "passes", lambda *_: True)
         patch.setattr(codes, "choose_grid", plain_grid)
@@ -90,12 +90,13 @@ def compile_search(backend, name, dtype, *, pairwise):
     rows = np.random.default_rng(0).integers(0, 99, (64, 5)).astype(dtype)
     metric = choose_metric(name, 2.5).build(rows)
     backend.launched.clear()
-    index = backend.index.CudaIndex(rows, metric, 0)
-    for k in (1, len(rows)):  # The first filter, and the direct search.
-        index.search(Request(rows[:3], k, 1))
-    if name == "euclidean":
-        with mock.patch.object(backend.index.toolchain, "architecture", return_value=70):
-            backend.index.CudaIndex(rows, metric, 0).search(Request(rows[:3], 1))
+    with steering.steer(gpu_fewest_coded_rows=1):
+        index = backend.index.CudaIndex(rows, metric, 0)
+        index.search(Request(rows[:3], 1))  # This takes the first filter.
+        if name == "euclidean":
+            with mock.patch.object(backend.index.toolchain, "architecture", return_value=70):
+                backend.index.CudaIndex(rows, metric, 0).search(Request(rows[:3], 1))
+    index.search(Request(rows[:3], len(rows)))  # Unsteered, so few rows take the direct search.
     if pairwise:
         backend.index.all_distances(rows[:3], rows, metric, 0)
     return {
@@ -171,9 +172,11 @@ def test_one_query_on_a_million_rows_takes_few_launches(backend):
     rows = np.zeros((10**6, 5), np.float32)
     index = backend.index.CudaIndex(rows, choose_metric("euclidean").build(rows), 0)
     backend.launched.clear()
-    index.search(Request(np.zeros((1, 5)), 10))
+    with record.recording() as seen:
+        index.search(Request(np.zeros((1, 5)), 10))
     tile = ["_set_limits", "scan", "_refine"]
     assert [name for _, name in backend.launched] == ["_encode", *3 * tile, "finish"]
+    assert seen.total("launches") == len(backend.launched)
 
 
 def forms():

@@ -2,7 +2,6 @@
 
 import functools
 import pickle
-from collections import defaultdict
 from unittest import mock
 
 import numpy as np
@@ -10,24 +9,27 @@ import pytest
 
 import knn_numba
 from knn_numba import KNeighborsRegressor, NearestNeighbors
-from knn_numba.cli import doctor, main
+from knn_numba.cli import main
 from knn_numba.distances.resolve import choose_metric
-from knn_numba.search.brute.index import query_cost
-from knn_numba.search.cuda import auto
+from knn_numba.filters import Before
+from knn_numba.runtime import record, steering
+from knn_numba.search.plan import ledger, planner
+from knn_numba.search.plan.devices import start_gpu, start_price
+from knn_numba.search.plan.row_set import RowSet
+from knn_numba.search.plan.survey import Options
 from knn_numba.search.request import Request
 from tests.cuda.conftest import SIMULATED
-from tests.cuda.test_kernels import SILENT_ARITHMETIC, check, normal, routes
+from tests.cuda.test_kernels import SILENT_ARITHMETIC, check, normal, precisions, routes
 from tests.reference import assert_same
 
 pytestmark = SILENT_ARITHMETIC
 
 
 @pytest.fixture
-def two_gpus(cuda, monkeypatch):
+def two_gpus(cuda, monkeypatch, steer):
     if SIMULATED:
         monkeypatch.setattr(cuda.toolchain, "count_gpus", lambda: 2)
-        # The simulator can run only one kernel at a time.
-        monkeypatch.setattr(cuda.several, "parallel_map", lambda job, tasks, _: [*map(job, tasks)])
+        steer(gpu_threads=1)  # The simulator can run only one kernel at a time.
     elif cuda.toolchain.count_gpus() < 2:
         pytest.skip("needs two GPUs")
     yield
@@ -37,12 +39,12 @@ def two_gpus(cuda, monkeypatch):
 @pytest.mark.parametrize("k", [3, 30])
 def test_two_gpus_give_the_cpus_bits(two_gpus, k):
     rows, queries = normal(41, 3).round(), normal(3, 3, 1).round()
-    gpu, cpu = (NearestNeighbors(n_neighbors=k, device=d).fit(rows) for d in ("cuda:1,0", "cpu"))
+    with record.recording() as seen:
+        gpu, cpu = (
+            NearestNeighbors(n_neighbors=k, device=d).fit(rows) for d in ("cuda:1,0", "cpu")
+        )
     assert gpu.device_ == "cuda:1,0"
-    assert [(part.gpu, len(part.rows)) for part, _ in gpu._fitted.index._parts] == [
-        (1, 20),
-        (0, 21),
-    ]
+    assert (seen.total("rows for cuda:1"), seen.total("rows for cuda:0")) == (20, 21)
     assert_same(gpu.kneighbors(queries), cpu.kneighbors(queries))
     for found in zip(*(model.radius_neighbors(queries, 1.5) for model in (gpu, cpu)), strict=True):
         assert_same(*found)
@@ -56,31 +58,47 @@ def test_two_gpus_leave_each_row_out_and_share_a_table(two_gpus):
     assert_same(*([table] for table in tables))
 
 
+def test_two_gpus_obey_filters_and_changes(two_gpus):
+    rows, queries, keys = normal(24, 2).round(), normal(3, 2, 1), np.arange(24) % 12
+    gpu, cpu = (
+        NearestNeighbors(n_neighbors=12, device=d).fit(rows[:21]).remove([3]).partial_fit(rows[21:])
+        for d in ("cuda:0,1", "cpu")
+    )
+    where = Before(keys, [0, 2, 12])
+    with record.recording() as seen:
+        assert_same(gpu.kneighbors(queries, where=where), cpu.kneighbors(queries, where=where))
+    assert seen.answered("gpu") == 2 * seen.answered("gpu_split") > 0
+    assert gpu.device_ == "cuda:0,1"
+
+
 def test_all_gpus_are_those_that_have_rows(two_gpus):
     assert NearestNeighbors(device="cuda:all").fit(normal(4, 2)).device_.startswith("cuda:0,1")
     assert NearestNeighbors(device="cuda:all").fit([[0]]).device_ == "cuda:0"
 
 
 @pytest.fixture
-def nothing_saved(monkeypatch):
-    monkeypatch.setattr(auto, "_saved", defaultdict(float))
+def auto_devices(steer):
+    """Return a function that lists where "auto" would run requests that are too large to run.
 
-
-@pytest.fixture
-def auto_devices(nothing_saved, monkeypatch):
-    """Return a function that lists where "auto" would run requests that are too large to run."""
-    monkeypatch.setattr(auto, "find_gpus", lambda _: (0,))
-    monkeypatch.setattr(auto.FasterDevice, "_upload", lambda *_: mock.Mock(device="cuda:0"))
+    The test starts and ends as a process in which no GPU has been paid for.
+    """
+    accounts = set()
 
     def devices(shape, batches, metric="euclidean", k=10, n_threads=8):
-        rows = np.broadcast_to(np.float32(0), shape)
-        on_cpu = mock.Mock(rows=rows, metric=choose_metric(metric).build(rows), device="cpu")
-        index = auto.FasterDevice(on_cpu, query_cost(rows, on_cpu.metric))
+        values = np.broadcast_to(np.float32(0), shape)
+        rows = RowSet.of(values, choose_metric(metric).build(values), Options(may_use_gpu=True))
+        if (account := start_price(rows.metric, 0).account) not in accounts:
+            accounts.add(account)
+            ledger.PROCESS.reopen(account)
         for n_queries in batches:
-            index.search(Request(np.broadcast_to(0.0, (n_queries, shape[1])), k, n_threads))
-            yield index.device
+            request = Request(np.broadcast_to(0.0, (n_queries, shape[1])), k, n_threads)
+            step = planner.plan(rows, request)[0]
+            yield "cuda:0" if step.name == "gpu" and rows.ledger.affords(step, n_queries) else "cpu"
 
-    return lambda *args, **kwargs: list(devices(*args, **kwargs))
+    steer(forbid=["distinct_rows"])  # The rows are all equal only to save memory.
+    yield lambda *args, **kwargs: list(devices(*args, **kwargs))
+    for account in accounts:
+        ledger.PROCESS.reopen(account)
 
 
 def test_auto_takes_the_gpu_for_large_work_and_leaves_it_for_small(auto_devices):
@@ -100,18 +118,24 @@ def test_auto_never_takes_a_gpu_that_would_be_slower(auto_devices):
     assert auto_devices((1000, 128), [10**9], k=500) == ["cpu"]
 
 
-def test_auto_says_where_it_searched_and_keeps_the_bits(cuda, nothing_saved, monkeypatch):
+def test_auto_pays_again_before_it_looks_again_for_a_missing_gpu(auto_devices):
+    assert auto_devices((10**6, 128), [10**6, 1000]) == ["cuda:0", "cuda:0"]
+    with mock.patch("knn_numba.search.plan.devices.find_gpus", return_value=()):
+        assert start_gpu(choose_metric("euclidean").build(np.zeros((1, 128)))) == ()
+    assert auto_devices((10**6, 128), [1000, 10**6]) == ["cpu", "cuda:0"]
+
+
+def test_auto_says_where_it_searched_and_keeps_the_bits(cuda):
     rows, queries = normal(40, 3), normal(2, 3, 1)
     model = KNeighborsRegressor(device="auto").fit(rows, np.arange(40))
     expected, table = model.predict(queries), knn_numba.pairwise_distances(queries, rows)
     assert model.device_ == "cpu"
-    with monkeypatch.context() as patch:
-        patch.setattr(auto, "_CORE_SECONDS", 1.0)
+    with steering.steer(force=["gpu"]):
         assert_same([model.predict(queries)], [expected])
         assert (model.device_, pickle.loads(pickle.dumps(model)).device_) == ("cuda:0", "cpu")
-        with mock.patch.object(cuda.direct, "table", wraps=cuda.direct.table) as on_gpu:
+        with record.recording() as seen:
             assert_same([knn_numba.pairwise_distances(queries, rows, device="auto")], [table])
-        assert on_gpu.called
+        assert seen.total("launches")
         tree = NearestNeighbors(device="auto").fit(normal(5000, 2))
         tree.kneighbors(queries[:, :2])
         assert (tree.algorithm_, tree.device_) == ("kd_tree", "cpu")
@@ -119,32 +143,41 @@ def test_auto_says_where_it_searched_and_keeps_the_bits(cuda, nothing_saved, mon
     assert model.device_ == "cpu"
 
 
-@pytest.mark.parametrize("step", ["count_gpus", "as_float64"])
-def test_a_gpu_that_cannot_run_kernels_is_refused_or_left_until_it_can(cuda, monkeypatch, step):
+def test_auto_obeys_filters_and_changes_on_the_gpu(cuda):
+    rows, queries, keys = normal(24, 2).round(), normal(3, 2, 1), np.arange(24) % 12
+    model = NearestNeighbors(device="auto").fit(rows[:21]).remove([3]).partial_fit(rows[21:])
+    where = Before(keys, [0, 2, 12])
+    with steering.steer(force=["gpu"], forbid=["compact"]), record.recording() as seen:
+        found = model.kneighbors(queries, where=where)
+    assert (model.device_, seen.answered("gpu")) == ("cuda:0", 2 * len(queries))  # Two segments.
+    assert_same(found, model.kneighbors(queries, where=where))
+    assert model.device_ == "cpu"
+
+
+@pytest.mark.parametrize("call", ["count_gpus", "as_float64"])
+def test_a_gpu_that_cannot_run_kernels_is_refused_or_left_until_it_can(cuda, steer, call):
     def used(device):
         model = NearestNeighbors(n_neighbors=1, device=device).fit([[0]])
         model.kneighbors([[0]])
         return model.device_
 
-    monkeypatch.setattr(auto, "_saved", defaultdict(float))
-    monkeypatch.setattr(auto, "_CORE_SECONDS", 1e3)
+    steer(force=["gpu"])
     cuda.devices._admit.cache_clear()
-    with mock.patch.object(cuda.toolchain, step, side_effect=OSError("too old")):
+    with mock.patch.object(cuda.toolchain, call, side_effect=OSError("too old")):
         with pytest.raises(RuntimeError, match=r"device='cuda' cannot be used: .*: too old\.$"):
             used("cuda")
         assert used("auto") == "cpu"
     assert used("auto") == "cuda:0"
     with (
-        mock.patch.object(cuda.toolchain, step, side_effect=OSError("lost in a fork")),
+        mock.patch.object(cuda.toolchain, call, side_effect=OSError("lost in a fork")),
         mock.patch.object(cuda.devices, "os", getpid=lambda: -1),
     ):
         assert used("auto") == "cpu"
 
 
 @pytest.fixture
-def short_launches(monkeypatch):
-    monkeypatch.setattr(auto, "_LAUNCH_SECONDS", 0.0)
-    monkeypatch.setattr(auto, "_BUSY_PAIRS", 2 * 30)
+def short_launches(steer):
+    steer(gpu_launch_pairs=2 * 30)
 
 
 @routes("m16n8k32", "float32", "direct")
@@ -163,10 +196,10 @@ def test_a_table_is_cut_to_what_one_launch_should_take(cuda, short_launches):
     assert [len(call.args[2]) for call in table.call_args_list] == [30, 30, 10]
 
 
-def test_only_slow_work_is_cut_into_more_launches():
+def test_only_slow_work_is_cut_into_more_launches(cuda):
     def most_rows(name, n_queries, precision):
         metric = choose_metric(name, 3).build(np.zeros((1, 128)))
-        return auto.rows_per_launch(metric, n_queries, 128, precision)
+        return cuda.memory.rows_per_launch(metric, n_queries, 128, precision)
 
     assert most_rows("euclidean", 10**4, "int8") > 10**6 < most_rows("minkowski", 1, "float32")
     assert most_rows("minkowski", 10**4, "float64") < most_rows("minkowski", 10**4, "float32")
@@ -174,11 +207,10 @@ def test_only_slow_work_is_cut_into_more_launches():
 
 
 @pytest.fixture
-def self_test(cuda, monkeypatch):
+def self_test(cuda, monkeypatch, steer):
     """Run the self-test afresh, at a size that the simulator can take."""
     monkeypatch.setattr(cuda.self_test, "_passes", functools.cache(cuda.self_test._try_filter))
-    for name, size in {"N_ROWS": 70, "N_QUERIES": 3, "N_FEATURES": 9}.items():
-        monkeypatch.setattr(cuda.self_test, name, size)
+    steer(gpu_self_test_rows=70, gpu_self_test_queries=3, gpu_self_test_columns=9)
     return cuda.self_test
 
 
@@ -199,7 +231,9 @@ def break_scan(cuda, monkeypatch, fault):
 def test_a_sound_filter_is_tried_once(self_test, metric):
     with mock.patch.object(self_test, "_agrees", wraps=self_test._agrees) as agrees:
         for _ in range(2):
-            assert check(normal(40, 3), normal(2, 3, 1), 3, metric=metric)._filters
+            seen = check(normal(40, 3), normal(2, 3, 1), 3, metric=metric)
+            assert seen.total("filters")
+            assert "float64" not in precisions(seen)
     agrees.assert_called_once()
 
 
@@ -207,12 +241,13 @@ def test_a_sound_filter_is_tried_once(self_test, metric):
 def test_a_faulty_filter_is_noticed_and_avoided(cuda, self_test, monkeypatch, fault):
     break_scan(cuda, monkeypatch, fault)
     with pytest.warns(RuntimeWarning, match=f"On cuda:0, the Int8 filter {fault}"):
-        assert not check(normal(70, 3), normal(2, 3, 1), 3)._filters
+        seen = check(normal(70, 3), normal(2, 3, 1), 3)
+    assert (seen.total("filters"), precisions(seen)) == (0, {"float64": 2})
 
 
 @pytest.mark.parametrize("faulty", [False, True])
-def test_the_doctor_checks_each_gpu(cuda, self_test, monkeypatch, capsys, faulty):
-    monkeypatch.setattr(doctor, "_SIZES", (40, 2, 3))
+def test_the_doctor_checks_each_gpu(cuda, self_test, monkeypatch, steer, capsys, faulty):
+    steer(doctor_rows=40, doctor_queries=2, doctor_columns=3)
     if faulty:
         break_scan(cuda, monkeypatch, "disagrees")
     assert main(["doctor"]) == faulty

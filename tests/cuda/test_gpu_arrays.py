@@ -92,6 +92,15 @@ def test_results_are_where_the_queries_are(cupy, wrap, device):
     assert_same(fetched(cupy, [table]), [knn_numba.pairwise_distances(QUERIES, ROWS)])
 
 
+def test_auto_takes_gpu_queries_for_rows_on_the_host(cupy, steer):
+    model = NearestNeighbors(device="auto").fit(ROWS)
+    expected = model.kneighbors(QUERIES)
+    for force, device in [([], "cpu"), (["gpu"], "cuda:0")]:
+        steer(force=force)
+        assert_same(fetched(cupy, model.kneighbors(cupy.asarray(QUERIES))), expected)
+        assert model.device_ == device
+
+
 @pytest.mark.parametrize("kind", [KNeighborsClassifier, KNeighborsRegressor])
 def test_predictions(cupy, kind):
     model = kind(metric="seuclidean", device="cuda").fit(cupy.asarray(ROWS), cupy.asarray(LABELS))

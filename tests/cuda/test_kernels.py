@@ -1,6 +1,8 @@
 """The public API with ``device="cuda"``, against the CPU, on inputs small enough to simulate."""
 
+import logging
 import pickle
+import re
 from unittest import mock
 
 import numpy as np
@@ -12,7 +14,11 @@ from knn_numba import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbor
 from knn_numba.distances.resolve import choose_metric
 from knn_numba.distances.summation import fold
 from knn_numba.filters import Before
+from knn_numba.runtime import record
 from knn_numba.runtime.arrays import read_only
+from knn_numba.search.plan.execute import search
+from knn_numba.search.plan.row_set import RowSet
+from knn_numba.search.plan.survey import Options
 from knn_numba.search.request import Eligible, Request
 from tests.cuda.conftest import ROUTES
 from tests.reference import assert_same
@@ -42,12 +48,20 @@ def normal(n_rows, n_features, seed=0, dtype=np.float32):
 
 
 def check(rows, queries, k, **params):
-    """Require the CPU's very bits, and return the GPU's index."""
+    """Require the CPU's very bits, and return the record of the GPU's fit and search."""
     cpu = NearestNeighbors(n_neighbors=k, algorithm="brute", **params).fit(rows)
-    gpu = NearestNeighbors(n_neighbors=k, device="cuda", **params).fit(rows)
-    assert gpu.device_ == "cuda:0"
-    assert_same(gpu.kneighbors(queries), cpu.kneighbors(queries))
-    return gpu._fitted.index
+    with record.recording() as seen:
+        gpu = NearestNeighbors(n_neighbors=k, device="cuda", **params).fit(rows)
+        found = gpu.kneighbors(queries)
+    assert (gpu.device_, seen.answered("gpu")) == ("cuda:0", len(found[1]))
+    assert_same(found, cpu.kneighbors(queries))
+    return seen
+
+
+def precisions(seen):
+    """Count the queries that were searched in each precision, leaving out those that had none."""
+    counts = {name: seen.total(f"queries in {name}") for name in ("int8", "float32", "float64")}
+    return {name: count for name, count in counts.items() if count}
 
 
 @routes("m16n8k32", "float32", "direct")
@@ -55,16 +69,18 @@ def check(rows, queries, k, **params):
 def test_euclidean_family(route, metric):
     rows, queries = normal(70, 11), normal(3, 11, 1)
     rows[7], rows[30], queries[2] = 0, queries[0], 0  # No direction, and a distance of 0.
-    expected = {"m16n8k32": [0, 0], "float32": [0], "direct": []}[route]
-    assert check(rows, queries, 4, metric=metric).n_stepped_down == expected
+    expected = {"m16n8k32": (2, {"int8": 3}), "float32": (1, {"float32": 3})}
+    seen = check(rows, queries, 4, metric=metric)
+    assert (seen.total("filters"), precisions(seen)) == expected.get(route, (0, {"float64": 3}))
 
 
 @routes()
 def test_inner_product(route):
     rows, queries = normal(70, 11, dtype=np.float64) + 1, normal(4, 11, 1) * [[1], [1e-9], [0], [9]]
     rows[7], rows[30] = 0, 1e30 * queries[0]  # A product of 0, and a row too large for a code.
-    expected = [0] if route.startswith("m") else []  # It has no float32 filter.
-    assert check(rows, queries, 4, metric="inner_product").n_stepped_down == expected
+    expected = (1, {"int8": 4}) if route.startswith("m") else (0, {"float64": 4})
+    seen = check(rows, queries, 4, metric="inner_product")
+    assert (seen.total("filters"), precisions(seen)) == expected  # It has no float32 filter.
 
 
 @routes("m16n8k32", "direct")
@@ -83,7 +99,7 @@ def test_inner_products_whose_terms_overflow(route):
 @pytest.mark.parametrize("metric", ["correlation", "inner_product", "mahalanobis"])
 def test_compact_rows_are_widened_before_any_arithmetic(route, dtype, metric):
     rows = (normal(40, 5) * 60).clip(-128, 127).astype(dtype)
-    assert check(rows, rows[:2], 3, metric=metric).rows.dtype == dtype
+    assert check(rows, rows[:2], 3, metric=metric).total("bytes of rows kept") == rows.nbytes
 
 
 @routes("float32", "direct")
@@ -93,7 +109,9 @@ def test_other_metrics(route, metric):
     rows, queries = normal(70, 11).round() / 3, normal(3, 11, 1).round() / 3
     if metric == "nan_euclidean":
         rows[::3, 2] = rows[4] = queries[1, 5] = queries[2] = np.nan
-    assert check(rows, queries, 4, metric=metric).n_stepped_down == [0] * (route != "direct")
+    expected = (0, {"float64": 3}) if route == "direct" else (1, {"float32": 3})
+    seen = check(rows, queries, 4, metric=metric)
+    assert (seen.total("filters"), precisions(seen)) == expected
 
 
 @pytest.mark.parametrize("metric", ["manhattan", "chebyshev", "braycurtis"])
@@ -152,6 +170,18 @@ def test_any_k(cuda, n_rows, k, dtype):
     check((abs(normal(n_rows, 2)) * 9).astype(dtype), np.array([[3, 4], [0, 9]]), k)
 
 
+@routes("m16n8k32")
+@pytest.mark.parametrize("k", [19, 37])
+def test_an_index_passes_over_its_filters_where_they_do_not_pay(route, steer, k):
+    rows, queries = normal(37, 2).round(), normal(2, 2, 1)
+    with record.recording() as seen:
+        model = NearestNeighbors(n_neighbors=k, device="cuda").fit(rows)
+        steer(gpu_fewest_coded_rows=2 * k)  # By default, too, a larger k needs more rows.
+        found = model.kneighbors(queries)
+    assert (seen.total("filters"), precisions(seen)) == (2, {"float64": 2})
+    assert_same(found, NearestNeighbors(n_neighbors=k).fit(rows).kneighbors(queries))
+
+
 @routes("m16n8k32", "float32")
 def test_filter_skips_most_rows_even_when_they_are_sorted_and_one_is_far(cuda, route, monkeypatch):
     rows, queries, k = HARD_INPUTS["farthest_first"](0, 400)
@@ -168,15 +198,15 @@ def test_filter_skips_most_rows_even_when_they_are_sorted_and_one_is_far(cuda, r
 
 
 @pytest.fixture
-def short_lists(cuda, monkeypatch):
-    monkeypatch.setattr(cuda.memory, "pace_for", lambda *_: cuda.memory.Pace(32, 7, 32))
+def short_lists(cuda, steer):
+    steer(gpu_tile_growth=7, gpu_list_entries=32)
 
 
-def test_only_the_queries_that_overflow_step_down(cuda, short_lists):
+def test_only_the_queries_that_overflow_fall_back(cuda, short_lists):
     rows = normal(200, 3)
     rows[::4], rows[1::4] = 50, rows[1::4] / 100 - 50  # Equal rows, and rows that int8 finds equal.
     queries = [[0, 0, 0], [50, 50, 51], [-50, -50, -50], [1, 0, 1]]
-    assert check(rows, queries, 2).n_stepped_down == [2, 1]
+    assert precisions(check(rows, queries, 2)) == {"int8": 4, "float32": 2, "float64": 1}
 
 
 @routes()
@@ -186,9 +216,12 @@ def test_ineligible_rows_never_enter_a_list(cuda, route, short_lists):
     keys = np.random.default_rng(1).integers([60, 3], size=(len(rows), 2)).astype(np.uint64)
     ranges = np.array([[[7, 3 * i], [i % 3 + 1, 2**64 - 1]] for i in range(4)], np.uint64)
     request = Request(queries, 5, eligible=Eligible(read_only(keys), ranges))
-    gpu, cpu = (NearestNeighbors(device=d).fit(rows)._fitted.index for d in ("cuda", "cpu"))
-    assert_same(gpu.search(request), cpu.search(request))
-    assert not any(gpu.n_stepped_down)
+    metric = choose_metric("euclidean").build(rows := read_only(rows))
+    gpu, cpu = (RowSet.of(rows, metric, Options(gpus=gpus)) for gpus in ((0,), ()))
+    with record.recording() as seen:
+        assert_same(search(gpu, request), search(cpu, request))
+    first = {"float32": "float32", "direct": "float64"}.get(route, "int8")
+    assert precisions(seen) == {first: 4}
 
 
 @routes("m16n8k32", "direct")
@@ -206,20 +239,21 @@ def test_filters_and_changes(route):
 
 @routes("m16n8k32", "float32", "direct")
 def test_rows_and_queries_stream_under_a_small_budget(route, monkeypatch):
-    monkeypatch.setenv("KNN_NUMBA_GPU_MEMORY", "4000" if route == "direct" else "8000")
+    budget = 4000 if route == "direct" else 8000
+    monkeypatch.setenv("KNN_NUMBA_GPU_MEMORY", str(budget))
     rows = normal(200, 3, dtype=np.float64).round()
-    index = check(rows, normal(2, 3, 1).round(), 14)
-    assert 0 < index.streamed_bytes < rows.nbytes
-    held = [slab.rows for slab in index._kept] + [a for c in index._kept_codes.values() for a in c]
-    padding = len(index._kept_codes) * 31 * 80
-    assert sum(array.nbytes for array in held) - padding <= 5 * index._budget.slab
+    seen = check(rows, normal(2, 3, 1).round(), 14)
+    row_bytes, code_bytes = seen.total("bytes of rows kept"), seen.total("bytes of codes kept")
+    assert 0 < row_bytes < rows.nbytes
+    assert bool(code_bytes) == (route != "direct")
+    padding = seen.total("slabs kept") * 31 * 80 if code_bytes else 0
+    assert row_bytes + code_bytes - padding <= 5 * budget // 8
 
 
 @routes("m16n8k32", "direct")
-def test_rows_are_left_out_in_every_slab(route, monkeypatch):
-    rows = normal(17, 2).round()
-    monkeypatch.setattr("knn_numba.search.cuda.memory.MOST_SLAB_ROWS", 7)
-    assert len(check(rows, None, 3)._spans) == 3
+def test_rows_are_left_out_in_every_slab(route, steer):
+    steer(gpu_slab_rows=7)
+    assert check(normal(17, 2).round(), None, 3).total("slabs") == 3
 
 
 @routes("m16n8k32", "direct")
@@ -269,9 +303,10 @@ def test_device_changes_at_the_next_query_and_survives_storage(cuda, tmp_path):
     for device, in_use in [("cuda:0", "cuda:0"), ("cpu", "cpu"), ("auto", "cpu")]:
         model.set_params(device=device).save(tmp_path / "model")
         for each in (model, knn_numba.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
-            assert each.predict([[0, 1]]) == expected
+            with record.recording() as seen:
+                assert each.predict([[0, 1]]) == expected
             assert (each.device, each.device_) == (device, in_use)
-            assert isinstance(each._fitted.index, cuda.index.CudaIndex) == (in_use != "cpu")
+            assert bool(seen.answered("gpu")) == (in_use != "cpu")
 
 
 @pytest.mark.parametrize(
@@ -292,6 +327,26 @@ def test_radius_queries(route, metric, radii):
     assert max(map(len, expected[1])) > 16  # More than the first request has room for.
     for ours, theirs in zip(found, expected, strict=True):
         assert_same(ours, theirs)
+
+
+@routes("m16n8k32")
+def test_a_search_logs_its_step_and_its_counts(route, caplog):
+    check(rows := normal(40, 3), queries := normal(2, 3, 1), 5)  # No compiling is then logged.
+    with caplog.at_level(logging.DEBUG, "knn_numba"), record.recording() as seen:
+        NearestNeighbors(device="cuda").fit(rows).kneighbors(queries)
+    indexing, searching = caplog.messages
+    assert indexing.startswith("index: 40 rows of 3 columns, euclidean; gpu, since the device asks")
+    for count in ("rows for cuda:0: 40", "filters: 2", "bytes of rows kept: 480"):
+        assert count in indexing.split("; ")
+    (step,) = seen.entries("gpu")
+    assert step.total("launches") > 0
+    counts = f"launches: {step.total('launches')}; queries in int8: 2"
+    assert re.fullmatch(
+        r"search: 2 queries among 40 rows, k = 5, .*\n"
+        rf"  gpu: answered 2 of 2 in .*\(estimate .*\); {counts}\n"
+        r"    why: the device asks for it",
+        searching,
+    )
 
 
 def test_mistakes_are_named(cuda, monkeypatch):

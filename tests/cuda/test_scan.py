@@ -58,9 +58,9 @@ def passing(cuda, rows, queries, metric="euclidean", p=2):
     [(1, 1, 1), (31, 7, 3), (32, 64, 64), (33, 65, 65), (40, 9, 130), (257, 63, 4), (20, 577, 2)],
 )
 def test_ragged_sizes_pass_the_rows_within_the_radius_and_few_more(
-    cuda, route, monkeypatch, n_rows, n_queries, n_features
+    cuda, route, steer, n_rows, n_queries, n_features
 ):
-    monkeypatch.setattr(cuda.filters, "_BUSY_BLOCKS", 1)  # So that a block takes several turns.
+    steer(gpu_busy_blocks=1)  # So that a block takes several turns.
     beyond, _ = passing(cuda, normal(n_rows, n_features), normal(n_queries, n_features, 1))
     # An int8 code misses by at most 1/254 of its peak in each column.
     assert beyond.max() <= (1e-4 if route == "float32" else 4 * 5 / 254) * np.sqrt(n_features)

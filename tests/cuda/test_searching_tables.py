@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from knn_numba.cli import main
+from knn_numba.runtime import record
 from tests.cuda.test_kernels import SILENT_ARITHMETIC, normal
 
 pytestmark = SILENT_ARITHMETIC
@@ -19,10 +20,9 @@ def test_search_writes_the_same_file(cuda, tmp_path, monkeypatch, options):
     table = pd.DataFrame(normal(12, 2).round(), columns=["a", "b"]).assign(team=[*"xyz"] * 4)
     table[:9].to_csv("rows.csv", index=False)
     table[9:].to_csv("new.csv", index=False)
-    search, searches = cuda.index.CudaIndex.search, []
-    monkeypatch.setattr(cuda.index.CudaIndex, "search", lambda *a: searches.append(a) or search(*a))
     for device in ("cpu", "cuda"):
         command = f"search rows.csv {options} --features a,b --device {device} -o {device}.csv"
-        assert main(command.split()) == 0
-        assert bool(searches) == (device == "cuda")
+        with record.recording() as seen:
+            assert main(command.split()) == 0
+        assert bool(seen.answered("gpu")) == (device == "cuda")
     assert Path("cuda.csv").read_text() == Path("cpu.csv").read_text()

@@ -2,7 +2,7 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 from knn_numba import KNeighborsRegressor
-from knn_numba.voting import ties
+from knn_numba.runtime import record
 from tests.cuda.test_kernels import SILENT_ARITHMETIC
 
 pytestmark = SILENT_ARITHMETIC
@@ -11,12 +11,15 @@ ROWS = np.float32([[0, 0]] * 4 + [[0, 2], [2, 0], [2, 2], [3, 3]])
 QUERIES = np.float32([[1, 1], [0, 0]])
 
 
-def test_shared_ties_weights_and_intervals_are_as_on_the_cpu(cuda, monkeypatch):
-    monkeypatch.setattr(ties, "_FEWEST_COPIES", 2)
-    monkeypatch.setattr(ties, "_SCAN_ROOM", 1)
+def test_shared_ties_weights_and_intervals_are_as_on_the_cpu(cuda, steer):
+    steer(force=["tie_groups"], tie_room=1)
     gpu, cpu = (
         KNeighborsRegressor(2, ties="share", device=device).fit(ROWS, range(8), np.arange(8) % 5)
         for device in ("cuda", "cpu")
     )
     assert gpu.device_ == "cuda:0"
-    assert_array_equal(gpu.predict_interval(QUERIES, 0.5), cpu.predict_interval(QUERIES, 0.5))
+    with record.recording() as seen:
+        found = gpu.predict_interval(QUERIES, 0.5)
+    assert_array_equal(found, cpu.predict_interval(QUERIES, 0.5))
+    # The four rows without copies get one index, and the first of the equal rows another.
+    assert [each.total("rows for cuda:0") for each in seen.entries("index")] == [4, 1]

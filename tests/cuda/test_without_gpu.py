@@ -8,7 +8,7 @@ import pytest
 
 import knn_numba
 from knn_numba import KNeighborsRegressor
-from knn_numba.cli import doctor, main
+from knn_numba.cli import main
 from knn_numba.estimator.model_file import write_record
 from knn_numba.search.cuda import devices
 
@@ -33,6 +33,12 @@ def test_cuda_says_what_is_missing_and_auto_uses_the_cpu():
         knn_numba.pairwise_distances(ROWS, device="cuda")
     model = fitted(device="auto")
     assert (model.device_, model.predict([[0]])) == ("cpu", [1.5])
+
+
+def test_auto_falls_back_to_the_cpu_even_if_the_gpu_is_forced(steer):
+    steer(force=["gpu"])
+    assert ((model := fitted(device="auto")).predict([[0]]), model.device_) == ([1.5], "cpu")
+    assert knn_numba.pairwise_distances(ROWS, device="auto")[0].tolist() == [0, 1, 9]
 
 
 def test_a_refused_change_of_device_loses_nothing():
@@ -64,7 +70,7 @@ def test_the_doctor_finds_a_machine_without_a_gpu_sound(capsys):
     assert "cpu, euclidean: right" in report
 
 
-def test_the_doctor_fails_a_wrong_search(capsys, monkeypatch):
+def test_the_doctor_fails_a_wrong_search(capsys, monkeypatch, steer):
     kneighbors = knn_numba.NearestNeighbors.kneighbors
 
     def nearly_right(model, queries):
@@ -72,7 +78,7 @@ def test_the_doctor_fails_a_wrong_search(capsys, monkeypatch):
         return distances * (1 + 2**-52), rows
 
     monkeypatch.setattr(knn_numba.NearestNeighbors, "kneighbors", nearly_right)
-    monkeypatch.setattr(doctor, "_SIZES", (600, 2, 3))
+    steer(doctor_rows=600, doctor_queries=2, doctor_columns=3)
     assert main(["doctor"]) == 1
     assert "cpu, euclidean: wrong" in capsys.readouterr().out
 

@@ -1,22 +1,22 @@
 """Brute force on CUDA devices. ``docs/gpu.md`` proves the filters' bounds.
 
-Rows are visited a tile at a time. A first kernel lists, for each query, the eligible rows that
-might beat its k-th best. Those are measured by the metric's own `distance` and enter a heap.
+The planner (`search.plan`) decides when a GPU searches, and shares the rows among several GPUs. Its
+step "gpu" calls one `CudaIndex`, which visits its rows a tile at a time. A first kernel lists, for
+each query, the eligible rows that might beat its k-th best. A second measures those rows by the
+metric's own `distance`, and they then enter the query's heap.
 
-``devices``    says which GPUs a ``device`` parameter means.
-``auto``       weighs the work, for ``device="auto"`` and for one launch. Only these two modules
-               load without CUDA.
-``toolchain``  is all that we use of numba-cuda and CuPy, or of the simulator instead.
-``memory``     cuts the training rows into slabs and tiles, within the memory budget.
-``collect``    holds the lists and the heaps.
-``direct``     lists rows by their float64 distances, and fills tables of them.
+``devices``    says which GPUs a ``device`` parameter means. No other module loads without CUDA.
+``toolchain``  wraps all that we use of numba-cuda and CuPy, or of Numba's simulator instead.
+``memory``     divides the memory budget, and sizes the tiles and the launches.
+``collect``    holds each query's list of candidate rows, and its heap of the best so far.
+``direct``     lists rows by their float64 distances, and fills tables of distances.
 ``codes``      rounds rows and queries to int8 or float32.
 ``scan.cu``    lists rows by their codes. It is CUDA C, since Numba has no tensor-core instruction.
-``filters``    picks a metric's filters, and runs that scan.
-``self_test``  tries a filter against ``direct`` at its first use on a GPU.
-``index``      runs blocks of queries over the slabs, and steps down from filter to filter.
-``several``    shares the work among GPUs.
+``filters``    picks a metric's filters, and runs ``scan.cu`` for one of them.
+``self_test``  checks a filter against ``direct`` before its first use on a GPU.
+``index``      cuts the rows into slabs, and runs blocks of queries over them. A query whose list
+               overflows falls back to the next filter, and last to ``direct``.
 
-No kernel has shared memory or a block's barrier. Threads meet only in a warp's matrix product, and
-at the atomic counter of a list.
+No kernel uses shared memory or a block's barrier. Threads cooperate only in a warp's matrix
+product, and through the atomic counter of a list.
 """

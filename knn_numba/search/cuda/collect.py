@@ -1,7 +1,7 @@
-"""The collector: lists of the rows that a tile offers, and heaps of the best so far.
+"""The collector: each query's list of the rows that a tile passes, and its heap of the best.
 
 The heaps are max-heaps in the order (distance, row), which start as k copies of (radius, NO_ROW).
-So the order in which threads happen to fill a list does not reach the result.
+The result therefore does not depend on the order in which threads fill a list.
 """
 
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.distances.metric import Metric, distance, is_unmeasured
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.cuda.memory import Slab
 from knn_numba.search.cuda.toolchain import cuda, device_function, gpu_kernel, upload, xp
@@ -18,7 +19,7 @@ from knn_numba.search.sorting import before
 ENTRY_BYTES = 16
 
 _WARP = 32
-_BUSY_THREADS = 2**18  # About as many as the largest GPUs run at once.
+_BUSY_THREADS = 2**18  # The largest GPUs run about this many threads at once.
 
 
 class Heaps(NamedTuple):
@@ -30,9 +31,13 @@ class Heaps(NamedTuple):
 
 
 class Lists(NamedTuple):
-    """For each query, eligible rows of one slab and their distances, unless `is_unmeasured`."""
+    """Each query's candidates among the eligible rows of one slab, with their distances.
 
-    counts: Array  # Above the capacity, a list has overflowed. It is then never read or emptied.
+    A distance for which `is_unmeasured` is true has yet to be computed by `refine`.
+    """
+
+    # A count above the capacity marks a list that has overflowed, which is never read or emptied.
+    counts: Array
     rows: Array
     distances: Array
 
@@ -62,7 +67,7 @@ def overflowed(lists: Lists, query: int) -> bool:
 
 @device_function
 def _sink(distances: Array, rows: Array, size: int, value: float, row: int) -> None:
-    """Put an entry in place of the root of the heap ``[:size]``."""
+    """Replace the root of the heap ``[:size]`` with an entry, and restore the heap's order."""
     hole = 0
     while 2 * hole + 1 < size:
         child = 2 * hole + 1
@@ -78,7 +83,7 @@ def _sink(distances: Array, rows: Array, size: int, value: float, row: int) -> N
 
 @gpu_kernel(_WARP, 4)
 def _refine(metric: Metric, queries: Array, slab: Slab, lists: Lists, n_lanes: int) -> None:
-    """Thread (lane, query) takes every ``n_lanes``-th entry."""
+    """Thread (lane, query) measures every ``n_lanes``-th entry of that query's list."""
     lane, query = cuda.grid(2)
     if lane >= n_lanes or query >= len(queries) or overflowed(lists, query):
         return
@@ -89,14 +94,15 @@ def _refine(metric: Metric, queries: Array, slab: Slab, lists: Lists, n_lanes: i
 
 
 def refine(metric: Metric, queries: Array, slab: Slab, lists: Lists) -> None:
-    """Measure the entries that are yet to be."""
-    n_lanes = min(max(_WARP, _BUSY_THREADS // len(queries)), lists.rows.shape[1])
+    """Compute the float64 distance of each listed row that lacks one."""
+    n_lanes = steering.size("gpu_refining_lanes", max(_WARP, _BUSY_THREADS // len(queries)))
+    n_lanes = min(n_lanes, lists.rows.shape[1])
     _refine[n_lanes, len(queries)](metric, queries, slab, lists, n_lanes)
 
 
 @device_function
 def absorb(lists: Lists, best: Heaps, query: int) -> None:
-    """Empty a measured list, which has not overflowed, into its heap."""
+    """Move a query's list into its heap. The list must be measured and must not have overflowed."""
     distances, rows = best.distances[query], best.rows[query]
     for slot in range(lists.counts[query]):
         value, row = lists.distances[query, slot], lists.rows[query, slot]

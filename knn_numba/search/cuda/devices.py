@@ -1,4 +1,4 @@
-"""From a ``device`` parameter to the numbers of usable GPUs, or the reason that there are none."""
+"""Finding the GPUs that a ``device`` parameter names, or the reason that they cannot be used."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ class GpuUnavailableError(RuntimeError, ValueError):
 
 
 def count_gpus() -> int:
-    """Count the GPUs that CUDA finds, or raise why it finds none."""
+    """Count the GPUs that CUDA finds. If it finds none, raise an error that says why."""
     needed = {} if numba.config.ENABLE_CUDASIM else _PACKAGES
     if absent := [name for key, name in needed.items() if not importlib.util.find_spec(key)]:
         raise GpuUnavailableError(
@@ -38,7 +38,10 @@ def count_gpus() -> int:
 
 @functools.cache
 def _admit(gpu: int, process: int) -> None:
-    """Raise why a GPU cannot be used. Only success is remembered, and not past a fork."""
+    """Run a trial kernel on a GPU, and raise an error that says why if it cannot be used.
+
+    The cache remembers only success. Its key has the ``process``, so a forked child tries again.
+    """
     if gpu >= (count := count_gpus()):
         raise GpuUnavailableError(f"the last GPU here is 'cuda:{count - 1}'")
     from knn_numba.search.cuda import toolchain

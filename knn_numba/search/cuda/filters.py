@@ -8,7 +8,7 @@ import numpy as np
 
 from knn_numba.distances import assorted, boolean, minkowski
 from knn_numba.distances.metric import Metric, Space
-from knn_numba.runtime import record
+from knn_numba.runtime import record, steering
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.brute.codes import INT8_BALANCE, fixed_terms, limit_terms
 from knn_numba.search.brute.grid import limit_for
@@ -116,7 +116,8 @@ class _Scan:
         coder, best, lists, limits = self._coder, self._best, self.lists, self._limits
         _set_limits[len(limits), 1](coder, self._values, self._queries.terms, lists, best, limits)
         n_warps, down = len(limits) // WARP_QUERIES, -(-count // (_BLOCK_WARPS * WARP_ROWS))
-        across = max(-(-n_warps // _TURNS), min(n_warps, _BUSY_BLOCKS // down))
+        busy_blocks = steering.size("gpu_busy_blocks", _BUSY_BLOCKS)
+        across = max(-(-n_warps // _TURNS), min(n_warps, busy_blocks // down))
         power = min(getattr(coder.metric, "p", 1), _HIGHEST_POWER)
         arguments = (
             *(self._queries.words, limits, np.int32(len(best.rows))),

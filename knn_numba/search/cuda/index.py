@@ -1,4 +1,8 @@
-"""One GPU's index and its table of distances: what stays on the device, and what streams."""
+"""Searching rows on one GPU, and computing a table of distances there.
+
+The rows are cut into slabs. As many slabs as the memory budget allows stay on the GPU, and the
+others are uploaded again for each block of queries.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,6 +12,7 @@ import numpy as np
 
 from knn_numba.distances.metric import Metric
 from knn_numba.rows.gpu import is_on_gpu
+from knn_numba.runtime import record
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import spans
 from knn_numba.search.checks import check_distances
@@ -21,25 +26,32 @@ from knn_numba.search.request import Answer, Neighbors, Request
 
 
 def _empty_beside(queries: Array, n_columns: int, dtype: Any, gpu: int) -> Array:
-    """Make a result where the queries are: on the host or on the GPU."""
+    """Allocate a result on the GPU if the queries are on one, and otherwise on the host."""
     shape = len(queries), n_columns
     on_gpu = is_on_gpu(queries)
     return toolchain.empty_result(gpu, shape, dtype) if on_gpu else np.empty(shape, dtype)
 
 
-def _deliver(part: Array, out: Array, place: Any) -> None:
-    out[place] = part if is_on_gpu(out) else download(part)
+def _deliver(part: Array, out: Array, target: Any) -> None:
+    out[target] = part if is_on_gpu(out) else download(part)
 
 
 def _query_blocks(queries: Array, query_bytes: int, n_bytes: int) -> Iterator[tuple[slice, Array]]:
-    """Yield blocks as float64 on the GPU. A query needs ``query_bytes`` besides its copies."""
+    """Upload the queries as float64, in blocks that each need at most ``n_bytes``.
+
+    A query needs ``query_bytes`` for its results, as well as room for the copies of its values.
+    """
     size = n_bytes // (query_bytes + 32 * queries.shape[1])
     for span in spans(len(queries), min(memory.MOST_QUERIES, max(1, size))):
         yield span, toolchain.as_float64(upload(queries[span]))
 
 
 class CudaIndex:
-    """Tests every row on one GPU. The rows, and any queries, may be NumPy's or CuPy's."""
+    """Brute force on one GPU. The rows and the queries may be NumPy or CuPy arrays.
+
+    A *level* numbers one of the metric's filters, coarsest first. The level after the last filter
+    is the direct search.
+    """
 
     def __init__(self, rows: Array, metric: Metric, gpu: int) -> None:
         self.rows, self.metric, self.gpu = rows, metric, gpu
@@ -49,6 +61,8 @@ class CudaIndex:
             self._coders += [self._coders[0]._replace(codec=c) for _, c in self._filters[1:]]
             self._budget, self._metric = memory.memory_budget(), upload_fields(metric)
             self._take_in_rows()
+        record.count(f"rows for cuda:{gpu}", len(rows))
+        record.count("filters", len(self._filters))
 
     def _usable_filters(self) -> list[filters.Filter]:
         n_rows, n_features = self.rows.shape
@@ -57,25 +71,29 @@ class CudaIndex:
         return sound if usable and self_test.passes(self.gpu, sound[0].form, self.metric) else []
 
     def _take_in_rows(self) -> None:
-        """Cut the rows into slabs, and upload those that can stay, with their first codes."""
+        """Cut the rows into slabs, and upload and encode those that can stay on the GPU."""
         (n_rows, n_features), slab_bytes = self.rows.shape, self._budget.slab
         width, row_bytes = self.metric.embedded_width(n_features), self.rows.itemsize * n_features
         code_bytes = [codes.code_bytes(codec, width) for _, codec in self._filters] or [0]
         room = memory.RESIDENT_SLABS * slab_bytes
-        # A later filter's codes are made when a query needs them, and stay only if all fit.
+        # A later filter's codes are made when a query first needs them. They are kept only if the
+        # rows and all their codes fit on the GPU together.
         self._all_fits = n_rows * (row_bytes + sum(code_bytes)) <= room
         fitting = n_rows if self._all_fits else slab_bytes // (row_bytes + max(code_bytes))
-        self._slab_rows = min(max(1, fitting), memory.MOST_SLAB_ROWS)
+        self._slab_rows = min(max(1, fitting), memory.most_slab_rows())
         self._spans = spans(n_rows, self._slab_rows)
         n_kept = room // (self._slab_rows * (row_bytes + code_bytes[0]))
         self._kept = [self._load(span) for span in self._spans[:n_kept]]
         self.streamed_bytes = row_bytes * (n_rows - sum(len(slab.rows) for slab in self._kept))
-        self._kept_codes: dict[tuple[int, int], Codes] = {}  # By filter and slab.
+        record.count("slabs", len(self._spans))
+        record.count("slabs kept", len(self._kept))
+        record.count("bytes of rows kept", sum(slab.rows.nbytes for slab in self._kept))
+        self._kept_codes: dict[tuple[int, int], Codes] = {}  # The keys are (level, slab number).
         for number, slab in enumerate(self._kept if self._filters else ()):
             self._codes(0, number, slab)
 
     def search(self, request: Request) -> Answer:
-        """Answer the request with arrays that are where its queries are."""
+        """Answer every query. The result is on the GPU if the queries are on one."""
         queries, k = request.queries, request.k
         out = Neighbors(*(_empty_beside(queries, k, t, self.gpu) for t in (np.float64, np.int64)))
         pace = memory.pace_for(max(1, len(queries)), k)
@@ -83,7 +101,7 @@ class CudaIndex:
         level = 0 if gpu_filters_pay(len(self.rows), k) else len(self._filters)
         with working_on(self.gpu):
             request, work = collect.with_keys_on_gpu(request), self._budget.work_now()
-            # Of the work space, tiles take a half, queries a quarter and `_codes` an eighth.
+            # Tiles get half of the work space, the queries a quarter, and encoding rows an eighth.
             n_entries = 2 * k + (pace.capacity if level < len(self._filters) else pace.first)
             for span, values in _query_blocks(queries, collect.ENTRY_BYTES * n_entries, work // 4):
                 block = request.of_queries(span)._replace(queries=values)
@@ -95,7 +113,7 @@ class CudaIndex:
     def _search_from(
         self, level: int, block: Request, pace: Pace, n_bytes: int, counts: Counter[str]
     ) -> collect.Heaps:
-        """Search with one filter, and pass on to the next the queries whose lists overflow."""
+        """Search at one level. The queries whose lists overflow start again at the next."""
         best, queries = collect.empty_heaps(block), block.queries
         form = self._filters[level].form if level < len(self._filters) else None
         if form is None or not self_test.passes(self.gpu, form, self.metric):
@@ -127,18 +145,19 @@ class CudaIndex:
         coded = codes.encode_rows(self._coders[level], slab, self._budget.work_now() // 8)
         if number < len(self._kept) and (level == 0 or self._all_fits):
             self._kept_codes[level, number] = coded
+            record.count("bytes of codes kept", sum(array.nbytes for array in coded))
         return coded
 
 
 def all_distances(
     queries: Array, rows: Array, metric: Metric, gpu: int, out: Array | None = None
 ) -> Array:
-    """Return the distance from every query to every row, in ``out`` or where the queries are."""
-    if out is None:  # It is made first, so that the budget allows for it.
+    """Return the distance from every query to every row, in ``out`` or on the queries' device."""
+    if out is None:  # The result is allocated first, so that the budget counts only what is left.
         out = _empty_beside(queries, len(rows), np.float64, gpu)
     with working_on(gpu):
         budget, on_gpu = memory.memory_budget(), upload_fields(metric)
-        fitting = min(budget.slab // rows[0].nbytes, budget.work // 16, memory.MOST_SLAB_ROWS)
+        fitting = min(budget.slab // rows[0].nbytes, budget.work // 16, memory.most_slab_rows())
         block_size = min(len(queries), memory.MOST_QUERIES)
         widest = min(fitting, rows_per_launch(metric, block_size, rows.shape[1], "float64"))
         for columns in spans(len(rows), max(1, widest)):

@@ -10,35 +10,40 @@ from knn_numba.runtime.arrays import Array
 from knn_numba.search.costs import Precision, gpu_pair
 from knn_numba.search.cuda.toolchain import device_function, free_bytes
 
-# The budget is spent in eighths: five on slabs that stay, two on slabs that pass through (one
-# in use and one arriving), and one on a search's own arrays.
+# The budget is divided into eighths. Five hold the slabs that stay on the GPU. Two hold streamed
+# slabs, one in use and one being uploaded. The last holds a search's own arrays.
 RESIDENT_SLABS = 5
-MOST_SLAB_ROWS = 2**30  # The scan numbers a slab's positions in int32.
-MOST_QUERIES = 2**14  # In a block.
-WARP_QUERIES, WARP_ROWS = 64, 32  # What a warp of scan.cu takes at once.
+_MOST_SLAB_ROWS = 2**30  # The scan numbers a slab's positions in int32.
+MOST_QUERIES = 2**14  # A block has at most this many queries.
+WARP_QUERIES, WARP_ROWS = 64, 32  # A warp of scan.cu takes these queries and rows at once.
 
-# A tile should list about this many rows in all, whose measuring then outweighs its launches...
+# A tile should list about this many rows over all its queries, so that measuring them takes longer
+# than launching the tile's kernels does.
 _TILE_ENTRIES = 2**15
-_MOST_QUERY_ENTRIES = 512  # ...but one thread absorbs all those of a query.
+_MOST_QUERY_ENTRIES = 512  # One thread moves a query's list into its heap, so a list is kept short.
 _LEAST_GROWTH, _MOST_GROWTH = 3, 31
-_SPARE_ENTRIES, _HEADROOM = 1024, 6  # A filter's errors let two or three times too many rows pass.
+# A filter's rounding errors let two or three times too many rows pass. So a list has room for
+# _HEADROOM times the rows that are expected to beat the k-th best, plus _SPARE_ENTRIES.
+_SPARE_ENTRIES, _HEADROOM = 1024, 6
 
 # On a card that also drives a display, the driver may end a kernel after about two seconds.
 _LAUNCH_SECONDS = 0.25
 _BUSY_PAIRS = 2**20  # A launch with fewer pairs would leave part of a large GPU idle.
 
 _SHARE_OF_FREE = 0.8
-_MOST_WORK_BYTES = 2**32  # A tile then takes a millisecond or more, which hides its launches.
+# More work space would not help: a tile that fills this much takes a millisecond or more, which is
+# far longer than launching its kernels.
+_MOST_WORK_BYTES = 2**32
 
 
 class Budget(NamedTuple):
-    """Bytes for one slab, and for the arrays of one search."""
+    """The bytes that one slab may take, and those that the arrays of one search may take."""
 
     slab: int
     work: int
 
     def work_now(self) -> int:
-        """Return the bytes for a search, fewer if the GPU has since filled up."""
+        """Return the bytes for a search, which are fewer if the GPU has filled up since ``fit``."""
         return min(self.work, int(_SHARE_OF_FREE * free_bytes()))
 
 
@@ -51,11 +56,18 @@ def memory_budget() -> Budget:
     return Budget(eighth, min(eighth, _MOST_WORK_BYTES))
 
 
+def most_slab_rows() -> int:
+    return steering.size("gpu_slab_rows", _MOST_SLAB_ROWS)
+
+
 class Slab(NamedTuple):
-    """Consecutive rows on the GPU. Position ``i`` of a visit is row ``i * stride % len(rows)``."""
+    """Consecutive rows on the GPU.
+
+    A search visits them in a scrambled order: position ``i`` is row ``i * stride % len(rows)``.
+    """
 
     rows: Array
-    first: int = 0  # The number of ``rows[0]`` among all the rows.
+    first: int = 0  # This is the row number of ``rows[0]`` among all the rows.
     stride: int = 1
 
 
@@ -65,17 +77,18 @@ def row_at(slab: Slab, position: int) -> int:
 
 
 class Pace(NamedTuple):
-    """How tiles grow. They begin small, while a query's k-th best still rules out little.
+    """The sizes of a search's tiles and lists.
 
-    A tile of ``growth`` times the rows seen so far holds about ``growth * k`` that beat it.
+    The first tiles are small, since a query's k-th best distance rules out few rows at first. A
+    tile with ``growth`` times the rows seen so far has about ``growth * k`` rows that beat it.
     """
 
-    first: int  # The first tile's rows, in whole warps.
+    first: int  # The first tile has this many rows, which fill a whole number of warps.
     growth: int
-    capacity: int  # The room in a filter's list.
+    capacity: int  # A filter can list this many rows for each query.
 
     def tiles(self, n_rows: int, widest: int) -> Iterator[tuple[int, int]]:
-        """Yield (start, count)."""
+        """Yield each tile's first position and its count of rows, which is at most ``widest``."""
         start = 0
         while start < n_rows:
             count = min(max(self.growth * start, self.first), widest, n_rows - start)
@@ -84,15 +97,20 @@ class Pace(NamedTuple):
 
 
 def pace_for(n_queries: int, k: int) -> Pace:
-    """Give many queries few rows to measure, and few queries few tiles to launch."""
+    """Size the tiles for a block of queries.
+
+    For many queries the tiles grow slowly, so that few rows are measured. For few queries they grow
+    fast, so that few kernels are launched.
+    """
     entries = min(_TILE_ENTRIES // n_queries, _MOST_QUERY_ENTRIES)
-    growth = min(max(entries // k, _LEAST_GROWTH), _MOST_GROWTH)
-    first = round_up(max(k, WARP_ROWS * (growth + 1)), WARP_ROWS)
-    return Pace(first, growth, _SPARE_ENTRIES + _HEADROOM * growth * k)
+    growth = steering.size("gpu_tile_growth", min(max(entries // k, _LEAST_GROWTH), _MOST_GROWTH))
+    first = steering.size("gpu_first_tile_rows", max(k, WARP_ROWS * (growth + 1)))
+    capacity = steering.size("gpu_list_entries", _SPARE_ENTRIES + _HEADROOM * growth * k)
+    return Pace(round_up(first, WARP_ROWS), growth, capacity)
 
 
 def rows_per_launch(metric: Metric, n_queries: int, n_features: int, precision: Precision) -> int:
-    """Return the most rows that one launch should set against this many queries."""
+    """Return the most rows that one launch should compare with this many queries."""
     n_pairs = max(_BUSY_PAIRS, int(_LAUNCH_SECONDS / gpu_pair(metric, n_features, precision)))
     return max(1, steering.size("gpu_launch_pairs", n_pairs) // max(1, n_queries))
 

@@ -1,7 +1,7 @@
 """All that the GPU search uses of numba-cuda and CuPy.
 
-Under ``NUMBA_ENABLE_CUDASIM=1`` kernels run as Python and NumPy stands in for CuPy. That GPU runs
-no CUDA C, so it has no filters.
+Under ``NUMBA_ENABLE_CUDASIM=1`` kernels run as Python and NumPy stands in for CuPy. The simulator
+cannot run CUDA C, so it searches without filters.
 """
 
 import contextlib
@@ -16,8 +16,8 @@ import numba
 import numpy as np
 from numba import cuda
 
-# These put every metric's functions, the codecs' terms, the grids, the order of results and
-# eligibility in GPU_FORMS.
+# Importing these modules registers in GPU_FORMS the functions that GPU kernels share with the CPU:
+# those of the metrics, the codecs and the grids, the order of results, and the test of eligibility.
 import knn_numba.distances.resolve
 import knn_numba.search.brute.grid
 import knn_numba.search.topk  # noqa: F401
@@ -40,7 +40,7 @@ __all__ = ["cuda"]
 Arguments = ParamSpec("Arguments")
 
 SIMULATED = bool(numba.config.ENABLE_CUDASIM)
-xp: Any = np if SIMULATED else importlib.import_module("cupy")  # Makes the device's arrays.
+xp: Any = np if SIMULATED else importlib.import_module("cupy")  # It makes the device's arrays.
 
 _FEWEST_BLOCKS = 128  # numba-cuda warns of a smaller grid.
 _SIMULATED_MEMORY = 2**28
@@ -55,7 +55,7 @@ def _compile_as(function: Callable[..., Any], choose: Callable[..., Any]) -> Non
 
 
 def device_function(function: Function) -> Function:
-    """Compile a function into the GPU kernels that call it. To Python it stays as written."""
+    """Let GPU kernels call a function, which is inlined. Python can still call it as written."""
     _compile_as(function, lambda *kinds: function)
     return function
 
@@ -79,9 +79,10 @@ _NO_PARTIALS = (0.0,) * N_PARTIALS
 
 
 def fold_in_one_pass(metric: Columnwise, query: Any, row: Any) -> tuple[float, float]:
-    """Give `fold`'s bits, but read each row once, since threads' rows soon leave the cache.
+    """Return exactly what `fold` does, but read the row once, since it soon leaves a GPU's cache.
 
-    The partial sums take turns at the head of a ring, which keeps them in registers.
+    The partial sums are a tuple that is rotated after each column. Only its first item is ever
+    indexed, so the compiler can keep all of them in registers.
     """
     firsts = seconds = _NO_PARTIALS
     for column in range(len(metric.weights)):
@@ -127,7 +128,7 @@ def _argument(value: Any, kinds: list[object]) -> Any:
         return value._make([_argument(field, kinds) for field in value])  # type: ignore[attr-defined]
     if isinstance(value, xp.ndarray):
         kinds += value.dtype, value.ndim, value.flags.c_contiguous
-        # The view that numba-cuda would make, less a handshake between streams: we use only one.
+        # numba-cuda would make the same view, but would also synchronise two streams. We use one.
         return StridedMemoryView.from_dlpack(value, stream_ptr=-1)
     return value
 
@@ -148,7 +149,9 @@ class Kernel(Generic[Arguments]):
     def __getitem__(self, extent: tuple[int, int]) -> Callable[Arguments, None]:
         record.count("launches")
         block = self._block
-        if SIMULATED:  # Each thread is one of Python's. One too many tests the kernel's guards.
+        if SIMULATED:
+            # The simulator starts a Python thread for each GPU thread, so blocks are cut down. One
+            # spare thread is left in each direction, to test the kernel's checks of its bounds.
             block = min(block[0], extent[0] + 1), min(block[1], extent[1] + 1)
         across, down = -(-extent[0] // block[0]), -(-extent[1] // block[1])
         if SIMULATED:
@@ -156,7 +159,7 @@ class Kernel(Generic[Arguments]):
         return functools.partial(self._launch, (max(across, -(-_FEWEST_BLOCKS // down)), down))
 
     def _launch(self, grid: tuple[int, int], *values: Any) -> None:
-        # Left to the dispatcher, typing the arguments would be most of a launch's time.
+        # The dispatcher would spend most of a launch on typing the arguments, so we cache that.
         kinds: list[object] = [cuda.get_current_device().compute_capability]
         arguments = [_argument(value, kinds) for value in values]
         if (key := tuple(kinds)) not in self._specialised:
@@ -202,7 +205,7 @@ def describe(gpu: int) -> str:
 
 
 def count_gpus() -> int:
-    """Count the GPUs, or raise what CUDA has to say."""
+    """Count the GPUs. If CUDA cannot start, raise its error."""
     if SIMULATED:
         return 1
     count = int(xp.cuda.runtime.getDeviceCount())
@@ -212,7 +215,7 @@ def count_gpus() -> int:
 
 
 def try_out(gpu: int) -> None:
-    """Run a kernel of ours and one of CuPy's, or raise what keeps this GPU from doing so."""
+    """Run a kernel of ours and one of CuPy's, which raises an error if this GPU is unusable."""
     with working_on(gpu):
         float(as_float64(upload(np.ones((1, 1), np.float32))).max())
 
@@ -237,8 +240,9 @@ def working_on(gpu: int) -> Iterator[None]:
 def empty_result(gpu: int, shape: tuple[int, int], dtype: Any) -> Array:
     """Make an array for the caller, to be filled in a later `working_on`.
 
-    CuPy hands freed memory at once to the stream that it came from. Had this array come from
-    ours, a later search could overwrite it while the caller's stream was still reading it.
+    The array is allocated on the caller's stream. CuPy reuses freed memory at once on the stream
+    that allocated it. If that were our stream, a later search could overwrite the array while the
+    caller's stream was still reading it.
     """
     if SIMULATED:
         return np.empty(shape, dtype)
@@ -247,7 +251,7 @@ def empty_result(gpu: int, shape: tuple[int, int], dtype: Any) -> Array:
 
 
 def free_bytes() -> int:
-    """Return what CuPy's pool can still give on the current GPU, within any limit set on it."""
+    """Return the bytes that CuPy's pool can still allocate on the current GPU, within any limit."""
     if SIMULATED:
         return _SIMULATED_MEMORY
     pool = xp.get_default_memory_pool()
@@ -266,7 +270,9 @@ def upload(array: Array) -> Array:
         on_gpu = xp.empty(native.shape, native.dtype)
         on_gpu.set(native)
     elif on_gpu.device.id != xp.cuda.Device().id:
-        with on_gpu.device:  # Only contiguous arrays cross, and the two GPUs share no stream.
+        # CuPy copies only contiguous arrays between GPUs. The two GPUs share no stream, so
+        # `as_cupy` waits for each copy to end.
+        with on_gpu.device:
             packed = as_cupy(xp.ascontiguousarray(array))
         on_gpu = as_cupy(xp.asarray(packed))
     return xp.ascontiguousarray(on_gpu)  # type: ignore[no-any-return]

@@ -8,6 +8,7 @@ import numpy as np
 
 from knn_numba.distances.metric import Metric
 from knn_numba.rows.sparse import SparseRows, dense
+from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.threads import parallel_map
 from knn_numba.search import costs
@@ -137,6 +138,7 @@ class RowSet:
                 self.gpu_index(*self.options.gpus)
             case "gpu_split":
                 parts = self.on_each_gpu()
-                parallel_map(lambda part: part[0].prepare(1), parts, len(parts))
+                at_once = steering.size("gpu_threads", len(parts))
+                parallel_map(lambda part: part[0].prepare(1), parts, at_once)
             case _:
                 self.index(n_threads)
