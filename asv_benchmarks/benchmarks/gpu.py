@@ -1,27 +1,14 @@
 """Fit and ``kneighbors`` on a GPU that already holds the data. They are skipped without one."""
 
-from unittest import mock
-
 from asv_benchmarks.benchmarks.harness import Timed
+from asv_benchmarks.jobs import counted
 from asv_benchmarks.jobs.searches import fitted
 from asv_benchmarks.workloads import Workload, gaussian
 
 
 def count_launches(call):
     """Count a call's launches of our own kernels. Those that CuPy makes for arrays are left out."""
-    from knn_numba.search.cuda import toolchain
-
-    launches, configure, scan_kernel = [], toolchain.Kernel.__getitem__, toolchain.scan_kernel
-
-    def counted(launch):
-        return lambda *arguments: launches.append(launch(*arguments))
-
-    with (
-        mock.patch.object(toolchain.Kernel, "__getitem__", lambda *at: counted(configure(*at))),
-        mock.patch.object(toolchain, "scan_kernel", lambda form: counted(scan_kernel(form))),
-    ):
-        call()
-    return len(launches)
+    return counted(call, "launches")
 
 
 class Gpu(Timed):

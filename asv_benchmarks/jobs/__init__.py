@@ -4,6 +4,7 @@ A *job* is a call without arguments that returns its answer. The function that m
 that is not to be timed, such as fitting the model that the job searches.
 """
 
+import math
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
@@ -23,6 +24,20 @@ Job = Callable[[], Any] | Fresh
 def ready(job: Job) -> Callable[[], Any]:
     """Return the call to time for one run of a job."""
     return partial(job.run, job.make_state()) if isinstance(job, Fresh) else job
+
+
+def counted(call: Callable[[], Any], name: str) -> float:
+    """Return one of the counts that knn_numba records during a call, such as "launches".
+
+    On a commit that keeps no record the count is NaN, which asv takes for a skipped benchmark.
+    """
+    try:
+        from knn_numba.runtime import record
+    except ImportError:
+        return math.nan
+    with record.recording() as seen:
+        call()
+    return seen.total(name)
 
 
 class Allocated(NamedTuple):

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
 import knn_numba
-from asv_benchmarks.jobs import Fresh, Job, allocated, ready
+from asv_benchmarks.jobs import Fresh, Job, allocated, counted, ready
 from asv_benchmarks.workloads import Workload
 
 
@@ -30,7 +29,10 @@ def search(work: Workload, where: Any = None, **options: Any) -> Job:
 
 
 def search_after(work: Workload, n_earlier: int, **options: Any) -> Job:
-    """Search a model that has answered so many queries, and has built what they would repay."""
+    """Search a model that has answered so many queries, and has built what they would repay.
+
+    No step is forced, so that the job does the same work on commits that cannot be steered.
+    """
     model = fitted(work, **options)
     model.kneighbors(np.resize(work.queries, (n_earlier, work.queries.shape[1])))
     return partial(model.kneighbors, work.queries)
@@ -94,20 +96,8 @@ def first_interval(work: Workload, **options: Any) -> Job:
 
 def rows_refined_per_query(make: Callable[..., Job], work: Workload, **options: Any) -> float:
     """Count the rows that brute force measures in float64, in the first run of a new job."""
-    from knn_numba.search.brute import index
-
-    histories, new_history = [], index.History
-
-    def recorded() -> index.History:
-        histories.append(new_history())
-        return histories[-1]
-
-    with mock.patch.object(index, "History", recorded):
-        run = ready(make(work, **options))
-        before = sum(history.n_refined for history in histories)
-        run()
     n_queries = len(work.queries) or len(work.rows)  # In a graph, the rows are the queries.
-    return (sum(history.n_refined for history in histories) - before) / n_queries
+    return counted(ready(make(work, **options)), "rows measured") / n_queries
 
 
 def float16_bytes_a_value(work: Workload, mapped: bool) -> float:

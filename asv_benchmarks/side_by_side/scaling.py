@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from asv_benchmarks.jobs import Job, allocated, searches
+from asv_benchmarks.jobs import Job, allocated, counted, searches
 from asv_benchmarks.side_by_side.race import Probe, best_seconds
 from asv_benchmarks.workloads import WORKLOADS, Workload, gaussian
 
@@ -55,16 +55,23 @@ def gain_from_a_second_thread(workload: str) -> float:
     return one / two
 
 
+def _cpu_time(call: Callable[[], object]) -> float:
+    start = time.process_time()
+    call()
+    return time.process_time() - start
+
+
 def work_on_many_threads(n_jobs: int, n_queries: int, k: int, of: str) -> float:
     """The processor time, or the rows refined, of a search on glosses over that on two threads."""
     rows, queries, _ = WORKLOADS["glosses"]()
     model = searches.fitted(Workload(rows, queries, k))
     model.kneighbors(queries, 10)  # This makes the projection filter, as any model in use has.
-    history, runs = model._fitted.index.history, {2: [], n_jobs: []}
+    runs = {2: [], n_jobs: []}
     for threads in [*runs] * (2 if n_queries * k > 10_000 else 20):
-        history.n_refined, start = 0, time.process_time()
-        model.set_params(n_jobs=threads).kneighbors(queries[:n_queries])
-        runs[threads].append(time.process_time() - start if of == "time" else history.n_refined)
+        search = partial(model.set_params(n_jobs=threads).kneighbors, queries[:n_queries])
+        runs[threads].append(
+            _cpu_time(search) if of == "time" else counted(search, "rows measured")
+        )
     return min(runs[n_jobs]) / min(runs[2])
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import math
 import pkgutil
 import subprocess
 import sys
@@ -11,9 +12,12 @@ import numba
 import pytest
 
 from asv_benchmarks import benchmarks
+from asv_benchmarks.benchmarks import core
 from asv_benchmarks.benchmarks.harness import Timed, TimedJob
 from asv_benchmarks.jobs import Fresh, searches
 from asv_benchmarks.workloads import gaussian
+from knn_numba import runtime
+from knn_numba.runtime import record
 from knn_numba.runtime.cpu import ISA
 
 # This runs each job of the core set, and prints the kernels that none has reached.
@@ -29,14 +33,14 @@ for _, group in inspect.getmembers(core, lambda each: hasattr(each, "jobs")):
         (benchmark := group()).setup(name)
         benchmark.time_job(name)
         benchmark.teardown(name)
-for package in ("distances", "search", "voting"):
+for package in ("rows", "distances", "search", "voting"):
     path = importlib.import_module(f"knn_numba.{package}").__path__
     for module in pkgutil.walk_packages(path, f"knn_numba.{package}."):
         if ".cuda" not in module.name:
             importlib.import_module(module.name)
 for kernel in gc.get_objects():
     if type(kernel) is numba.core.registry.CPUDispatcher and not kernel.overloads:
-        if kernel.__module__.split(".")[1] in ("distances", "search", "voting", "batch"):
+        if kernel.__module__.split(".")[1] in ("rows", "distances", "search", "voting", "batch"):
             print(kernel.__module__, kernel.__name__)
 """
 
@@ -102,3 +106,17 @@ def test_rows_refined_are_counted_for_the_job_alone():
     count = searches.rows_refined_per_query
     assert count(searches.search_after, work, n_earlier=100, metric="canberra", **options) == 2_000
     assert work.k <= count(searches.search, work, **options) < 100
+
+
+def test_a_count_is_skipped_on_a_commit_that_keeps_no_record(monkeypatch):
+    monkeypatch.delattr(runtime, "record")
+    monkeypatch.setitem(sys.modules, "knn_numba.runtime.record", None)
+    assert math.isnan(searches.rows_refined_per_query(searches.search, gaussian(20, 2, 1)))
+
+
+@pytest.mark.skipif(ISA.name in ("neon", "portable"), reason="needs the int8 filters")
+def test_earlier_queries_pay_for_the_projection_that_the_core_set_times():
+    job = core.Scan().job("projection")
+    with record.recording() as seen:
+        _, rows = job()
+    assert (seen.total("queries projected"), seen.total("rows projected")) == (len(rows), 0)
