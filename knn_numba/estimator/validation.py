@@ -20,6 +20,7 @@ from knn_numba.runtime.threads import parallel_map, spans
 
 MAX_MAGNITUDE = 1e300
 
+_FEW_VALUES = 1024
 _BLOCK_VALUES = 1 << 17  # A block is still in the core's own cache when it is read again.
 _VECTORS = np.ndarray, list, tuple
 
@@ -275,6 +276,10 @@ def _is_within(block: Array, domain: Domain) -> bool:
         if low < 0 and block.view(np.int16).max() < 0x7C00 and block.view(np.uint16).max() < 0xFC00:
             return True  # These are the bits of the two infinities, and a NaN's are greater.
         block = block.astype(np.float32)
+    # A finite sum of squares has no NaN or large value in it. On a single query, one call of NumPy
+    # in place of two is worth having.
+    if block.size <= _FEW_VALUES and low < -1e155 and math.isfinite(np.vdot(block, block)):
+        return True
     if admits_nan:
         least, most = float(np.fmin.reduce(block, None)), float(np.fmax.reduce(block, None))
         return not (least < low or most > high)

@@ -128,7 +128,8 @@ class NeighborsBase(Estimator):
             X = self._matching_matrix(X, fitted.domain, n_threads, keep_on_gpu=on_gpu)
         return fitted.request(X, 1, n_threads, where)
 
-    def _vote(self) -> Vote:
+    def _vote(self, n_threads: int = 0) -> Vote:
+        """Return the vote. A caller that has counted the threads spares it counting them again."""
         raise TypeError(f"predict needs a classifier or a regressor, not {self!r}.")
 
     def _ballots(

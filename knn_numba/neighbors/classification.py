@@ -73,7 +73,7 @@ class NeighborsClassifier(Voters, Classifier):
         """
         request = (model := self._snapshot())._request(X, where)
         predicted = np.empty((len(request.queries), len(model._labels.classes)), label_dtype(model))
-        for span, ballots in model._ballots(request, model._vote(), X is None):
+        for span, ballots in model._ballots(request, model._vote(request.n_threads), X is None):
             predicted[span] = ballots.predictions().reshape(ballots.n_queries, -1)
             for outliers, output, label in model._outliers(request, ballots, span):
                 predicted[outliers, output] = label
@@ -87,7 +87,7 @@ class NeighborsClassifier(Voters, Classifier):
         """
         request = (model := self._snapshot())._request(X, where)
         shares = [np.zeros((len(request.queries), len(known))) for known in model._labels.classes]
-        for span, ballots in model._ballots(request, model._vote(), X is None):
+        for span, ballots in model._ballots(request, model._vote(request.n_threads), X is None):
             ballots.shares(out=[part[span] for part in shares])
             for outliers, output, label in model._outliers(request, ballots, span):
                 is_label = model._labels.classes[output] == np.reshape(label, (-1, 1))
@@ -123,8 +123,10 @@ class NeighborsClassifier(Voters, Classifier):
         self.outputs_2d_ = len(labels.classes) > 1
         self.classes_: Any = labels.classes if self.outputs_2d_ else labels.classes[0]
 
-    def _vote(self) -> Vote:
-        vote = self._vote_on(self._labels)
+    def _vote(self, n_threads: int = 0) -> Vote:
+        vote = self._vote_on(self._labels, n_threads)
+        if self.class_weight is None:
+            return vote
         return vote._replace(class_weight=self.class_weight, class_sizes=self._class_sizes)
 
     def _outliers(

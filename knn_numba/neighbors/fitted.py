@@ -19,7 +19,7 @@ from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import Once, spans
 from knn_numba.search.checks import check_nearest
 from knn_numba.search.plan.devices import choose_gpus
-from knn_numba.search.plan.execute import block_size, search
+from knn_numba.search.plan.execute import is_self_join, search
 from knn_numba.search.plan.segments import Segments
 from knn_numba.search.plan.survey import Options, stay_sparse
 from knn_numba.search.request import Eligible, Neighbors, Request, leaving_out
@@ -137,7 +137,7 @@ class FittedRows:
 
     def derived(self, name: Hashable, make: Callable[[], Derived]) -> Derived:
         """Return something that follows from these rows and their targets, making it only once."""
-        once: Once[Derived] = self._derived.setdefault(name, Once())
+        once: Once[Derived] = self._derived.get(name) or self._derived.setdefault(name, Once())
         return once.get(make)
 
     def extended(self, matrix: Array, n_threads: int) -> "FittedRows":
@@ -211,13 +211,17 @@ class FittedRows:
 
         Memory is bounded, except in a self-join, which needs all the queries at once.
         """
-        most = min(
-            _BLOCK_QUERIES, max(1, steering.size("block_neighbors", _BLOCK_NEIGHBORS) // request.k)
-        )
-        n_queries = len(request.queries)
-        for asked in spans(n_queries, block_size(self.segments, request, most)):
-            block = request if asked.stop - asked.start == n_queries else request.of_queries(asked)
-            distances, rows = map(to_host, search(self.segments, block))
-            for span in spans(len(rows), most):
-                queries = slice(asked.start + span.start, asked.start + span.stop)
-                yield queries, Neighbors(distances[span], rows[span])
+        most = steering.size("block_neighbors", _BLOCK_NEIGHBORS) // request.k
+        most, n_queries = min(_BLOCK_QUERIES, max(1, most)), len(request.queries)
+        if n_queries <= most and not self.gpus:
+            yield slice(0, n_queries), search(self.segments, request)
+        elif is_self_join(self.segments, request):
+            distances, rows = search(self.segments, request)
+            for span in spans(n_queries, most):
+                yield span, Neighbors(distances[span], rows[span])
+        else:
+            for span in spans(n_queries, most):
+                yield (
+                    span,
+                    Neighbors(*map(to_host, search(self.segments, request.of_queries(span)))),
+                )

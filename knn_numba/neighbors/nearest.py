@@ -101,6 +101,8 @@ class KNeighborsMixin(NeighborsBase):
         if return_distance or is_on_gpu(request.queries):
             distances, places = fitted.nearest(request)
             found = distances, fitted.numbering.numbers(places, request.is_filtered)
+            if not (fitted.gpus or is_on_gpu(X)):
+                return found if return_distance else found[1]
             distances, rows = (
                 to_host(part) if X is None else to_device_of(X, part) for part in found
             )
@@ -136,7 +138,7 @@ class KNeighborsMixin(NeighborsBase):
 
     def _with_k(self, request: Request, n_neighbors: int | None, leave_out: bool) -> Request:
         k = neighbor_count(n_neighbors, self.n_neighbors, self.n_samples_fit_, leave_out)
-        return request._replace(k=k)
+        return request.with_k(k)
 
 
 class KNeighborsVoter(KNeighborsMixin):

@@ -92,7 +92,8 @@ class NeighborsRegressor(Voters, Regressor):
         request = (model := self._snapshot())._request(X, where)
         means = np.empty((len(request.queries), *model._targets.shape[1:]))
         spreads = np.empty_like(means) if return_std else None
-        vote = model._vote()._replace(with_spreads=bool(return_std))
+        vote = model._vote(request.n_threads)
+        vote = vote._replace(with_spreads=True) if return_std else vote
         for span, ballots in model._ballots(request, vote, X is None):
             means[span] = ballots.predictions()
             if spreads is not None:
@@ -116,8 +117,8 @@ class NeighborsRegressor(Voters, Regressor):
         super()._keep_targets(is_kept)
         self._targets = self._targets[is_kept]
 
-    def _vote(self) -> Vote:
-        return self._vote_on(self._targets)
+    def _vote(self, n_threads: int = 0) -> Vote:
+        return self._vote_on(self._targets, n_threads)
 
     def _saved_state(self) -> dict[str, Any]:
         return super()._saved_state() | {"targets": self._targets}

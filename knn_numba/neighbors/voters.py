@@ -53,11 +53,11 @@ class Voters(Changeable):
         check_weights(self.weights, kind_of(self.metric))
         check_ties(self.ties)
 
-    def _vote_on(self, targets: Targets) -> Vote:
+    def _vote_on(self, targets: Targets, n_threads: int) -> Vote:
         """Return the vote by the parameters as they are now, once they are checked."""
         check_weights(self.weights, self._fitted.choice.kind)
         check_ties(self.ties)
-        n_threads = thread_count(self.n_jobs)
+        n_threads = n_threads or thread_count(self.n_jobs)
         return Vote(targets, self.weights, n_threads, row_weights=self._row_weights, ties=self.ties)
 
     def _set_weights(self, weights: Array | None) -> None:

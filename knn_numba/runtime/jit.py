@@ -71,7 +71,7 @@ def plain_kernel(count_steps: Callable[..., int]) -> Callable[[Function], Functi
             if n_steps > _MAX_PYTHON_STEPS:
                 compiled(*arguments)
             else:
-                seconds, plain = n_steps * _STEP_SECONDS, lambda: function(*arguments) or True
+                seconds, plain = n_steps * _STEP_SECONDS, lambda: function(*arguments)
                 stand_in.run(seconds, lambda: compiled(*arguments), plain)
 
         return cast(Function, call)

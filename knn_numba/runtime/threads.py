@@ -63,13 +63,16 @@ class Once(Generic[Result]):
 
 def usable_cores() -> int:
     """Count the cores that affinity, any quota and the two ``*_NUM_THREADS`` all allow."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [cores or 1, cpu_quota() or cores or 1]
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    cores = min(cores, cpu_quota() or cores)
     for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"):
-        outermost = os.environ.get(name, "").partition(",")[0].strip()
-        if outermost.isdecimal() and int(outermost) > 0:
-            limits.append(int(outermost))
-    return min(limits)
+        if setting := os.environ.get(name):
+            outermost = setting.partition(",")[0].strip()
+            if outermost.isdecimal() and int(outermost) > 0:
+                cores = min(cores, int(outermost))
+    return cores
 
 
 def thread_count(n_jobs: int | None) -> int:

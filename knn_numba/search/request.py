@@ -21,6 +21,8 @@ class Neighbors(NamedTuple):
 
     def first(self, k: int) -> "Neighbors":
         """Return a view of each query's k nearest."""
+        if k == self.rows.shape[1]:
+            return self
         return Neighbors(self.distances[:, :k], self.rows[:, :k])
 
 
@@ -66,11 +68,14 @@ def renumbered(found: Neighbors, numbers: Array | int) -> Neighbors:
     return found
 
 
+ALL_ANSWERED = np.empty(0, np.int64)
+
+
 class Answer(NamedTuple):
     """What one step of a search returns."""
 
     found: Neighbors | None = None  # It is None if the step answered no query.
-    left: Array = np.empty(0, np.int64)  # The queries whose entries in ``found`` are not valid.
+    left: Array = ALL_ANSWERED  # The queries whose entries in ``found`` are not valid.
     work: Mapping[str, int] = {}  # Counts for the record, such as "rows measured".
 
 
@@ -151,6 +156,12 @@ class Request(NamedTuple):
         some = queries.take(chosen, 0) if gathers else queries[chosen]  # type: ignore[arg-type]
         radii = None if radii is None else radii[chosen]
         return Request(some, k, n_threads, radii, eligible.of_queries(chosen), is_filtered, n_sure)
+
+    def with_k(self, k: int, n_sure: int | None = None) -> "Request":
+        """Return the request for another k. This takes half the time of ``_replace``."""
+        return Request(
+            self.queries, k, self.n_threads, self.radii, self.eligible, self.is_filtered, n_sure
+        )
 
     def values(self) -> Array:
         """Return the queries in the one form that kernels take, so that each is compiled once."""

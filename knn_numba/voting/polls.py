@@ -48,12 +48,19 @@ class Poll(NamedTuple):
         In that case ``last`` must hold the sums of the last tie of each query that `open_queries`
         names. Those sums are overwritten.
         """
-        if terms is None:
-            counts, _, rows = unpadded(found.first(k))
+        nearest = found.first(k)
+        if terms is None and not np.count_nonzero(nearest.rows[:, -1] == NO_ROW):
+            offsets, rows = (
+                np.arange(0, nearest.rows.size + 1, nearest.rows.shape[1]),
+                nearest.rows.ravel(),
+            )
+            subtotals = Subtotals.of_rows(offsets, rows, vote.row_weights)
+        elif terms is None:
+            counts, _, rows = unpadded(nearest)
             subtotals = Subtotals.of_rows(offsets_of(counts), rows, vote.row_weights)
         else:
             subtotals = subtotal_ties(found, k, terms, last or TieSums.none(terms), vote.n_threads)
-        return cls(slice(0, len(found.rows)), found.first(k), subtotals)
+        return cls(slice(0, len(found.rows)), nearest, subtotals)
 
     @property
     def has_voters(self) -> Array:
@@ -76,8 +83,8 @@ class Poll(NamedTuple):
     def ballots(self, vote: Vote, k: int | None = None) -> Ballots:
         """Weigh the voters, as a request for this poll's k or for a smaller one would have."""
         k = k or self.nearest.rows.shape[1]
-        if not (has_voters := self.has_voters).all():
-            raise NoNeighborsError(self.span.start + int(has_voters.argmin()))
+        if np.count_nonzero(self.nearest.rows[:, 0] == NO_ROW):
+            raise NoNeighborsError(self.span.start + int(self.has_voters.argmin()))
         votes = self._votes(vote, k)
         return vote.weigh(self.subtotals, k, votes, self._strengths(vote, self.subtotals))
 
@@ -147,14 +154,21 @@ def polls(
         )
         fitted = for_first_search(fitted, request.n_threads)
     for block, found, opened in _search(fitted, asked, shares_ties=finder is not None):
+        if finder is None or opened is None:
+            yield _located(Poll.of(found, request.k, vote, None), block, request, leave_out)
+            continue
         for span, last in _last_ties(fitted, finder, asked.of_queries(block), found, opened):
             some = Neighbors(found.distances[span], found.rows[span])
             span = slice(block.start + span.start, block.start + span.stop)
-            yield Poll.of(some, request.k, vote, finder.terms if finder else None, last)._replace(
-                span=span,
-                left_out=span if leave_out else None,
-                among=request.eligible.of_queries(span) if request.is_filtered else None,
+            yield _located(
+                Poll.of(some, request.k, vote, finder.terms, last), span, request, leave_out
             )
+
+
+def _located(poll: Poll, span: slice, request: Request, leave_out: bool) -> Poll:
+    """Say which of a request's queries a poll is of."""
+    among = request.eligible.of_queries(span) if request.is_filtered else None
+    return Poll(span, poll.nearest, poll.subtotals, span if leave_out else None, among)
 
 
 def whole_poll(fitted: IndexedRows, request: Request, vote: Vote, leave_out: bool) -> Poll:
@@ -174,8 +188,11 @@ def whole_poll(fitted: IndexedRows, request: Request, vote: Vote, leave_out: boo
 
 def _search(
     fitted: IndexedRows, request: Request, shares_ties: bool
-) -> Iterator[tuple[slice, Neighbors, Array]]:
-    """Yield each block's neighbours, which go beyond k to show ties, and its `open_queries`."""
+) -> Iterator[tuple[slice, Neighbors, Array | None]]:
+    """Yield each block's neighbours, which go beyond k to show ties, and its `open_queries`.
+
+    Those are None for a single query with no tie at all, whose vote then takes much less time.
+    """
     index, k, deeper = fitted.segments, request.k, request
     # Unless it is filtered, a request with conditions leaves out one row for each query.
     n_eligible = index.n_rows - (not request.is_filtered and request.eligible.keys.size > 0)
@@ -185,7 +202,7 @@ def _search(
         # request has a radius, so the request gets an infinite one.
         if may_be_short:
             deeper = deeper._replace(radii=np.full(len(request.queries), np.inf))
-        deeper = deeper._replace(k=_depth(index, deeper, n_eligible), n_sure=k)
+        deeper = deeper.with_k(_depth(index, deeper, n_eligible), n_sure=k)
     for block, found in fitted.unchecked_blocks(deeper):
         if may_be_short and (found.rows[:, k - 1] == NO_ROW).any():
             # This search raises the usual error for a graph that lacks even k neighbours.
@@ -193,7 +210,10 @@ def _search(
         is_padded = request.is_filtered or request.radii is not None
         # There is no need to warn of infinite distances if ties are shared, since all such rows get
         # equal votes whatever their order.
-        check_nearest(index.metric, found.first(k), is_padded, warns=not shares_ties)
+        check_nearest(index.metric, nearest := found.first(k), is_padded, warns=not shares_ties)
+        if len(request.queries) == 1 and len({*found.distances[0].tolist()}) == deeper.k:
+            yield block, nearest, None
+            continue
         may_be_open = k < deeper.k < n_eligible
         yield block, found, open_queries(found, k) if may_be_open else np.empty(0, np.int64)
 
@@ -206,7 +226,7 @@ def _depth(index: Segments, request: Request, most: int) -> int:
     """
     k, (fewest, enough) = request.k, _SAMPLE_QUERIES
     n_sampled = min(len(request.queries) // _SAMPLE_SHARE, enough)
-    if is_tree(index) or n_sampled < fewest:
+    if n_sampled < fewest or is_tree(index):
         return k + 1
     sample = request._replace(queries=to_host(request.queries))
     sample = sample.of_queries(np.arange(n_sampled) * len(request.queries) // n_sampled)
@@ -219,12 +239,9 @@ def _depth(index: Segments, request: Request, most: int) -> int:
 
 
 def _last_ties(
-    fitted: IndexedRows, finder: TieFinder | None, request: Request, found: Neighbors, opened: Array
+    fitted: IndexedRows, finder: TieFinder, request: Request, found: Neighbors, opened: Array
 ) -> Iterator[tuple[slice, TieSums | None]]:
     """Cut a block of queries into spans that fit in memory, and sum each span's open ties."""
-    if finder is None:
-        yield slice(0, len(found.rows)), None
-        return
     terms, start = finder.terms, 0
     most_values = steering.size("vote_block_values", _BLOCK_VALUES)
     most_queries = 1 + most_values // (request.k * (1 + terms.amounts.shape[1] // 8))

@@ -80,8 +80,11 @@ class Subtotals(NamedTuple):
 
     def each(self, n_threads: int, kernel: Callable[..., None], *arguments: object) -> None:
         """Call ``kernel(queries, subtotals, *arguments)`` on spans of the queries, in parallel."""
-        tasks = _tasks(len(self.offsets) - 1, len(self.voters), n_threads)
+        if (n_queries := len(self.offsets) - 1) == 1:
+            return kernel((0, 1), self, *arguments)
+        tasks = _tasks(n_queries, len(self.voters), n_threads)
         parallel_map(lambda task: kernel(task, self, *arguments), tasks, n_threads)
+        return None
 
     def owners(self) -> Array:
         """Return the query of each subtotal."""

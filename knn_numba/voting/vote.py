@@ -75,7 +75,9 @@ class Vote(NamedTuple):
         elif self.row_weights is not None:
             # These may be the subtotals' own weights, which other votes share and so must keep.
             strengths = strengths.copy()
-        ballots = Ballots(subtotals._replace(weights=strengths), k, self.targets, self.n_threads)
+        if strengths is not subtotals.weights:
+            subtotals = subtotals._replace(weights=strengths)
+        ballots = Ballots(subtotals, k, self.targets, self.n_threads)
         if self.row_weights is not None:
             ballots.subtotals.each(self.n_threads, _rescale)
         return ballots

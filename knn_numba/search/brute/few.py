@@ -29,7 +29,7 @@ from knn_numba.search.brute.codes import (
 )
 from knn_numba.search.brute.grid import limit_for, move_row, query_scale
 from knn_numba.search.brute.pack import ERROR, NORM, SCALE, RowCodes, Scratch, code_point
-from knn_numba.search.request import EVERY_ROW, Answer, Request, empty_neighbors
+from knn_numba.search.request import ALL_ANSWERED, EVERY_ROW, Answer, Request, empty_neighbors
 
 
 def serves(request: Request) -> bool:
@@ -103,9 +103,9 @@ def _search(
                     topk.offer(best, 0, distance(metric, values, rows[row]), row)
                     n_measured += 1
             limit = limit_for(packed.grid, metric, values, topk.worst(best, 0))
-        for place in range(k):
-            distances[query, place] = best.distances[0, k - 1 - place]
-            found[query, place] = best.rows[0, k - 1 - place]
+        for rank in range(k):
+            distances[query, rank] = best.distances[0, k - 1 - rank]
+            found[query, rank] = best.rows[0, k - 1 - rank]
     return n_measured
 
 
@@ -125,4 +125,4 @@ def search(metric: Metric, rows: Array, packed: RowCodes, request: Request) -> A
         words.ravel().view(codec.part),
         *found,
     )
-    return Answer(found, work={"rows measured": n_measured})
+    return Answer(found, ALL_ANSWERED, {"rows measured": n_measured})

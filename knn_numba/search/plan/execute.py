@@ -11,15 +11,14 @@ from typing import Any
 from knn_numba.rows.gpu import to_host
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import parallel_map
-from knn_numba.search import costs
 from knn_numba.search.plan import planner, report
 from knn_numba.search.plan.planner import Searchable
 from knn_numba.search.plan.runners import RUNNERS
-from knn_numba.search.plan.runners.subsearch import Together
-from knn_numba.search.plan.runners.subsets import narrowest
+from knn_numba.search.plan.runners.subsearch import Subsearch, Together
+from knn_numba.search.plan.runners.subsets import has_narrow
 from knn_numba.search.plan.segments import Segments
 from knn_numba.search.plan.steps import Plan
-from knn_numba.search.request import Answer, Neighbors, Request, padded, renumbered
+from knn_numba.search.request import ALL_ANSWERED, Answer, Neighbors, Request, padded, renumbered
 
 _Search = Generator[Any, Any, Neighbors]
 
@@ -31,8 +30,10 @@ def search(
 
     The result is on a GPU only if the queries are, and only if the request has no filter.
     """
-    is_new = isinstance(rows, Segments) and not plan
-    stack = [(_begin if is_new else _follow)(rows, request, plan, numbers)]  # type: ignore[arg-type]
+    if isinstance(rows, Segments):
+        stack = [_begin(rows, request, numbers)]
+    else:
+        stack = [_follow(rows, request, plan, numbers)]
     reply: Any = None
     try:
         while stack:
@@ -44,7 +45,8 @@ def search(
                 stack.pop()
             except Exception as error:  # The step that asked for this search may have a remedy.
                 reply = error
-                if stack.pop() and not stack:
+                stack.pop()
+                if not stack:
                     raise
             else:
                 if isinstance(asked, Together):
@@ -57,41 +59,45 @@ def search(
     return reply  # type: ignore[no-any-return]
 
 
-def block_size(segments: Segments, request: Request, most: int) -> int:
-    """Return how many of the queries to ask about at once: ``most``, or all for a self-join."""
-    rows, n_queries = segments.largest, len(request.queries)
-    if n_queries <= most or not segments.is_whole or request.queries is not rows.rows:
-        return most
-    if (
-        request.is_filtered
-        and (narrowest(rows, request.eligible)[2][:, 1] <= costs.WIDEST_SUBSET * rows.n_rows).any()
-    ):
-        return most
+def is_self_join(segments: Segments, request: Request) -> bool:
+    """Say whether a request's plan is a self-join, which must not be cut into blocks of queries."""
+    if not segments.is_whole or request.queries is not (rows := segments.largest).rows:
+        return False
+    if rows.options.gpus or (request.is_filtered and has_narrow(rows, request)):
+        return False
     if rows.survey.method == "distinct_rows":
         rows = rows.distinct(request.n_threads)[1]
-    return (
-        n_queries if any(step.name == "self_join" for step in planner.plan(rows, request)) else most
-    )
+    return any(step.name == "self_join" for step in planner.plan(rows, request))
 
 
-def _begin(segments: Segments, request: Request, plan: Plan, numbers: Array | int) -> _Search:
-    """Ask for the search of a model's rows, and report it."""
+def _begin(segments: Segments, request: Request, numbers: Array | int) -> _Search:
+    """Begin the search of a model's rows."""
     rows = segments.largest if segments.is_whole else segments
     if request.is_filtered:
         request = request._replace(queries=to_host(request.queries))
+    if segments.may_lack_kernels or report.is_wanted():
+        return _watched(segments, Subsearch(rows, request, (), numbers))
+    return _follow(rows, request, (), numbers)
+
+
+def _watched(segments: Segments, asked: Subsearch) -> _Search:
+    """Ask for a search that is to be reported, or that NumPy may have to stand in for."""
+    rows, request = asked.rows, asked.request
     may_use_numpy = segments.may_lack_kernels and not segments.largest.options.gpus
     with report.searching(segments.n_rows, request):
-        plan = planner.with_numpy(rows, request) if may_use_numpy else ()
-        found = yield rows, request, plan, numbers
-    if may_use_numpy:  # A filter may have left nothing to search.
-        segments.may_lack_kernels = request.is_filtered or rows.ledger.last_step == "numpy"
+        found = yield asked._replace(
+            plan=planner.with_numpy(rows, request) if may_use_numpy else ()
+        )
+    # A filter may have left nothing to search, and so have run no kernel.
+    has_run_kernels = not request.is_filtered and rows.ledger.last_step != "numpy"
+    segments.may_lack_kernels = may_use_numpy and not has_run_kernels
     return found  # type: ignore[no-any-return]
 
 
 def _follow(rows: Searchable, asked: Request, plan: Plan, numbers: Array | int) -> _Search:
     """Take the steps of a plan in turn, each on the queries that those before it have left."""
     request = asked if asked.k <= rows.n_rows else asked._replace(k=rows.n_rows)
-    found, ids = None, Answer().left
+    found, ids = None, ALL_ANSWERED
     for step in plan or planner.plan(rows, request):
         n_queries = len(request.queries)
         if step.prices and not rows.ledger.affords(step, n_queries):

@@ -44,7 +44,8 @@ class Ledger:
 
     def peek(self, name: object) -> Any:
         """Return what is kept under this name, or None if nothing is."""
-        return once.value if (once := self._built.get(name)) else None
+        once = self._built.get(name)
+        return None if once is None else once.value
 
     def put(self, name: object, value: object) -> None:
         """Keep a value in place of any that has this name."""

@@ -24,9 +24,13 @@ def is_logging() -> bool:
     return LOG.isEnabledFor(logging.DEBUG)
 
 
+def is_wanted() -> bool:
+    return record.innermost() is not None or LOG.isEnabledFor(logging.DEBUG)
+
+
 def indexing(rows: Array, metric: Metric) -> AbstractContextManager[object]:
     """Record the survey of some rows, and the building of their index."""
-    if not (record.innermost() or is_logging()):
+    if not is_wanted():
         return _UNRECORDED
     size = f"{_counted(len(rows), 'row')} and {_counted(rows.shape[1], 'column')}"
     return _logged(Entry("index", f"{size}, {metric.name}"))
@@ -34,7 +38,7 @@ def indexing(rows: Array, metric: Metric) -> AbstractContextManager[object]:
 
 def searching(n_rows: int, request: Request) -> AbstractContextManager[object]:
     """Record one whole search."""
-    if not (record.innermost() or is_logging()):
+    if not is_wanted():
         return _UNRECORDED
     n_queries, terms = len(request.queries), [f"k = {request.k:,}"]
     terms += ["within a radius"] * (request.radii is not None) + ["filtered"] * request.is_filtered

@@ -56,7 +56,7 @@ class _Task(NamedTuple):
     is_kept: bool
 
 
-def narrowest(rows: RowSet, eligible: Eligible) -> tuple[list[_Condition], Array, Array]:
+def _narrowest(rows: RowSet, eligible: Eligible) -> tuple[list[_Condition], Array, Array]:
     """Return the conditions, and each query's narrowest condition and its subset there.
 
     Sorting the rows costs more than a few queries do, so the latest conditions are kept.
@@ -75,8 +75,14 @@ def narrowest(rows: RowSet, eligible: Eligible) -> tuple[list[_Condition], Array
     return conditions, chosen, each[chosen, np.arange(len(chosen))]
 
 
+def has_narrow(rows: RowSet, request: Request) -> bool:
+    """Say whether any query's subset is narrow enough for this step to take the query."""
+    lengths = _narrowest(rows, request.eligible)[2][:, 1]
+    return bool(lengths.min() <= costs.WIDEST_SUBSET * rows.n_rows)
+
+
 def subsets(rows: RowSet, request: Request, step: Step) -> Runner:
-    conditions, chosen, subsets = narrowest(rows, request.eligible)
+    conditions, chosen, subsets = _narrowest(rows, request.eligible)
     is_left = subsets[:, 1] > 0  # A query with an empty subset has no neighbours.
     is_narrow = is_left & (subsets[:, 1] <= costs.WIDEST_SUBSET * rows.n_rows)
     found = no_neighbors(request)
