@@ -6,7 +6,6 @@ them. They affect only speed. They were fitted to the side-by-side benchmark, mo
 """
 
 import math
-from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from knn_numba.distances.metric import Metric, Space
@@ -22,23 +21,36 @@ Precision = Literal["bits", "bytes", "int8", "float32", "float64"]
 
 
 class Device(NamedTuple):
-    """What one column of one pair costs a processor, in each precision that it can scan in."""
+    """What one column of one pair costs, in nanoseconds."""
 
-    column: Mapping[Precision, float]
-    test_columns: int  # Testing a pair's total against its limit costs as much as these columns.
+    alone: float  # In float64, when the pair is measured by itself or in a tree.
+    # The others are for a scan, which takes many pairs at once.
+    float64: float
+    float32: float
+    int8: float
+    bytes: float = math.nan  # Manhattan distance between bytes.
+    bits: float = math.nan
+    test_columns: int = 24  # Testing a pair against its limit costs as much as this many columns.
+
+    def column(self, precision: Precision) -> float:
+        return float(getattr(self, precision)) * NS
 
 
-def _processor(**nanoseconds: float) -> Device:
-    return Device({name: each * NS for name, each in nanoseconds.items()}, 24)  # type: ignore[misc]
-
-
-_X86 = _processor(float64=0.1, float32=0.1 / 8, bytes=0.1 / 16, int8=0.1 / 32, bits=0.1 / 64)
-CPU = {"avx512vnni": _X86}.get(ISA.name, _X86)
+# The first record was fitted to the benchmark. The next three scale it by what each scan and the
+# KD-tree took under that instruction set on the same processor, an AMD Zen 5, on 50,000 rows.
+_AVX512 = Device(alone=0.1, float64=0.1, float32=1 / 80, int8=1 / 320, bytes=1 / 160, bits=1 / 640)
+_AVX_VNNI = Device(alone=0.14, float64=0.18, float32=0.026, int8=0.0054, bytes=0.014, bits=0.007)
+_AVX2 = Device(alone=0.14, float64=0.22, float32=0.026, int8=0.0078, bytes=0.015, bits=0.008)
+_SSE2 = Device(alone=0.23, float64=0.36, float32=0.065, int8=math.nan, bytes=0.03, bits=0.019)
+# Arm has not been measured. Its levels borrow the records of x86's nearest.
+_BY_NAME = {"avx512vnni": _AVX512, "avxvnni": _AVX_VNNI, "avx2": _AVX2, "neon": _SSE2}
+_BY_NAME |= {"i8mm": _AVX_VNNI, "dotprod": _AVX2}
+CPU = _BY_NAME.get(ISA.name) or {64: _AVX512, 32: _AVX2, 16: _SSE2}[ISA.register_bytes]
 
 # These are estimates from the peak rates of a modest workstation card. None has been measured.
-GPU = Device({"int8": 4e-5 * NS, "float32": 4e-4 * NS, "float64": 4e-2 * NS}, test_columns=32)
+GPU = Device(alone=0.04, float64=0.04, float32=4e-4, int8=4e-5, test_columns=32)
 
-_COLUMN = CPU.column["float64"]
+_COLUMN = CPU.alone * NS
 
 
 # Threads.
@@ -72,12 +84,12 @@ def distance(metric: Metric, width: int) -> float:
 
 def direct_pair(metric: Metric, width: int) -> float:
     """Estimate a pair in the direct scan."""
-    return (metric.cost(width) + 4) * _COLUMN
+    return (metric.cost(width) + 4) * CPU.column("float64")
 
 
 def scanned_pair(metric: Metric, width: int, precision: Precision) -> float:
     """Estimate a pair in a scan of the rows' codes."""
-    return CPU.column[precision] * (metric.embedded_width(width) + CPU.test_columns)
+    return CPU.column(precision) * (metric.embedded_width(width) + CPU.test_columns)
 
 
 def bit_pair(width: int) -> float:
@@ -138,7 +150,7 @@ OPTIMISM_SHARE, MISSES_BORNE = 1 / 8, 8
 
 FEWEST_PROJECTED_QUERIES = 32  # Fewer queries do not repay unpacking the panels.
 PROJECTED_SHARE = 1 / 2  # A scan with a projection takes about this share of a plain scan's time.
-PROJECTING_SCANS = 768  # Projecting the rows takes as long as this many plain scans.
+SCANS_PER_AXIS = 4  # Projecting the rows on one axis takes as long as this many plain scans.
 FINDING_AXES, CHOOSING_DEPTH = 105 * MS, 4 * MS
 LEAST_SPEED_UP = 1.15  # A projection that promises less is not made.
 MOST_WASTE = 0.08  # A projection is replaced if another would save more than this share of a scan.
@@ -158,12 +170,12 @@ TREE_TOLERANCE = 1.5  # A tree keeps the queries that cost it less than this man
 def kd_tree_visit(metric: Metric, width: int, leaf_rows: int) -> float:
     """Estimate the visit of one leaf or node of a KD-tree."""
     count = metric.cost(width) if isinstance(metric, Norm) else metric.embedded_width(width)
-    return 2 * leaf_rows * columns(count) + 40 * NS
+    return 2 * leaf_rows * columns(count) + columns(400)
 
 
 def cover_tree_visit(metric: Metric, width: int) -> float:
     """Estimate the visit of one row of a cover tree."""
-    return distance(metric, width) + 20 * NS
+    return distance(metric, width) + columns(200)
 
 
 def rows_near(n_rows: int, width: int, k: int, leaf_rows: int) -> float:
@@ -228,9 +240,9 @@ def gpu_filters_pay(n_rows: int, k: int) -> bool:
 
 def gpu_pair(metric: Metric, width: int, precision: Precision) -> float:
     if precision == "float64":
-        return metric.cost(width) * GPU.column[precision]
+        return metric.cost(width) * GPU.column(precision)
     count = width if metric.space in _INT8_SPACES else metric.cost(width)
-    return (count + GPU.test_columns) * GPU.column[precision]
+    return (count + GPU.test_columns) * GPU.column(precision)
 
 
 def gpu_search(metric: Metric, shape: tuple[int, ...], n_queries: int, k: int) -> float:

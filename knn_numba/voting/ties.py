@@ -101,6 +101,7 @@ class TieFinder:
 
     def __init__(self, terms: Terms) -> None:
         self.terms, self._cells = terms, Once[Cells]()
+        self._expects_copies = False  # Whether the latest request had long ties among copies.
 
     def sums(self, fitted: IndexedRows, request: Request) -> TieSums:
         """Sum the eligible rows at each query's radius.
@@ -111,8 +112,8 @@ class TieFinder:
         growth = _TREE_ROOM if is_tree(index) else steering.size("tie_room", _SCAN_ROOM)
         request = request._replace(k=request.k * growth)
         parts = [TieSums.none(self.terms)]
-        # Finding the copies reads every row, so that is put off until a long tie is met.
-        if not self._cells:
+        # Finding the copies reads every row, and short ties are listed sooner without them.
+        if not self._expects_copies:
             long = []
             for answer in _search_within(_Part(index), request, queries, grows=False):
                 parts.append(self._visit(answer, request))
@@ -126,7 +127,10 @@ class TieFinder:
         parts += self._sum_groups(copies, request, queries)
         if copies.of_rest:
             parts += self._sum_rows(_Part(copies.of_rest, copies.rest), request, queries)
-        return self._merged(TieSums.joined(parts))
+        sums = self._merged(TieSums.joined(parts))
+        longest = np.bincount(sums.queries, sums.sums[:, 0]).max(initial=0)
+        self._expects_copies = bool(longest > request.k - request.k // growth)
+        return sums
 
     def _visit(self, answer: _Within, request: Request) -> TieSums:
         sums = sum_ties(answer.found, answer.radii, self.terms, request.n_threads)

@@ -83,7 +83,7 @@ def test_a_step_waits_until_going_without_has_cost_its_price():
     ledger, step = Ledger(), Step("step", "", prices=(Price("step", 10.0, 1.0),))
     assert [ledger.affords(step, 4) for _ in range(4)] == [False, False, True, True]
     ledger.reopen("step", for_longer=True)
-    assert [ledger.affords(step, 15) for _ in range(2)] == [False, True]
+    assert [ledger.affords(step, 25) for _ in range(2)] == [False, True]
     for _ in range(50):
         ledger.reopen("step", for_longer=True)
     assert ledger.affords(step, 160)
@@ -148,7 +148,7 @@ def test_a_projection_made_for_odd_queries_is_replaced_and_then_seldom_reviewed(
     assert 0 < seen.entries("projection")[0].total("axes in use") < depth
     reviews = [axes_in_use(used, queries) for _ in range(12)]
     assert reviews[1] == depth
-    assert 3 <= reviews.count(None) < 10
+    assert 3 <= reviews.count(None) < 11
 
 
 def test_the_indexes_of_earlier_subsets_make_way_for_those_in_use(steer):

@@ -23,7 +23,7 @@ from knn_numba.search.request import Request
 # The constants below were set on the "glosses", "fashion" and "descriptors" workloads.
 NARROWEST, WIDEST = 64, 2**12  # A sample of wider rows would take more memory than a search may.
 FEWEST_ROWS = 512  # The samples below need about this many rows.
-_MOST_AXES = 192
+MOST_AXES = 192
 _PROBE_ROWS, _TRIAL_ROWS = 96, 1024
 _FIT_VALUES, _FIT_ROWS = 2**20, (768, 4096)
 _ROUNDS = 2
@@ -217,7 +217,7 @@ def find_axes(metric: Metric, grid: Grid, rows: Array, ids: Array, n_threads: in
     n_fitted = min(max(_FIT_VALUES // width, _FIT_ROWS[0]), _FIT_ROWS[1])
     sample = sample_rows(ids, n_fitted + _TRIAL_ROWS)
     fitted, tried = np.split(sample, [len(sample) * n_fitted // (n_fitted + _TRIAL_ROWS)])
-    n_axes = min(_MOST_AXES, width // 2, len(fitted)) // POINT_LANES * POINT_LANES
+    n_axes = min(MOST_AXES, width // 2, len(fitted)) // POINT_LANES * POINT_LANES
     return Axes(_fit(_points(metric, grid, rows[fitted], True), n_axes, n_threads), tried)
 
 

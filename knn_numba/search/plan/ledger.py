@@ -71,11 +71,11 @@ class Ledger:
         return loss >= price
 
     def reopen(self, account: object, *, for_longer: bool = False) -> None:
-        """Start an account again from 0. ``for_longer`` doubles what it must reach."""
+        """Start an account again from 0. ``for_longer`` quadruples what it must reach."""
         self._losses.pop(account, None)
         wait = self._waits.pop(account, 1)
         if for_longer:
-            self._waits[account] = min(2 * wait, _LONGEST_WAIT)
+            self._waits[account] = min(4 * wait, _LONGEST_WAIT)
 
     def affords(self, step: Step, n_queries: int) -> bool:
         """Charge some queries to each of a step's prices in turn, and say whether all are paid."""

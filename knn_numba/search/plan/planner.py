@@ -204,7 +204,7 @@ def _preparations(rows: RowSet, request: Request, scan: float) -> Iterator[_Choi
         return
     if not ledger.has("axes"):
         reason = "the rows may vary along so few axes that shorter codes would rule most out"
-        seconds = costs.FINDING_AXES + costs.PROJECTING_SCANS * scan
+        seconds = costs.FINDING_AXES + costs.SCANS_PER_AXIS * axes.MOST_AXES * scan
         price = Price("projection", seconds, (1 - costs.PROJECTED_SHARE) * scan)
     elif ledger.peek("axes"):
         reason = "the number of axes was chosen for earlier queries"

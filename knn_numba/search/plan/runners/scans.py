@@ -127,12 +127,12 @@ def choose_projection(rows: RowSet, request: Request, step: Step) -> Answer:
     ledger.reopen("projection", for_longer=was_chosen and not is_stale)
     if not is_stale:
         ledger.reopen("waste")
-    # The first projection has been paid for. One that replaces it is paid for by the waste of the
-    # queries since the last trial, which are at least as many as paid for this trial.
+    # The first projection has been paid for. One that replaces it is paid for by this trial, and by
+    # the waste of the queries since the last, which are at least as many as paid for the trial.
     n_queries = max(len(request.queries), costs.TRIAL_SCANS / costs.STALE_SHARE)
-    if is_stale and (
-        not depth or ledger.charge("waste", waste * n_queries, costs.PROJECTING_SCANS)
-    ):
+    n_scans, price = waste * n_queries + costs.TRIAL_SCANS, costs.SCANS_PER_AXIS * (best or depth)
+    scan = plain.query_seconds
+    if is_stale and (not depth or ledger.charge("waste", n_scans * scan, price * scan)):
         ledger.drop("waste")
         ledger.put("projection", _projected(plain, found, depth := best, n_threads))
     return Answer(work={"queries tried": costs.TRIAL_QUERIES, "axes in use": depth})
