@@ -66,6 +66,7 @@ nav:
       - data/README.md
   - Deciding:
       - performance.md
+      - exactness.md
       - alternatives.md
       - scikit-learn.md
   - Topics:
@@ -77,8 +78,10 @@ nav:
       - baselines.md
       - tables.md
       - reading-files.md
+      - model-file.md
   - Running it:
       - first-result.md
+      - diagnosing.md
       - platforms.md
       - dask.md
       - gpu.md
@@ -98,8 +101,11 @@ nav:
           - reference/distributed.md
           - reference/baselines.md
           - reference/datasets.md
-  - Internals:
-      - exactness.md
-      - model-file.md
+  - Internals, for contributors:
       - architecture.md
-      - benchmarking.md
+      - internals/indexes.md
+      - internals/proofs.md
+      - internals/gpu.md
+      - internals/arm.md
+      - internals/model-format.md
+      - internals/benchmarking.md

@@ -149,22 +149,32 @@ def test_circles_of_modules_and_of_folders_are_found(imports):
     assert not find_circle(imports[1:])
 
 
-def test_nothing_patches_a_constant_or_digs_into_an_index():
-    """Tests and benchmarks use `runtime.steering` and `runtime.record` instead."""
-    faults = []
-    for path in [*ROOT.glob("tests/**/*.py"), *ROOT.glob("asv_benchmarks/[!.]*/*.py")]:
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            is_call = isinstance(node, ast.Call)
-            if is_call and re.search(r"setattr$|patch(\.object)?$", ast.unparse(node.func)):
-                names = [each.value for each in node.args[:2] if isinstance(each, ast.Constant)]
-                is_fault = any(re.search(r"(^|\.)[A-Z_0-9]{3,}$", str(name)) for name in names[:1])
-                # Numba's own configuration stands for an environment variable.
-                faults += [f"{path.name}:{node.lineno}"] * (
-                    is_fault and "numba.config" not in ast.unparse(node)
-                )
-            elif isinstance(node, ast.Attribute) and node.attr == "segments":
-                faults += [f"{path.name}:{node.lineno}"] * ("_fitted" in ast.unparse(node))
-    assert not faults
+def is_meddling(node):
+    """Say whether some code patches a constant of ours, or reads a fitted model's index."""
+    if isinstance(node, ast.Attribute):
+        return ast.unparse(node).endswith("_fitted.segments")
+    if not (isinstance(node, ast.Call) and re.search(r"setattr$|patch", ast.unparse(node.func))):
+        return False
+    target = ".".join(ast.unparse(each).strip("'") for each in node.args[:2])
+    return bool(re.search(r"\.[A-Z_]{4,}\b", target)) and not re.search(
+        "ctypes|numba.config", target
+    )
+
+
+def test_no_test_or_benchmark_patches_a_constant_or_digs_into_an_index():
+    """They use `runtime.steering` and `runtime.record` instead."""
+    for example in (
+        'patch.setattr(m, "_SIZE", 1)',
+        'mock.patch("a._SIZE", 1)',
+        "m._fitted.segments",
+    ):
+        assert is_meddling(ast.parse(example, mode="eval").body)
+    assert not [
+        f"{path.name}:{node.lineno}"
+        for path in [*ROOT.glob("tests/**/*.py"), *ROOT.glob("asv_benchmarks/[!.]*/*.py")]
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if is_meddling(node)
+    ]
 
 
 def test_tables_flow_one_way():

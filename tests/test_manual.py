@@ -15,6 +15,7 @@ DOCS = ROOT / "docs"
 GUIDES = sorted(DOCS.glob("guides/*.md"))
 FIRST_GUIDE = DOCS / "guides" / "predictions.md"
 TOPICS = [page for page in sorted(DOCS.glob("*.md")) if "```pycon" in page.read_text("utf-8")]
+TOPICS.append(DOCS / "diagnosing.md")
 PAGES = [page for page in GUIDES + TOPICS if page != FIRST_GUIDE and page.stem != "scaling-out"]
 
 WITHOUT_EXTRAS = """

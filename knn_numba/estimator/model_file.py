@@ -1,7 +1,7 @@
 """The model file: an uncompressed zip of ``model.json`` and ``.npy`` arrays.
 
-``docs/model-file.md`` is the specification. No member is parsed before its checksum has passed,
-and no more memory is asked for than the file has bytes.
+``docs/internals/model-format.md`` is the specification. No member is parsed before its checksum has
+passed, and no more memory is asked for than the file has bytes.
 """
 
 import io

@@ -1,4 +1,4 @@
-"""Search under ``nan_euclidean``, behind a float32 screen. ``docs/exactness.md`` has the proof.
+"""Search under ``nan_euclidean``, behind a float32 screen that ``docs/internals/proofs.md`` proves.
 
 The columns that count differ from pair to pair, so the rows are not points in any one space, and no
 other filter applies. The screen totals a pair's squared gaps and counts the columns that it shares.

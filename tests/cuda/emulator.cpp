@@ -29,7 +29,7 @@ static int atomicAdd(int* counter, int amount) { return (*counter += amount) - a
 static int __ffsll(long long bits) { return __builtin_ffsll(bits); }
 
 // A GPU's approximate functions. These err upwards, towards dropping a row, by all that the bounds
-// in docs/gpu.md allow them.
+// in docs/internals/gpu.md allow them.
 static float raised(float value, float share) {
   return std::isinf(value) ? value : value + std::fabs(value) * share;
 }

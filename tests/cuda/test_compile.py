@@ -28,7 +28,7 @@ pytestmark = [
     pytest.mark.cuda_compile,
     pytest.mark.skipif(
         numba.config.ENABLE_CUDASIM or not find_spec("numba_cuda") or find_spec("cupy") is not None,
-        reason="needs an environment with numba-cuda and ptxas, and without CuPy; see docs/gpu.md",
+        reason="needs numba-cuda and ptxas, and no CuPy; see docs/internals/gpu.md",
     ),
 ]
 

@@ -335,16 +335,17 @@ def test_a_search_logs_its_step_and_its_counts(route, caplog):
     with caplog.at_level(logging.DEBUG, "knn_numba"), record.recording() as seen:
         NearestNeighbors(device="cuda").fit(rows).kneighbors(queries)
     indexing, searching = caplog.messages
-    assert indexing.startswith("index: 40 rows of 3 columns, euclidean; gpu, since the device asks")
-    for count in ("rows for cuda:0: 40", "filters: 2", "bytes of rows kept: 480"):
-        assert count in indexing.split("; ")
-    (step,) = seen.entries("gpu")
+    head, _, _, work = indexing.split("\n")
+    assert head.startswith("index of 40 rows and 3 columns, euclidean: ")
+    counts = {*work.removeprefix("    work: ").split("; ")}
+    assert counts >= {"rows for cuda:0 40", "filters 2", "bytes of rows kept 480"}
+    (step,) = seen.entries("gpu")[1:]
     assert step.total("launches") > 0
-    counts = f"launches: {step.total('launches')}; queries in int8: 2"
     assert re.fullmatch(
-        r"search: 2 queries among 40 rows, k = 5, .*\n"
-        rf"  gpu: answered 2 of 2 in .*\(estimate .*\); {counts}\n"
-        r"    why: the device asks for it",
+        r"search of 2 queries among 40 rows, k = 5, .*\n"
+        r"  gpu: answered 2 of 2 in .*\(estimate .*\)\n"
+        r"    why: the device asks for it\n"
+        rf"    work: launches {step.total('launches')}; queries in int8 2",
         searching,
     )
 

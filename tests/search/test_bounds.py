@@ -1,4 +1,4 @@
-"""A test for each term of the bounds in ``docs/exactness.md``, which fails without that term.
+"""A test for each term of the bounds in ``docs/internals/proofs.md``, which fails without it.
 
 Errors are checked against exact arithmetic, and tests on inputs at their very edge.
 ``test_instruction_sets`` reruns this file at each level.

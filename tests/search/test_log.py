@@ -33,15 +33,17 @@ def messages(caplog):
 def test_a_fit_and_a_search_each_give_their_steps_reasons_estimates_and_work(messages):
     rows, queries, _ = gaussian(5000, 3, 1200)
     model = NearestNeighbors(n_jobs=1)
+    model.fit(rows).kneighbors(queries)  # Any compiling would be counted too.
     ((head, step, why),) = messages(lambda: model.fit(rows))
-    assert re.fullmatch(f"index of 5,000 rows and 3 columns, euclidean: {TIME}.*", head)
+    assert re.fullmatch(f"index of 5,000 rows and 3 columns, euclidean: {TIME}", head)
     assert step.startswith("  kd_tree: ")
-    ((head, step, same),) = messages(lambda: model.kneighbors(queries))
+    ((head, step, same, work),) = messages(lambda: model.kneighbors(queries))
     assert re.fullmatch(
         f"search of 1,200 queries among 5,000 rows, k = 5, on 1 thread: {TIME}", head
     )
     answered = "  kd_tree: answered 1,200 of 1,200 in"
-    assert re.fullmatch(rf"{answered} {TIME} \(estimate {TIME}\); .*visits: [\d,]+", step)
+    assert re.fullmatch(rf"{answered} {TIME} \(estimate {TIME}\)", step)
+    assert re.fullmatch(r"    work: visits [\d,]+", work)
     assert re.fullmatch(
         r"    why: by a sample, it should be [\d.]+ times as fast as brute force", why
     )
@@ -59,7 +61,7 @@ def test_the_runs_of_one_step_share_a_line_and_a_waiting_step_shows_its_price(me
     )
     assert "why: changes have left 2 segments and 0 removed rows" in lines[3]
     assert sum(line.startswith("      scan (20 times): answered 200 of 200") for line in lines) == 1
-    assert len(lines) < 14
+    assert len(lines) < 18
 
 
 def test_nothing_is_recorded_or_left_open_otherwise(caplog):

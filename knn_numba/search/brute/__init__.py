@@ -1,4 +1,4 @@
-"""Brute force by filter and refine. ``docs/exactness.md`` proves the bounds.
+"""Brute force by filter and refine. ``docs/internals/proofs.md`` proves the bounds.
 
 The rows are rounded to low-precision *codes*, which give a cheap lower bound on every distance.
 Only the rows that this bound cannot rule out are measured in float64. A query's *limit* is the

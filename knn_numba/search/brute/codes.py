@@ -7,7 +7,7 @@ words of two codes, such as their dot product, and keeps a row unless
     total * row.scale * weight + row.error * slope + row.base > threshold
 
 ``scale`` and ``error`` come from `encode`, ``base`` and ``weight`` from `fixed_terms`, and
-``slope`` and ``threshold`` from `query_terms`. The names follow ``docs/exactness.md``.
+``slope`` and ``threshold`` from `query_terms`. The names follow ``docs/internals/proofs.md``.
 """
 
 import math

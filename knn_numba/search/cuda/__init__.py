@@ -1,4 +1,4 @@
-"""Brute force on CUDA devices. ``docs/gpu.md`` proves the filters' bounds.
+"""Brute force on CUDA devices. ``docs/internals/gpu.md`` proves the filters' bounds.
 
 The planner (`search.plan`) decides when a GPU searches, and shares the rows among several GPUs. Its
 step "gpu" calls one `CudaIndex`, which visits its rows a tile at a time. A first kernel lists, for

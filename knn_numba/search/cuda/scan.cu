@@ -2,7 +2,7 @@
 // and appends the rows that pass to their queries' lists. No table of totals is ever stored.
 //
 // The macro FORM names the struct below that says what a total is. filters.py launches the kernel,
-// codes.py writes what it reads, and docs/gpu.md proves that it drops no neighbour.
+// codes.py writes what it reads, and docs/internals/gpu.md proves that it drops no neighbour.
 //
 // A warp takes 64 queries against 32 rows. Its lane 4 g + t holds totals[m][n] for the queries
 // g + 8 m and the rows 8 (n / 2) + 2 t + n % 2, which is where mma.sync leaves them.

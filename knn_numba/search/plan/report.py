@@ -4,7 +4,7 @@
 """
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -75,40 +75,39 @@ def _logged(entry: Entry) -> Iterator[Entry]:
 
 def described(entry: Entry) -> str:
     """Describe a search or an index in one message, so that no other thread's lines get in."""
-    lines = [f"{entry.step} of {entry.reason}: {_outcome([entry])}", *_lines(entry.within, "  ")]
-    return "\n".join(lines)
+    head = f"{entry.step} of {entry.reason}: {_time(entry.seconds)}"
+    return "\n".join([head, *_details([entry], "  ")])
 
 
-def _lines(entries: list[Entry], indent: str) -> Iterator[str]:
-    """Describe some entries. All the runs of one step, as on each of many groups, share a line."""
-    alike: dict[tuple[str, bool], list[Entry]] = {}
-    for entry in entries:
-        alike.setdefault((entry.step, entry.has_run), []).append(entry)
-    for (step, has_run), runs in alike.items():
-        name = step if len(runs) == 1 else f"{step} ({len(runs):,} times)"
-        if not has_run:
-            yield f"{indent}{name}: not yet, since {runs[-1].reason}"
-            continue
-        n_answered, n_queries = (
-            sum(run.n_answered for run in runs),
-            sum(run.n_queries for run in runs),
-        )
-        is_asked = n_queries and step not in PREPARATIONS
-        answered = f"answered {n_answered:,} of {n_queries:,} in " if is_asked else ""
-        yield f"{indent}{name}: {answered}{_outcome(runs)}"
-        yield f"{indent}  why: {runs[0].reason}"
-        yield from _lines([each for run in runs for each in run.within], indent + "  ")
+def _details(runs: list[Entry], indent: str) -> Iterator[str]:
+    """Describe the work that some runs counted, and the steps that ran within them.
+
+    All the runs of one step, as on each of many groups, are described together.
+    """
+    counts, alike = Counter[str](), defaultdict[tuple[str, bool], list[Entry]](list)
+    for run in runs:
+        for name, amount in run.counts:
+            counts[name] += amount
+        for entry in run.within:
+            alike[entry.step, entry.has_run].append(entry)
+    if work := [f"{name} {amount:,}" for name, amount in counts.items() if amount]:
+        yield f"{indent}work: {'; '.join(work)}"
+    for (step, has_run), own in alike.items():
+        name = step if len(own) == 1 else f"{step} ({len(own):,} times)"
+        if has_run:
+            yield f"{indent}{name}: {_outcome(own)}"
+            yield f"{indent}  why: {own[0].reason}"
+            yield from _details(own, indent + "  ")
+        else:
+            yield f"{indent}{name}: not yet, since {own[-1].reason}"
 
 
 def _outcome(runs: list[Entry]) -> str:
-    counts: Counter[str] = Counter()
-    for name, amount in (each for run in runs for each in run.counts):
-        counts[name] += amount
-    time = _time(sum(run.seconds for run in runs))
-    if estimate := sum(run.estimate for run in runs):
-        time += f" (estimate {_time(estimate)})"
-    work = (f"{name}: {amount:,}" for name, amount in counts.items() if amount)
-    return "; ".join([time, *work])
+    text = _time(sum(run.seconds for run in runs))
+    if (n_queries := sum(run.n_queries for run in runs)) and runs[0].step not in PREPARATIONS:
+        text = f"answered {sum(run.n_answered for run in runs):,} of {n_queries:,} in {text}"
+    estimate = sum(run.estimate for run in runs)
+    return f"{text} (estimate {_time(estimate)})" if estimate else text
 
 
 def _counted(count: int, noun: str) -> str:

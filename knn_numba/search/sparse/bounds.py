@@ -3,7 +3,7 @@
 Each stored value becomes a float32 *coordinate*, and each row has a *size*, such as its squared
 length. The sum of two rows' sizes, less the *overlap* of each column that they share, bounds their
 distance in the metric's space. A row's *key* is the part of that bound which depends on the row:
-its size less the overlaps. The names are those of ``docs/exactness.md``.
+its size less the overlaps. The names are those of ``docs/internals/proofs.md``.
 """
 
 import math
