@@ -153,7 +153,10 @@ def is_meddling(node):
     """Say whether some code patches a constant of ours, or reads a fitted model's index."""
     if isinstance(node, ast.Attribute):
         return ast.unparse(node).endswith("_fitted.segments")
-    if not (isinstance(node, ast.Call) and re.search(r"setattr$|patch", ast.unparse(node.func))):
+    if not (
+        isinstance(node, ast.Call)
+        and re.search(r"(setattr|patch|patch\.object)$", ast.unparse(node.func))
+    ):
         return False
     target = ".".join(ast.unparse(each).strip("'") for each in node.args[:2])
     return bool(re.search(r"\.[A-Z_]{4,}\b", target)) and not re.search(

@@ -135,7 +135,7 @@ class NeighborsBase(Estimator):
     def _ballots(
         self, request: Request, vote: Vote, leave_out: bool
     ) -> Iterator[tuple[slice, Ballots]]:
-        """Search block by block, and yield each block's place and weighted neighbours."""
+        """Search block by block, and yield each block's span and weighted neighbours."""
         raise NotImplementedError
 
     def _saved_params(self) -> dict[str, Any]:

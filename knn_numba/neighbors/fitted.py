@@ -79,7 +79,7 @@ class FittedRows:
     """Checks ``matrix`` and indexes it on ``device``. It does not change afterwards.
 
     A ``metric`` that these rows were given before spares learning it again. Results name each row
-    by its place among the `rows`, which `numbering` turns into the number that users know.
+    by its position among the `rows`, which `numbering` turns into the number that users know.
     """
 
     def __init__(
@@ -149,7 +149,7 @@ class FittedRows:
         return self._changed(segments, self.numbering.extended(len(rows)), n_threads)
 
     def without(self, rows: Any, n_threads: int) -> tuple["FittedRows", Array]:
-        """Return the rows that remain, and for each place whether its row is among them."""
+        """Return the rows that remain, and for each position whether its row is among them."""
         self._check_changeable()
         numbering, is_kept = self.numbering.without(rows)
         segments = self.segments.without(is_kept, n_threads)

@@ -18,9 +18,9 @@ def check_mode(mode: str) -> None:
 
 
 def as_graph(
-    counts: Array, distances: Array, places: Array, numbering: Numbering, mode: str
+    counts: Array, distances: Array, positions: Array, numbering: Numbering, mode: str
 ) -> Any:
     """Return flat neighbours as a CSR matrix, nearest first, keeping distances of zero."""
-    edges = distances if mode == "distance" else np.ones(len(places))
-    parts = edges, numbering.numbers(places), offsets_of(counts)
+    edges = distances if mode == "distance" else np.ones(len(positions))
+    parts = edges, numbering.numbers(positions), offsets_of(counts)
     return require("scipy.sparse", "sparse").csr_matrix(parts, (len(counts), numbering.n_seen))

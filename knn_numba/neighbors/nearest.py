@@ -99,8 +99,8 @@ class KNeighborsMixin(NeighborsBase):
         fitted = model._fitted
         request = model._with_k(model._request(X, where), n_neighbors, X is None)
         if return_distance or is_on_gpu(request.queries):
-            distances, places = fitted.nearest(request)
-            found = distances, fitted.numbering.numbers(places, request.is_filtered)
+            distances, positions = fitted.nearest(request)
+            found = distances, fitted.numbering.numbers(positions, request.is_filtered)
             if not (fitted.gpus or is_on_gpu(X)):
                 return found if return_distance else found[1]
             distances, rows = (
@@ -158,11 +158,11 @@ class KNeighborsVoter(KNeighborsMixin):
         model = self._snapshot()
         request, vote = model._with_k(model._request(X, where), None, X is None), model._vote()
         poll = whole_poll(model._fitted, request, vote, X is None)
-        known, ballots, (distances, places) = vote.targets, poll.ballots(vote), poll.nearest
-        held = np.where(is_held := places != NO_ROW, places, 0)
+        known, ballots, (distances, positions) = vote.targets, poll.ballots(vote), poll.nearest
+        held = np.where(is_held := positions != NO_ROW, positions, 0)
         targets = known.decode(known.codes[:, held]) if isinstance(known, Labels) else known[held]
         targets[~is_held] = None if targets.dtype == object else np.zeros((), targets.dtype)
-        rows = model._fitted.numbering.numbers(places, padded=True)
+        rows = model._fitted.numbering.numbers(positions, padded=True)
         parts = ballots.predictions(), rows, distances, targets, poll.shares(vote)
         return Explanation(*(to_device_of(X, part) for part in parts))
 

@@ -1,6 +1,6 @@
 """The numbers by which users know the training rows, which removals do not change.
 
-Everything below the estimators knows a row by its *place* among the live rows.
+Everything below the estimators knows a row by its *position* among the live rows.
 """
 
 from collections.abc import Iterable
@@ -19,12 +19,12 @@ class Numbering(NamedTuple):
     n_seen: int  # The rows ever added. This is the next row's number, and that of padding.
     live: Array | None = None  # The rising numbers of the live rows, unless none was removed.
 
-    def numbers(self, places: Array, padded: bool = False) -> Array:
-        """Return the numbers of the rows at these places, which `NO_ROW` may have ``padded``."""
+    def numbers(self, positions: Array, padded: bool = False) -> Array:
+        """Return the numbers of the rows at these positions, which `NO_ROW` may have ``padded``."""
         if self.live is None:
-            return np.minimum(places, self.n_seen) if padded else places
-        numbers = self.live.take(places := to_host(places), mode="clip")
-        return np.where(places == NO_ROW, self.n_seen, numbers) if padded else numbers
+            return np.minimum(positions, self.n_seen) if padded else positions
+        numbers = self.live.take(positions := to_host(positions), mode="clip")
+        return np.where(positions == NO_ROW, self.n_seen, numbers) if padded else numbers
 
     def extended(self, count: int) -> "Numbering":
         """Number some more rows."""
@@ -34,14 +34,14 @@ class Numbering(NamedTuple):
         return Numbering(n_seen, np.append(self.live, np.arange(self.n_seen, n_seen)))
 
     def without(self, rows: Any) -> tuple["Numbering", Array]:
-        """Drop a user's ``rows``. Also return, for each place, whether its row is kept."""
+        """Drop a user's ``rows``. Also return, for each position, whether its row is kept."""
         live = np.arange(self.n_seen) if self.live is None else self.live
         numbers = self._checked(rows)
-        places = live.searchsorted(numbers)
-        if len(gone := numbers[live.take(places, mode="clip") != numbers]):
+        positions = live.searchsorted(numbers)
+        if len(gone := numbers[live.take(positions, mode="clip") != numbers]):
             raise ValueError(f"Row {gone[0]} has been removed already.")
         is_kept = np.ones(len(live), bool)
-        is_kept[places] = False
+        is_kept[positions] = False
         if not is_kept.any():
             raise ValueError("That would remove every row. A model needs at least one.")
         return self._replace(live=live[is_kept]) if len(numbers) else self, is_kept

@@ -78,8 +78,8 @@ class RadiusNeighborsMixin(NeighborsBase):
         rows : object array of shape (n_queries,), holding int64 arrays
             The neighbours' row numbers, from 0.
         """
-        counts, distances, places = (model := self._snapshot())._within(X, radius, where)
-        offsets, rows = offsets_of(counts), model._fitted.numbering.numbers(places)
+        counts, distances, positions = (model := self._snapshot())._within(X, radius, where)
+        offsets, rows = offsets_of(counts), model._fitted.numbering.numbers(positions)
         if return_distance:
             return _ragged(distances, offsets), _ragged(rows, offsets)
         return _ragged(rows, offsets)
@@ -108,10 +108,10 @@ class RadiusNeighborsMixin(NeighborsBase):
             _checked_radii(self.radius, None, kind_of(self.metric))
 
     def _within(self, X: Any, radius: ArrayLike | None, where: Where) -> tuple[Array, Array, Array]:
-        """Return each query's count of neighbours, and then all their distances and places."""
+        """Return each query's count of neighbours, and then all their distances and positions."""
         blocks = self._blocks_within(self._request(X, where), radius)
-        counts, distances, places = map(np.concatenate, zip(*blocks, strict=True))
-        return counts, distances, places
+        counts, distances, positions = map(np.concatenate, zip(*blocks, strict=True))
+        return counts, distances, positions
 
     def _blocks_within(
         self, request: Request, radius: ArrayLike | None

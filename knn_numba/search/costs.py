@@ -1,4 +1,4 @@
-"""What each step of a search costs, in seconds of one core. No clock is read to choose a step.
+"""What each step of a search costs, in seconds of one core.
 
 The planner compares these estimates, the ledger adds them up, and the indexes size their tasks by
 them. They affect only speed. They were fitted to the side-by-side benchmark, mostly to its groups
@@ -120,8 +120,9 @@ class RowCosts(NamedTuple):
 
     @classmethod
     def of(cls, rows: Array, metric: Metric) -> "RowCosts":
-        is_sparse = isinstance(rows, SparseRows)
-        width = _SPARSE_WIDTH * len(rows.values) // len(rows) if is_sparse else rows.shape[1]  # type: ignore[attr-defined]
+        width = rows.shape[1]
+        if isinstance(rows, SparseRows):
+            width = _SPARSE_WIDTH * len(rows.values) // len(rows)
         each = distance(metric, width)
         return cls(2 * each + 30 * NS, each / 32 + 0.1 * NS, 16 * each + 100 * NS)
 
@@ -140,9 +141,8 @@ MOST_CELLS_PER_VALUE = 16  # A sparse matrix that is fuller than this is searche
 
 TRIAL_QUERIES = 32  # A trial searches for this many of a request's queries.
 TRIAL_SCANS = 64  # A trial cannot share the panels among many queries, so it costs this many scans.
-STALE_SHARE = (
-    1 / 16
-)  # A choice that suited earlier queries is presumed to waste this much of a scan.
+# A choice that suited earlier queries is presumed to waste this much of a scan.
+STALE_SHARE = 1 / 16
 
 # An optimistic limit saves about an eighth of a scan, and a miss costs a whole one. The limits turn
 # cautious once the misses have cost several scans more than optimism has saved.
@@ -198,9 +198,8 @@ SEGMENT_QUERY = 1.6 * US  # Each further segment costs a query this much besides
 
 # One neighbour more costs a scan this share of what scanning again would cost.
 NEIGHBOUR_SHARE = 0.008
-ROWS_SCANNED_PER_VISIT = (
-    32  # Brute force scans about this many rows while a cover tree measures one.
-)
+# Brute force scans about this many rows while a cover tree measures one.
+ROWS_SCANNED_PER_VISIT = 32
 
 
 # NumPy, which stands in for kernels that have not been compiled.
@@ -259,6 +258,5 @@ def gpu_search(metric: Metric, shape: tuple[int, ...], n_queries: int, k: int) -
 def gpu_table(metric: Metric, queries: Array, rows: Array) -> float:
     """Estimate a whole table of distances, with the copies to and from the card."""
     each = gpu_pair(metric, rows.shape[1], "float64") + 8 * GPU_BYTE
-    return (
-        _GPU_REQUEST + len(queries) * len(rows) * each + (queries.nbytes + rows.nbytes) * GPU_BYTE
-    )
+    copying = (queries.nbytes + rows.nbytes) * GPU_BYTE
+    return _GPU_REQUEST + len(queries) * len(rows) * each + copying

@@ -65,4 +65,4 @@ def test_every_flag_is_a_keyword_in_python(line):
     keywords = set(inspect.signature(getattr(batch, flags.pop("command"))).parameters)
     if keywords & {"options", "fitting"}:
         keywords |= names(batch.ColumnOptions) | set(KNeighborsClassifier().get_params())
-    assert set(flags) - keywords - names(batch.ReadOptions) <= {"output", "plot", "json"}
+    assert set(flags) - keywords - names(batch.ReadOptions) <= {"output", "plot", "json", "verbose"}

@@ -42,9 +42,8 @@ def plan(rows: Searchable, request: Request) -> Plan:
     key = shape, is_filtered, are_own, steering.current()
     if (last := rows.ledger.last_plan) and last[0] == key:
         return last[1]
-    steps = _steered(
-        _segments(rows, request) if isinstance(rows, Segments) else _row_set(rows, request)
-    )
+    choices = _segments(rows, request) if isinstance(rows, Segments) else _row_set(rows, request)
+    steps = _steered(choices)
     rows.ledger.last_plan = key, steps
     return steps
 
@@ -82,11 +81,8 @@ def _segments(rows: Segments, request: Request) -> Iterator[_Choice]:
     # Small segments are scanned less well, so their rows count as half wasted.
     n_wasted = n_removed + (rows.n_rows - segments[0].n_live) / 2
     waste = n_wasted * row_costs.to_scan + n_further * costs.SEGMENT_QUERY
-    price = Price(
-        "compact",
-        rows.n_rows * row_costs.to_index,
-        waste + n_further * costs.CALL / len(request.queries),
-    )
+    waste += n_further * costs.CALL / len(request.queries)
+    price = Price("compact", rows.n_rows * row_costs.to_index, waste)
     yield _Choice(Step("compact", "one index of the live rows would be faster", prices=(price,)))
     reason = f"changes have left {len(segments)} segments and {n_removed:,} removed rows"
     yield _Choice(Step("segments", reason, rows.n_rows * row_costs.to_scan + waste), is_needed=True)
@@ -160,9 +156,8 @@ def _gpu(rows: RowSet, request: Request, cpu_seconds: float) -> _Choice:
     seconds = (seconds + (index.streamed_bytes if index else 0) * costs.GPU_BYTE) / n_queries
     saving, reason = cpu_seconds - seconds, "a GPU should be faster than the CPU"
     upload = Price("gpu", rows.rows.nbytes * costs.GPU_BYTE, saving)
-    return _Choice(
-        Step("gpu", reason, seconds, (upload, start_price(rows.metric, saving))), saving > 0
-    )
+    step = Step("gpu", reason, seconds, (upload, start_price(rows.metric, saving)))
+    return _Choice(step, saving > 0)
 
 
 def _brute_force(rows: RowSet, request: Request) -> Iterator[_Choice]:
@@ -187,20 +182,15 @@ def _brute_force(rows: RowSet, request: Request) -> Iterator[_Choice]:
 
 
 def _preparations(rows: RowSet, request: Request, scan: float) -> Iterator[_Choice]:
-    """Yield the trials that tune a scan to the queries of the day."""
+    """Yield the trials that tune a scan to the present queries."""
     ledger, n_queries = rows.ledger, len(request.queries)
     if ledger.has("cautious"):
-        trial = Price(
-            "optimism", min(2 * n_queries + 8, costs.TRIAL_SCANS) * scan, costs.STALE_SHARE * scan
-        )
+        n_scans = min(2 * n_queries + 8, costs.TRIAL_SCANS)  # Few queries make a smaller trial.
+        trial = Price("optimism", n_scans * scan, costs.STALE_SHARE * scan)
         reason = "optimistic limits missed on earlier queries, and may suit these"
         yield _Choice(Step("optimism", reason, prices=(trial,)))
-    is_int8 = isinstance(rows.survey.codecs[0], Int8)
-    if not (
-        is_int8
-        and axes.NARROWEST <= rows.rows.shape[1] <= axes.WIDEST
-        and rows.n_rows >= axes.FEWEST_ROWS
-    ):
+    fits = axes.NARROWEST <= rows.rows.shape[1] <= axes.WIDEST and rows.n_rows >= axes.FEWEST_ROWS
+    if not (fits and isinstance(rows.survey.codecs[0], Int8)):
         return
     if not ledger.has("axes"):
         reason = "the rows may vary along so few axes that shorter codes would rule most out"
@@ -225,9 +215,7 @@ def _scans(rows: RowSet, request: Request, seconds: float, direct: Step) -> Iter
     if request.queries is rows.rows:
         reason = "the queries are the rows, so each pair serves two of them"
         pays = seconds > costs.joining(request.k) and join.fits(rows.rows, request.k)
-        yield _Choice(
-            scan._replace(name="self_join", reason=reason, seconds=scan.seconds / 2), pays
-        )
+        yield _Choice(Step("self_join", reason, scan.seconds / 2, may_use=may_use), pays)
     yield _Choice(scan)
 
     def fallback(name: str, reason: str, seconds: float) -> Step:
@@ -239,11 +227,8 @@ def _scans(rows: RowSet, request: Request, seconds: float, direct: Step) -> Iter
 
     later = []
     # Rows that are near by inner product need not be near in space.
-    if (
-        rows.survey.may_have_clusters
-        and metric.space is not Space.PRODUCT
-        and rows.n_rows >= costs.FEWEST_CODED_ROWS
-    ):
+    may_divide = rows.survey.may_have_clusters and metric.space is not Space.PRODUCT
+    if may_divide and rows.n_rows >= costs.FEWEST_CODED_ROWS:
         step = fallback("clusters", "perhaps since the rows lie in tight clusters", scan.seconds)
         later.append(_Choice(step, rows.n_rows >= costs.FEWEST_CLUSTERED_ROWS))
     if len(codecs) > 1:

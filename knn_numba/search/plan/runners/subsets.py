@@ -6,7 +6,7 @@ All three still obey the whole request, so the choice affects only speed. That c
 each query's own keys, and is therefore made here and not in the plan.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
@@ -44,7 +44,7 @@ class _Condition(NamedTuple):
 
     order: KeyOrder
     ledger: Ledger
-    kept_bytes: dict[_Subset, float]
+    kept_bytes: dict[_Subset, float]  # The size of each index that the ledger keeps, oldest first.
 
 
 class _Task(NamedTuple):
@@ -108,11 +108,8 @@ def _choose(
     subsets: Array,
 ) -> tuple[list[_Task], Array]:
     """Return the tasks for indexes of subsets, and the queries that measure their subsets."""
-    n_rows, row, (starts, lengths) = (
-        rows.n_rows,
-        costs.RowCosts.of(rows.rows, rows.metric),
-        subsets.T,
-    )
+    n_rows, row = rows.n_rows, costs.RowCosts.of(rows.rows, rows.metric)
+    starts, lengths = subsets.T
     by_whole = n_rows * (row.to_scan + costs.REFUSALS * np.minimum(request.k / lengths, 0.1))
     by_whole = np.full(len(ids), np.inf) if step.is_forced else by_whole
     is_dense = rows.survey.method != "inverted_index" and not isinstance(rows.metric, Tabulated)
@@ -130,27 +127,36 @@ def _choose(
 
     tasks, is_served = [], np.zeros(len(ids), bool)
     by_member, ends = np.argsort(members, kind="stable"), np.cumsum([0, *np.bincount(members)])
-    fixed_bytes = _COLUMN_BYTES * rows.rows.shape[1]
-    room = _KEPT_TIMES * (rows.rows.nbytes + fixed_bytes) - sum([*condition.kept_bytes.values()])
-    stale = [each for each in [*condition.kept_bytes] if each not in wanted] if wanted else []
-    for subset, each in wanted.items():
-        price = subset[1] * row.to_index + 2 * costs.CALL + costs.columns(fixed_bytes)
-        if not (is_kept := subset in condition.kept_bytes):
-            if not condition.ledger.charge(subset, savings[each], price):
-                continue
-            n_bytes = rows.rows.nbytes * subset[1] / n_rows + fixed_bytes
-            while room < n_bytes and stale:  # The indexes of earlier requests make way.
-                condition.ledger.drop(stale[0])
-                room += condition.kept_bytes.pop(stale.pop(0), 0)
-            if is_kept := room >= n_bytes:
-                condition.kept_bytes[subset], room = n_bytes, room - n_bytes
-            elif savings[each] <= price:  # An index that is not kept must pay in one request.
-                continue
-        own = by_member[ends[each] : ends[each + 1]]
+    for subset, is_kept in _paid_for(
+        rows, condition, {key: savings[at] for key, at in wanted.items()}
+    ):
+        own = by_member[ends[wanted[subset]] : ends[wanted[subset] + 1]]
         is_implied = request.eligible.keys.shape[1] == 1 and is_shared[own].all()
         tasks.append(_Task(subset, ids[own], bool(is_implied), is_kept))
         is_served[own] = True
     return tasks, ids[~is_served & (by_measure < by_whole)]
+
+
+def _paid_for(
+    rows: RowSet, condition: _Condition, savings: dict[_Subset, float]
+) -> Iterator[tuple[_Subset, bool]]:
+    """Yield each subset whose index has been paid for, and whether there is room to keep it."""
+    (_, ledger, kept), fixed_bytes = condition, _COLUMN_BYTES * rows.rows.shape[1]
+    room = _KEPT_TIMES * (rows.rows.nbytes + fixed_bytes) - sum([*kept.values()])
+    unwanted = [subset for subset in [*kept] if subset not in savings]
+    row_seconds = costs.RowCosts.of(rows.rows, rows.metric).to_index
+    for subset, saving in savings.items():
+        price = subset[1] * row_seconds + 2 * costs.CALL + costs.columns(fixed_bytes)
+        if subset not in kept and ledger.charge(subset, saving, price):
+            n_bytes = rows.rows.nbytes * subset[1] / rows.n_rows + fixed_bytes
+            while room < n_bytes and unwanted:  # The indexes of earlier requests make way.
+                ledger.drop(unwanted[0])
+                room += kept.pop(unwanted.pop(0), 0)
+            if room >= n_bytes:
+                kept[subset], room = n_bytes, room - n_bytes
+        # An index that is not kept must pay for itself in one request.
+        if (is_kept := subset in kept) or saving > price:
+            yield subset, is_kept
 
 
 def _search_indexes(
