@@ -68,6 +68,21 @@ def test_small_jobs_compile_nothing_and_have_the_bits_of_the_kernels(run, tmp_pa
         assert np.asarray(ours).tobytes() == np.asarray(theirs).tobytes()
 
 
+def test_a_missing_kernel_among_many_small_subsets_leaves_the_job_to_numpy(run):
+    job = """if True:
+        import numpy as np
+        from knn_numba import NearestNeighbors
+        from knn_numba.filters import Same
+        from knn_numba.runtime.record import recording
+        X, groups = np.random.default_rng(0).random((2000, 2)), np.arange(2000) % 10
+        with recording() as seen:
+            found = NearestNeighbors(n_jobs=2).fit(X).kneighbors(where=Same(groups))[1]
+        assert (groups[found] == groups[:, None]).all()
+        assert seen.entries("cached_kernels")[0].total("subsets indexed")
+        assert seen.answered("numpy") == 2000"""
+    assert run("-c", job) == set()
+
+
 def test_the_first_commands_compile_nothing(run):
     iris = table_path("iris")
     run("-m", "knn_numba", "fit", iris, "--target", "species", "-o", "iris.knn")

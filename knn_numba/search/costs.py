@@ -2,7 +2,8 @@
 
 The planner compares these estimates, the ledger adds them up, and the indexes size their tasks by
 them. They affect only speed. They were fitted to the side-by-side benchmark, mostly to its groups
-"auto" and "wide", and serve to rank steps: a search may well take half or twice its estimate.
+"auto" and "wide", and serve to rank steps: they are often off by a factor of two, and
+by more on small jobs or at a large k.
 """
 
 import math
@@ -165,6 +166,11 @@ def joining(k: int) -> float:
 # Trees.
 
 TREE_TOLERANCE = 1.5  # A tree keeps the queries that cost it less than this many scans.
+
+
+def tree_growth(k: int) -> float:
+    """Estimate how many times as long a tree takes for k neighbours as for 10."""
+    return math.pow(max(1, k / 10), 0.9)
 
 
 def kd_tree_visit(metric: Metric, width: int, leaf_rows: int) -> float:

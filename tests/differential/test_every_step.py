@@ -12,7 +12,9 @@ from knn_numba.filters import Before, Same
 from knn_numba.runtime.cpu import ISA
 from knn_numba.runtime.record import recording
 from knn_numba.search.plan.runners import RUNNERS
+from knn_numba.search.plan.steps import TECHNIQUES
 from tests import reference
+from tests.differential.draws import draw_steering
 from tests.reference import assert_same
 
 N_ROWS, N_QUERIES, K = 3300, 40, 5
@@ -64,6 +66,11 @@ FEATURE_STEPS = {
     "sparse queries": "dense_queries",
     "shared ties": None,
 }
+
+
+def test_the_random_searches_steer_only_steps_that_exist():
+    for drawn in (draw_steering(np.random.default_rng(seed)) for seed in range(200)):
+        assert {*drawn["force"], *drawn["forbid"]} <= {*RUNNERS, *TECHNIQUES}
 
 
 def test_no_step_is_left_out():

@@ -208,7 +208,9 @@ def test_auto_tries_a_tree_on_wide_rows_only_if_some_are_near():
     assert chosen_for(sheet) == "kd_tree"
     with recording() as seen:
         chosen_for(RNG.standard_normal((5_000, 24)))
-    assert seen.entries("brute")[0].reason == "the rows spread in too many directions for a tree"
+    assert (
+        seen.entries("brute force")[0].reason == "the rows spread in too many directions for a tree"
+    )
 
 
 @pytest.mark.parametrize("algorithm", ["kd_tree", "cover_tree"])

@@ -59,7 +59,7 @@ def test_the_runs_of_one_step_share_a_line_and_a_waiting_step_shows_its_price(me
     assert re.fullmatch(
         f"  compact: not yet, since going without it has cost {TIME}, and it costs {TIME}", lines[1]
     )
-    assert "why: changes have left 2 segments and 0 removed rows" in lines[3]
+    assert "why: rows were added or removed (segments: 2, removed rows: 0)" in lines[3]
     assert sum(line.startswith("      scan (20 times): answered 200 of 200") for line in lines) == 1
     assert len(lines) < 18
 

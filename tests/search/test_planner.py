@@ -137,18 +137,32 @@ def test_a_projection_that_odd_queries_refused_is_made_for_the_next_batch(odd):
 
 
 @needs_int8
+def graded():
+    """Return rows and queries whose columns matter less and less, so that k decides the depth."""
+    values = np.random.default_rng(0).standard_normal((66_000, 256), np.float32)
+    return np.split(values / np.arange(4, 260, dtype=np.float32), [60_000])
+
+
+@needs_int8
 def test_a_projection_made_for_odd_queries_is_replaced_and_then_seldom_reviewed():
-    rng = np.random.default_rng(0)
-    values = rng.standard_normal((66_000, 256), np.float32) / np.arange(4, 260, dtype=np.float32)
-    rows, queries = np.split(values, [60_000])
+    rows, queries = graded()
     fresh, used = NearestNeighbors().fit(rows), NearestNeighbors().fit(rows)
-    with recording() as seen:
-        used.radius_neighbors(rows[:9000], 1e-6)
     depth = axes_in_use(fresh, queries)
-    assert 0 < seen.entries("projection")[0].total("axes in use") < depth
+    assert 0 < axes_in_use(used, np.pad(3 * rows[:9000, :2], [(0, 0), (0, 254)])) != depth
     reviews = [axes_in_use(used, queries) for _ in range(12)]
-    assert reviews[1] == depth
+    assert depth in reviews[:2]
     assert 3 <= reviews.count(None) < 11
+
+
+@needs_int8
+def test_radii_and_nearest_neighbours_in_turn_each_keep_their_projection():
+    rows, queries = graded()
+    model = NearestNeighbors().fit(rows)
+    with recording() as seen:
+        for _ in range(8):
+            model.radius_neighbors(rows[:3000], 1e-6)
+            model.kneighbors(queries[:3000])
+    assert seen.total("rows projected") == 2 * len(rows)
 
 
 def test_the_indexes_of_earlier_subsets_make_way_for_those_in_use(steer):

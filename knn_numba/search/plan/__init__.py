@@ -1,7 +1,7 @@
 """Deciding how to search, and doing it. ``docs/architecture.md`` has a diagram.
 
 ``steps``     is what a plan is made of: plain data, with a reason and an estimate for each step.
-``ledger``    is all that is remembered between searches.
+``ledger``    is what is remembered between searches.
 ``survey``    learns from samples of the rows which kind of index suits them.
 ``row_set``   holds some rows with their survey and their ledger, and builds their indexes.
 ``segments``  holds the row sets of a model whose rows come and go.

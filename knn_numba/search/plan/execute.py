@@ -5,7 +5,7 @@ cluster in turn. Such a step is a generator, which yields a `Subsearch` and is s
 The loop keeps those generators on a stack of its own, so a kernel is always a few frames away.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 from knn_numba.rows.gpu import to_host
@@ -20,7 +20,7 @@ from knn_numba.search.plan.segments import Segments
 from knn_numba.search.plan.steps import Plan
 from knn_numba.search.request import ALL_ANSWERED, Answer, Neighbors, Request, padded, renumbered
 
-_Search = Generator[Any, Any, Neighbors]
+_Search = Generator[Any, Any, Any]
 
 
 def search(
@@ -49,10 +49,7 @@ def search(
                 if not stack:
                     raise
             else:
-                if isinstance(asked, Together):
-                    reply = parallel_map(lambda make: search(*make()), *asked)
-                else:
-                    stack.append(_follow(*asked))
+                stack.append(_together(*asked) if isinstance(asked, Together) else _follow(*asked))
     finally:
         while stack:  # After Ctrl-C, each step leaves its `with` blocks, innermost first.
             stack.pop().close()
@@ -75,7 +72,7 @@ def _begin(segments: Segments, request: Request, numbers: Array | int) -> _Searc
     rows = segments.largest if segments.is_whole else segments
     if request.is_filtered:
         request = request._replace(queries=to_host(request.queries))
-    if segments.may_lack_kernels or report.is_wanted():
+    if request.is_filtered not in segments.ledger.has_run_kernels or report.is_wanted():
         return _watched(segments, Subsearch(rows, request, (), numbers))
     return _follow(rows, request, (), numbers)
 
@@ -83,15 +80,20 @@ def _begin(segments: Segments, request: Request, numbers: Array | int) -> _Searc
 def _watched(segments: Segments, asked: Subsearch) -> _Search:
     """Ask for a search that is to be reported, or that NumPy may have to stand in for."""
     rows, request = asked.rows, asked.request
-    may_use_numpy = segments.may_lack_kernels and not segments.largest.options.gpus
+    has_run = segments.ledger.has_run_kernels
+    may_use_numpy = request.is_filtered not in has_run and not segments.largest.options.gpus
     with report.searching(segments.n_rows, request):
-        found = yield asked._replace(
-            plan=planner.with_numpy(rows, request) if may_use_numpy else ()
-        )
-    # A filter may have left nothing to search, and so have run no kernel.
-    has_run_kernels = not request.is_filtered and rows.ledger.last_step != "numpy"
-    segments.may_lack_kernels = may_use_numpy and not has_run_kernels
-    return found  # type: ignore[no-any-return]
+        plan = planner.with_numpy(rows, request) if may_use_numpy else ()
+        found = yield asked._replace(plan=plan)
+    if rows.ledger.last_step != "numpy":
+        has_run.add(request.is_filtered)
+    return found
+
+
+def _together(searches: Sequence[Callable[[], Subsearch]], n_threads: int) -> _Search:
+    """Run searches side by side, each in a loop of its own. To the outer loop they are one."""
+    yield from ()  # As a generator, this passes an error to the step that asked.
+    return parallel_map(lambda make: search(*make()), searches, n_threads)
 
 
 def _follow(rows: Searchable, asked: Request, plan: Plan, numbers: Array | int) -> _Search:

@@ -1,4 +1,4 @@
-"""All that is remembered between searches: what is built, and what going without has cost.
+"""What the planner remembers between searches: what is built, and what going without has cost.
 
 Nobody knows at ``fit`` how many queries will come. So whatever is costly to build waits until the
 time lost for want of it equals its price. If the estimates are right, no series of searches then
@@ -26,10 +26,13 @@ class Ledger:
         self._built: dict[object, Once[Any]] = {}
         self._losses: dict[object, float] = {}
         self._waits: dict[object, int] = {}  # How many times its price an account must reach.
-        # The latest plan, after all that it depends on besides this ledger. A series of like
-        # requests is so planned once.
+        # The latest plan is kept with a key, which holds what the planner read from the request.
+        # A request with the same key reuses the plan, unless this ledger has changed meanwhile.
         self.last_plan: tuple[object, Plan] | None = None
         self.last_step = ""
+        # Until kernels have answered a kind of request, NumPy may take the small ones. The kinds
+        # are the values of `Request.is_filtered`, since a filter has kernels of its own.
+        self.has_run_kernels: set[bool] = set()
 
     def get(self, name: object, build: Callable[[], Built]) -> Built:
         """Return what is kept under this name, building it once however many threads ask."""

@@ -15,6 +15,7 @@ from knn_numba.runtime import steering
 from knn_numba.search import costs
 from knn_numba.search.brute import axes, few, join
 from knn_numba.search.brute.codes import Int8
+from knn_numba.search.brute.projection import Projection
 from knn_numba.search.kd_tree.build import LEAF_ROWS
 from knn_numba.search.plan.devices import start_price
 from knn_numba.search.plan.row_set import RowSet
@@ -55,7 +56,7 @@ def with_numpy(rows: Searchable, request: Request) -> Plan:
         return steps
     reason = "the job is too small to repay compiling"
     seconds = costs.numpy_search(rows.metric, *sizes) / len(request.queries)
-    in_numpy = Step("numpy", f"{reason}, and a kernel is missing from the cache", seconds)
+    in_numpy = Step("numpy", reason, seconds)
     if "numpy" in steering.current().force:
         return in_numpy._replace(reason="it is forced"), *steps
     return Step("cached_kernels", reason, inner=steps), in_numpy, *steps
@@ -84,7 +85,7 @@ def _segments(rows: Segments, request: Request) -> Iterator[_Choice]:
     waste += n_further * costs.CALL / len(request.queries)
     price = Price("compact", rows.n_rows * row_costs.to_index, waste)
     yield _Choice(Step("compact", "one index of the live rows would be faster", prices=(price,)))
-    reason = f"changes have left {len(segments)} segments and {n_removed:,} removed rows"
+    reason = f"rows were added or removed (segments: {len(segments)}, removed rows: {n_removed:,})"
     yield _Choice(Step("segments", reason, rows.n_rows * row_costs.to_scan + waste), is_needed=True)
 
 
@@ -100,13 +101,14 @@ def _row_set(rows: RowSet, request: Request) -> Iterator[_Choice]:
     if request.is_filtered and not rows.options.gpus and not metric.is_precomputed:
         reason = "the filter may leave some queries only a few rows"
         yield _Choice(Step("subsets", reason, may_use=TECHNIQUES))
-    # No GPU should beat a good tree.
+    # A tree reads so few of the rows that a GPU, which scans them all, is unlikely to be faster.
     if rows.options.may_use_gpu and not rows.options.gpus and rows.algorithm == "brute":
         yield _gpu(rows, request, seconds)
     if method == "brute":
         yield from _brute_force(rows, request)
     elif rows.survey.tree_seconds:
-        yield _Choice(Step(method, rows.survey.reason, seconds))
+        budget = costs.TREE_TOLERANCE * (scan_seconds(rows) + costs.SCAN_OVERHEAD)
+        yield _Choice(Step(method, rows.survey.reason, seconds, budget=budget))
         reason = "the tree was slower than a scan on these queries"
         yield _Choice(Step("brute", reason, scan_seconds(rows) / request.n_threads), is_needed=True)
     else:
@@ -128,7 +130,7 @@ def query_seconds(rows: RowSet, request: Request) -> float:
     n_rows, (n_queries, width), metric = rows.n_rows, request.queries.shape, rows.metric
     match rows.survey.method:
         case method if method in TREES and rows.survey.tree_seconds:
-            return rows.survey.tree_seconds
+            return rows.survey.tree_seconds * costs.tree_growth(request.k)
         case "kd_tree":
             n_leaves = costs.rows_near(n_rows, width, request.k, LEAF_ROWS) / LEAF_ROWS
             return n_leaves * costs.kd_tree_visit(metric, width, LEAF_ROWS)
@@ -181,6 +183,19 @@ def _brute_force(rows: RowSet, request: Request) -> Iterator[_Choice]:
     yield _Choice(direct, is_needed=True)
 
 
+def projection_name(request: Request) -> str:
+    """Name a request's projection. Radii have their own, since they are often very small."""
+    return "projection" if request.radii is None else "projection for a radius"
+
+
+def projection_for(rows: RowSet, request: Request) -> Projection | None:
+    """Return the projection that was chosen for such requests or, until one is, for the others."""
+    ledger = rows.ledger
+    if ledger.has(projection_name(request)):
+        return ledger.peek(projection_name(request))  # type: ignore[no-any-return]
+    return ledger.peek("projection") or ledger.peek("projection for a radius")  # type: ignore[no-any-return]
+
+
 def _preparations(rows: RowSet, request: Request, scan: float) -> Iterator[_Choice]:
     """Yield the trials that tune a scan to the present queries."""
     ledger, n_queries = rows.ledger, len(request.queries)
@@ -195,11 +210,11 @@ def _preparations(rows: RowSet, request: Request, scan: float) -> Iterator[_Choi
     if not ledger.has("axes"):
         reason = "the rows may vary along so few axes that shorter codes would rule most out"
         seconds = costs.FINDING_AXES + costs.SCANS_PER_AXIS * axes.MOST_AXES * scan
-        price = Price("projection", seconds, (1 - costs.PROJECTED_SHARE) * scan)
+        price = Price(projection_name(request), seconds, (1 - costs.PROJECTED_SHARE) * scan)
     elif ledger.peek("axes"):
         reason = "the number of axes was chosen for earlier queries"
         seconds = costs.CHOOSING_DEPTH + costs.TRIAL_SCANS * scan
-        price = Price("projection", seconds, costs.STALE_SHARE * scan)
+        price = Price(projection_name(request), seconds, costs.STALE_SHARE * scan)
     else:
         return  # The rows vary along too many axes, whatever the queries are.
     is_batch = n_queries >= costs.FEWEST_PROJECTED_QUERIES
@@ -209,9 +224,12 @@ def _preparations(rows: RowSet, request: Request, scan: float) -> Iterator[_Choi
 def _scans(rows: RowSet, request: Request, seconds: float, direct: Step) -> Iterator[_Choice]:
     """Yield the scans of the first codes, and the steps for the queries that those give up."""
     metric, codecs, n_threads = rows.metric, rows.survey.codecs, request.n_threads
-    share = costs.PROJECTED_SHARE if rows.ledger.peek("projection") else 1
+    share = costs.PROJECTED_SHARE if projection_for(rows, request) else 1
+    besides = costs.SCAN_OVERHEAD + costs.refining(metric, rows.rows.shape[1], request.k)
     may_use = frozenset({"optimism", "projection"})
-    scan = Step("scan", rows.survey.reason, share * seconds / n_threads, may_use=may_use)
+    scan = Step(
+        "scan", rows.survey.reason, (share * seconds + besides) / n_threads, may_use=may_use
+    )
     if request.queries is rows.rows:
         reason = "the queries are the rows, so each pair serves two of them"
         pays = seconds > costs.joining(request.k) and join.fits(rows.rows, request.k)

@@ -94,7 +94,9 @@ def _details(runs: list[Entry], indent: str) -> Iterator[str]:
         yield f"{indent}work: {'; '.join(work)}"
     for (step, has_run), own in alike.items():
         name = step if len(own) == 1 else f"{step} ({len(own):,} times)"
-        if has_run:
+        if step == "cached_kernels" and not own[0].n_answered:
+            yield f"{indent}{name}: a kernel is missing from the cache"
+        elif has_run:
             yield f"{indent}{name}: {_outcome(own)}"
             yield f"{indent}  why: {own[0].reason}"
             yield from _details(own, indent + "  ")

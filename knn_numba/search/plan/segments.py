@@ -1,7 +1,7 @@
 """A model's rows, which may come and go.
 
 The rows lie in *segments*, oldest first, each of which is a row set of its own. New rows make a new
-segment, which takes in the latest segments unless they are several times its size. So there are
+segment, which takes in the latest segments unless they are twice its size or more. So there are
 O(log n) segments, and a row is indexed O(log n) times. A removed row is ineligible until its
 segment is rebuilt. To the outside the live rows are numbered from 0, as if they were the only ones.
 """
@@ -50,7 +50,8 @@ class Segment(NamedTuple):
         with report.indexing(rows, metric):
             row_set = RowSet.of(rows, metric, options)
             is_small = not options.gpus and suits_numpy(metric, len(rows), 1, rows.shape[1])
-            with report.running(Step(row_set.survey.method, row_set.survey.reason), 0):
+            kind = "brute force" if row_set.survey.method == "brute" else row_set.survey.method
+            with report.running(Step(kind, row_set.survey.reason), 0):
                 if "numpy" not in steering.current().force:
                     with unless_compiling() if is_small else nullcontext():
                         row_set.prepare(n_threads)
@@ -97,7 +98,6 @@ class Segments:
         self.segments, self.metric, self._store = segments, metric, store
         self.n_rows = sum(each.n_live for each in segments)
         self.ledger = Ledger()
-        self.may_lack_kernels = True  # Until kernels have answered, NumPy may take small jobs.
 
     @classmethod
     def of(
@@ -133,7 +133,7 @@ class Segments:
 
     def _with(self, segments: list[Segment]) -> "Segments":
         changed = Segments(segments, self.metric, self._store)
-        changed.may_lack_kernels = self.may_lack_kernels
+        changed.ledger.has_run_kernels = self.ledger.has_run_kernels
         return changed
 
     def _rebuilt(self, parts: list[Array], n_threads: int) -> Segment:

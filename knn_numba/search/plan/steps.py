@@ -3,6 +3,7 @@
 ``docs/diagnosing.md`` describes every step for users.
 """
 
+import math
 from typing import NamedTuple, TypeAlias
 
 # These steps answer no query. They build or learn something that makes a later step faster.
@@ -26,6 +27,7 @@ class Step(NamedTuple):
     seconds: float = 0.0  # The estimated time of one query, on the request's threads.
     prices: tuple[Price, ...] = ()
     may_use: frozenset[str] = frozenset()  # The techniques and preparations that it may draw on.
+    budget: float = math.inf  # A tree leaves the queries that take it more seconds than this.
     is_forced: bool = False
     inner: "tuple[Step, ...]" = ()  # The plan of the search that it hands on, if that is fixed.
 

@@ -1,5 +1,6 @@
 """The steps that one index answers: a tree, a scan with a layout of its own, a GPU, or NumPy."""
 
+import math
 import time
 from functools import partial
 
@@ -9,7 +10,7 @@ from knn_numba.runtime.compiling import unless_compiling
 from knn_numba.search import costs, numpy_scan
 from knn_numba.search.index import fill_blocks
 from knn_numba.search.plan.devices import start_gpu
-from knn_numba.search.plan.planner import Searchable, direct_seconds, scan_seconds
+from knn_numba.search.plan.planner import Searchable, direct_seconds
 from knn_numba.search.plan.row_set import RowSet
 from knn_numba.search.plan.runners.subsearch import Runner, Subsearch
 from knn_numba.search.plan.small_jobs import charge_since
@@ -38,16 +39,20 @@ def in_numpy(rows: Searchable, request: Request, step: Step) -> Answer:
 def tree(rows: RowSet, request: Request, step: Step) -> Answer:
     """Walk a tree. One that a trial chose leaves the queries on which it loses to brute force."""
     index, budget = rows.index(request.n_threads), Budget()
-    if rows.survey.tree_seconds:
+    if step.budget < math.inf:
         # Both must measure the k neighbours themselves, but only the tree's visits count that.
-        allowed = costs.TREE_TOLERANCE * (scan_seconds(rows) + costs.SCAN_OVERHEAD)
-        price = costs.DIRECT_SCANS_PER_PACKING * direct_seconds(rows) / 2
-        is_spent = partial(rows.ledger.charge, "brute", price=price)
-        budget = Budget(allowed + request.k * index.visit_seconds, is_spent)
+        budget = Budget(step.budget + request.k * index.visit_seconds, partial(_is_losing, rows))
     blocks = index.blocks(request)
     found, walks = fill_blocks(partial(index.fill, budget=budget), request, blocks)
-    left = np.concatenate([ids[n_done:] for ids, (n_done, _) in zip(blocks, walks, strict=True)])
-    return Answer(found, left, {"visits": sum(n_visits for _, n_visits in walks)})
+    left = [ids[n_done:] for ids, (n_done, _) in zip(blocks, walks, strict=True)]
+    work = {"visits": sum([n_visits for _, n_visits in walks])}
+    return Answer(found, left[0] if len(left) == 1 else np.concatenate(left), work)
+
+
+def _is_losing(rows: RowSet, excess: float) -> bool:
+    """Charge a tree's excess, and say whether it has reached half the price of packing."""
+    price = costs.DIRECT_SCANS_PER_PACKING * direct_seconds(rows) / 2
+    return rows.ledger.charge("brute", excess, price)
 
 
 def brute(rows: RowSet, request: Request, step: Step) -> Runner:

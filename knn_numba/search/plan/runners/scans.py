@@ -19,6 +19,7 @@ from knn_numba.search.brute.join import join
 from knn_numba.search.brute.projection import Projection, project_rows
 from knn_numba.search.brute.state import Scan
 from knn_numba.search.merge import merge
+from knn_numba.search.plan.planner import direct_seconds, projection_for, projection_name
 from knn_numba.search.plan.row_set import RowSet
 from knn_numba.search.plan.steps import Step
 from knn_numba.search.request import Answer, Neighbors, Request, empty_neighbors
@@ -30,7 +31,7 @@ def few_queries(rows: RowSet, request: Request, step: Step) -> Answer:
 
 def direct_scan(rows: RowSet, request: Request, step: Step) -> Answer:
     """Measure every row. If the queries are too few for the threads, the rows are cut too."""
-    seconds = rows.n_rows * costs.direct_pair(rows.metric, rows.rows.shape[1])
+    seconds = direct_seconds(rows)
     blocks = direct.blocks(request, seconds)
     n_parts = costs.useful_threads(seconds * len(blocks[0]), request.n_threads // len(blocks))
     parts = np.array_split(rows.ids, n_parts) if n_parts > 1 else [rows.ids]
@@ -68,7 +69,7 @@ def scan(
         n_queries >= costs.FEWEST_PROJECTED_QUERIES or step.is_forced
     )
     own = plain._replace(
-        projection=ledger.peek("projection") if projects else None,
+        projection=projection_for(rows, request) if projects else None,
         optimistic="optimism" in step.may_use and not ledger.has("cautious"),
     )
     found, outcomes, n_measured = run(own, request)
@@ -114,28 +115,38 @@ def try_optimism(rows: RowSet, request: Request, step: Step) -> Answer:
 def choose_projection(rows: RowSet, request: Request, step: Step) -> Answer:
     """Project the rows on the number of axes that suits these queries, if that is a change."""
     plain, ledger, n_threads = _plain_scan(rows, request.n_threads), rows.ledger, request.n_threads
-    was_chosen = ledger.has("axes")
     find = partial(axes.find_axes, rows.metric, plain.packed.grid, rows.rows)
     if not (found := ledger.get("axes", lambda: find(rows.ids, n_threads))):
         return Answer()
-    shares = _scan_shares(plain, found, request)
-    depth = present.depth if (present := ledger.peek("projection")) else 0
+    shares, name = _scan_shares(plain, found, request), projection_name(request)
+    depth = present.depth if (present := projection_for(rows, request)) else 0
     best = min(shares, key=shares.__getitem__)
     best = best if shares[best] * costs.LEAST_SPEED_UP < 1 else 0
     waste = min(shares[depth], costs.RESTING_SHARE) - shares[best]
-    is_stale = waste > costs.MOST_WASTE * shares[best]
-    ledger.reopen("projection", for_longer=was_chosen and not is_stale)
+    is_stale, is_review = waste > costs.MOST_WASTE * shares[best], ledger.has(name)
+    ledger.reopen(name, for_longer=is_review and not is_stale)
     if not is_stale:
-        ledger.reopen("waste")
-    # The first projection has been paid for. One that replaces it is paid for by this trial, and by
-    # the waste of the queries since the last, which are at least as many as paid for the trial.
-    n_queries = max(len(request.queries), costs.TRIAL_SCANS / costs.STALE_SHARE)
-    n_scans, price = waste * n_queries + costs.TRIAL_SCANS, costs.SCANS_PER_AXIS * (best or depth)
-    scan = plain.query_seconds
-    if is_stale and (not depth or ledger.charge("waste", n_scans * scan, price * scan)):
-        ledger.drop("waste")
-        ledger.put("projection", _projected(plain, found, depth := best, n_threads))
+        ledger.reopen((name, "waste"))
+    elif not (is_review and depth) or _repays_replacing(rows, plain, request, waste, best + depth):
+        present, depth = _projected(plain, found, best, n_threads), best
+    ledger.put(name, present)
     return Answer(work={"queries tried": costs.TRIAL_QUERIES, "axes in use": depth})
+
+
+def _repays_replacing(
+    rows: RowSet, plain: Scan, request: Request, waste: float, n_axes: int
+) -> bool:
+    """Charge the share of a scan that each query wastes on a projection that does not suit it.
+
+    The queries may change back, so the price covers ``n_axes``: the new projection and the old one.
+    """
+    # At least this many queries have come since the last trial, or this one would not be paid for.
+    n_queries = max(len(request.queries), costs.TRIAL_SCANS / costs.STALE_SHARE)
+    account, scan = (projection_name(request), "waste"), plain.query_seconds
+    loss = (waste * n_queries + costs.TRIAL_SCANS) * scan
+    if is_paid := rows.ledger.charge(account, loss, costs.SCANS_PER_AXIS * n_axes * scan):
+        rows.ledger.reopen(account, for_longer=True)
+    return is_paid
 
 
 def _projected(plain: Scan, found: axes.Axes, depth: int, n_threads: int) -> Projection | None:
