@@ -1,5 +1,7 @@
 """Checks for results that cannot be right. The indexes leave these to their callers."""
 
+import math
+
 import numpy as np
 
 from knn_numba.distances.metric import FAILED, Metric
@@ -13,11 +15,8 @@ def check_distances(metric: Metric | type[Metric], nearest: Array, farthest: Arr
     """Raise if a user's function failed or a distance overflowed, and say if any is infinite."""
     if not nearest.size:
         return False
-    if nearest.size == farthest.size == 1:  # This spares a single query two reductions.
-        failed, infinite = nearest.item() == FAILED, farthest.item() == np.inf
-    else:
-        with on_device_of(nearest):
-            failed, infinite = float(nearest.min()) == FAILED, float(farthest.max()) == np.inf
+    with on_device_of(nearest):
+        failed, infinite = float(nearest.min()) == FAILED, float(farthest.max()) == np.inf
     if failed and not metric.is_builtin:
         raise ValueError(
             "The metric function raised an error, or returned NaN or a negative number, "
@@ -45,6 +44,9 @@ def check_nearest(
 
     A result on the host may be ``padded``, and the infinite distances of its padding are ignored.
     """
+    is_single = len(distances := found.distances) == 1 and type(distances) is np.ndarray
+    if is_single and FAILED < distances.item(0) <= distances.item(-1) < math.inf:
+        return  # A single query is spared the reductions.
     farthest = found.distances[found.rows != NO_ROW] if padded else found.distances[:, -1]
     check = check_neighbors if warns else check_distances
     check(metric, farthest if padded else found.distances[:, 0], farthest)

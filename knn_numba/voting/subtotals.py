@@ -61,7 +61,10 @@ class Subtotals(NamedTuple):
     @classmethod
     def of_rows(cls, offsets: Array, rows: Array, weights: Array | None) -> "Subtotals":
         """Make a subtotal of each row, with a rank of its own even if it ties."""
-        own = np.ones(len(rows)) if weights is None else weights[rows]
+        if weights is None:
+            (own := np.empty(len(rows))).fill(1.0)  # `np.ones` is slow enough to show in one query.
+        else:
+            own = weights[rows]
         return cls(offsets, rows, own, np.empty(0, np.int64))
 
     @classmethod

@@ -257,6 +257,9 @@ def for_first_search(fitted: IndexedRows, n_threads: int) -> IndexedRows:
     would be slow, they are indexed again for brute force, which measures equal rows only once.
     """
 
+    if fitted.segments.largest.survey.method != "cover_tree":
+        return fitted
+
     def choose() -> IndexedRows | None:
         if not (copies := _copies_of(fitted, n_threads)):
             return None
@@ -266,5 +269,4 @@ def for_first_search(fitted: IndexedRows, n_threads: int) -> IndexedRows:
             return None
         return fitted.reindexed(fitted.segments.rows, n_threads, "brute")
 
-    is_cover_tree = fitted.segments.largest.algorithm == "cover_tree"
-    return (fitted.derived("brute", choose) if is_cover_tree else None) or fitted
+    return fitted.derived("brute", choose) or fitted

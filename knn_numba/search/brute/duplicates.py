@@ -37,7 +37,8 @@ def typical_copies(rows: Array) -> float:
     count = min(_SAMPLE_ROWS, max(64, _SAMPLE_VALUES // rows.shape[1]), len(rows))
     # Most data stops here, since rows with different sums are different.
     with np.errstate(all="ignore"):
-        sums = np.sort(np.einsum("ij->i", sample_rows(rows, count), dtype=np.float64))
+        sample = rows if count == len(rows) else sample_rows(rows, count)
+        sums = np.sort(np.einsum("ij->i", sample, dtype=np.float64))
     if np.count_nonzero(sums[1:] > sums[:-1]) > count - 4:
         return 0.0
     sample = rows[np.unique(sample_rows(np.arange(len(rows)), count))] + 0  # -0.0 becomes 0.0.
