@@ -1,5 +1,6 @@
 """Regressors: the neighbours' targets are averaged."""
 
+import math
 import warnings
 from dataclasses import KW_ONLY
 from typing import Any, Literal, Self, overload
@@ -98,7 +99,7 @@ class NeighborsRegressor(Voters, Regressor):
             means[span] = ballots.predictions()
             if spreads is not None:
                 spreads[span] = ballots.spreads(means[span])
-        if np.isnan(means.min()):
+        if math.isnan(means.min()):
             warnings.warn(_NO_NEIGHBORS, stacklevel=2)
         return (
             to_device_of(X, means)

@@ -91,7 +91,7 @@ def spans(length: int, step: int) -> list[slice]:
 
 def checkpoint() -> None:
     """Unwind the current task if the map that runs it has failed. A long task calls this often."""
-    if any(failed.is_set() for failed in _enclosing_maps.get()):
+    if any(map(threading.Event.is_set, _enclosing_maps.get())):
         raise CancelledError
 
 

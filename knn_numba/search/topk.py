@@ -199,8 +199,8 @@ def collect(
     fill: Callable[[Request, Shortlists], Outcome], request: Request, out: Neighbors, ids: Block
 ) -> Outcome:
     """Have ``fill`` offer rows to a block of the queries, and write their neighbours to ``out``."""
-    best = start(block := request.of_queries(ids))
-    outcome = fill(block, best)
+    block = request if len(request.queries) == 1 else request.of_queries(ids)
+    outcome = fill(block, best := start(block))
     finish(best, np.arange(ids.start, ids.stop) if isinstance(ids, slice) else ids, out)
     return outcome
 

@@ -57,11 +57,11 @@ class KDTree(TreeIndex):
         return np.nan_to_num(points, copy=False), errors
 
     def _prepare(self, request: Request) -> Queries:
-        rows = request.values()
+        rows, sure_position = request.values(), topk.sure_position(request)
         if self._geometry.is_metric:
-            return Queries(rows, rows, np.full(len(rows), SUBNORMAL_ERROR))
+            return Queries(rows, rows, np.full(len(rows), SUBNORMAL_ERROR), sure_position)
         points, errors = self._embed(rows, 1)
-        return Queries(rows, read_only(points), errors + self._error)
+        return Queries(rows, read_only(points), errors + self._error, sure_position)
 
     def _order(self, request: Request) -> Array | None:
         """Order the queries by their *home*, the leaf that each falls in.
@@ -84,6 +84,5 @@ class KDTree(TreeIndex):
     def _walker(self, request: Request, best: topk.Shortlists) -> Walker:
         n_levels = len(self._tree.level_starts)
         scratch = Scratch(aligned_zeros((n_levels, FAN), np.float64), np.empty(LEAF_ROWS))
-        queries = self._prepare(request)._replace(sure_position=topk.sure_position(request))
-        rows = for_kernels(self.rows)
+        rows, queries = for_kernels(self.rows), self._prepare(request)
         return partial(walk, self.metric, rows, self._tree, self._geometry, queries, best, scratch)

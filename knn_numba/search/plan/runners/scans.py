@@ -19,7 +19,12 @@ from knn_numba.search.brute.join import join
 from knn_numba.search.brute.projection import Projection, project_rows
 from knn_numba.search.brute.state import Scan
 from knn_numba.search.merge import merge
-from knn_numba.search.plan.planner import direct_seconds, projection_for, projection_name
+from knn_numba.search.plan.planner import (
+    direct_seconds,
+    projection_for,
+    projection_name,
+    scan_seconds,
+)
 from knn_numba.search.plan.row_set import RowSet
 from knn_numba.search.plan.steps import Step
 from knn_numba.search.request import Answer, Neighbors, Request, empty_neighbors
@@ -47,8 +52,8 @@ def direct_scan(rows: RowSet, request: Request, step: Step) -> Answer:
     return Answer(merge(found, request.k)[0] if n_parts > 1 else found[0], work=work)
 
 
-def _plain_scan(rows: RowSet, n_threads: int, level: int = 0) -> Scan:
-    return Scan(rows.metric, rows.rows, rows.n_rows, rows.codes(level, n_threads), None, True)
+def _plain_scan(rows: RowSet, n_threads: int) -> Scan:
+    return Scan(rows.metric, rows.rows, rows.n_rows, rows.codes(0, n_threads), None, True)
 
 
 def self_join(rows: RowSet, request: Request, step: Step) -> Answer:
@@ -64,36 +69,35 @@ def scan(
 ) -> Answer:
     """Scan the rows' codes, and leave the queries that pass too many rows."""
     n_queries, ledger = len(request.queries), rows.ledger
-    plain = _plain_scan(rows, request.n_threads, level=step.name == "float32_scan")
+    packed = rows.codes(int(step.name == "float32_scan"), request.n_threads)
     projects = "projection" in step.may_use and (
         n_queries >= costs.FEWEST_PROJECTED_QUERIES or step.is_forced
     )
-    own = plain._replace(
-        projection=projection_for(rows, request) if projects else None,
-        optimistic="optimism" in step.may_use and not ledger.has("cautious"),
-    )
+    projection = projection_for(rows, request) if projects else None
+    is_optimistic = "optimism" in step.may_use and not ledger.has("cautious")
+    own = Scan(rows.metric, rows.rows, rows.n_rows, packed, projection, is_optimistic)
     found, outcomes, n_measured = run(own, request)
-    missed = np.flatnonzero(outcomes == MISSED)
+    (missed,) = (outcomes == MISSED).nonzero()
     if own.optimistic and len(missed):
-        cautious = plain._replace(optimistic=False)
+        cautious = own._replace(projection=None, optimistic=False)
         again, outcomes[missed], n_more = search_in_blocks(cautious, request.of_queries(missed))
         found.distances[missed], found.rows[missed] = again
         n_measured += n_more
-    if own.optimistic and _misses_too_often(rows, plain, n_queries, len(missed)):
+    if own.optimistic and _misses_too_often(rows, n_queries, len(missed)):
         ledger.put("cautious", True)
     work = {
-        f"rows scanned in {plain.packed.codec.precision}": rows.n_rows * n_queries,
+        f"rows scanned in {packed.codec.precision}": rows.n_rows * n_queries,
         "rows measured": n_measured,
         "queries projected": n_queries * bool(own.projection),
         "queries with cautious limits": len(missed) if own.optimistic else n_queries,
     }
-    return Answer(found, np.flatnonzero(outcomes != EXACT), work)
+    return Answer(found, (outcomes != EXACT).nonzero()[0], work)
 
 
-def _misses_too_often(rows: RowSet, scan: Scan, n_queries: int, n_missed: int) -> bool:
+def _misses_too_often(rows: RowSet, n_queries: int, n_missed: int) -> bool:
     """Charge the misses of an optimistic scan, less what optimism saved on all its queries."""
-    loss = (n_missed - costs.OPTIMISM_SHARE * n_queries) * scan.query_seconds
-    return rows.ledger.charge("cautious", loss, costs.MISSES_BORNE * scan.query_seconds)
+    n_scans, seconds = n_missed - costs.OPTIMISM_SHARE * n_queries, scan_seconds(rows)
+    return rows.ledger.charge("cautious", n_scans * seconds, costs.MISSES_BORNE * seconds)
 
 
 def _trial_of(request: Request, count: int) -> Request:
@@ -104,9 +108,9 @@ def _trial_of(request: Request, count: int) -> Request:
 def try_optimism(rows: RowSet, request: Request, step: Step) -> Answer:
     """Scan optimistically for a sample of the queries, and go on so if few of them miss."""
     trial = _trial_of(request, min(len(request.queries), costs.TRIAL_QUERIES))
-    outcomes = search_in_blocks(plain := _plain_scan(rows, request.n_threads), trial)[1]
+    outcomes = search_in_blocks(_plain_scan(rows, request.n_threads), trial)[1]
     n_missed = int(np.sum(outcomes == MISSED))
-    if not (misses := _misses_too_often(rows, plain, len(outcomes), n_missed)):
+    if not (misses := _misses_too_often(rows, len(outcomes), n_missed)):
         rows.ledger.drop("cautious")
     rows.ledger.reopen("optimism", for_longer=misses)
     return Answer(work={"queries tried": len(outcomes), "queries missed": n_missed})
