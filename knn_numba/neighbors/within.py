@@ -132,7 +132,7 @@ class RadiusNeighborsMixin(NeighborsBase):
 def _checked_radii(radius: ArrayLike, n_queries: int | None, metric: type[Metric]) -> Array:
     radii = np.asarray(radius)
     least, wanted = (-np.inf, "") if metric.may_be_negative else (0, " of at least 0")
-    if radii.dtype.kind not in "iuf" or not np.all(radii >= least):
+    if radii.dtype.kind not in "iuf" or not (radii >= least).all():
         raise InvalidParameterError(f"radius must be a number{wanted}, got {radius!r}.")
     if radii.shape not in ((), (n_queries,)):
         raise InvalidParameterError(

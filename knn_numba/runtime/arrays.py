@@ -18,7 +18,7 @@ def read_only(array: Array) -> Array:
     ones lets ordinary arrays and memory maps share one compiled kernel.
     """
     view = array.view(np.ndarray)
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

@@ -96,6 +96,8 @@ def scan(
 
 def _misses_too_often(rows: RowSet, n_queries: int, n_missed: int) -> bool:
     """Charge the misses of an optimistic scan, less what optimism saved on all its queries."""
+    if not (n_missed or rows.ledger.loss("cautious")):
+        return False
     n_scans, seconds = n_missed - costs.OPTIMISM_SHARE * n_queries, scan_seconds(rows)
     return rows.ledger.charge("cautious", n_scans * seconds, costs.MISSES_BORNE * seconds)
 
