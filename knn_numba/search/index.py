@@ -53,7 +53,7 @@ def query_blocks(
     Each query needs ``scratch_bytes`` besides its own copy and its shortlist.
     """
     n_queries, n_features = request.queries.shape
-    if n_queries == 1:
+    if n_queries == 1:  # Sizing the tasks would be a noticeable part of a single query's time.
         return [np.arange(1) if order is None else order]
     scratch_bytes += 16 * n_features + topk.shortlist_bytes(request.k)
     most = max(unit, int(min(most, _SCRATCH_BYTES / scratch_bytes)))

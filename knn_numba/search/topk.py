@@ -199,8 +199,10 @@ def collect(
     fill: Callable[[Request, Shortlists], Outcome], request: Request, out: Neighbors, ids: Block
 ) -> Outcome:
     """Have ``fill`` offer rows to a block of the queries, and write their neighbours to ``out``."""
+    # A request of one query is its own only block, and copying it would slow a small search.
     block = request if len(request.queries) == 1 else request.of_queries(ids)
-    outcome = fill(block, best := start(block))
+    best = start(block)
+    outcome = fill(block, best)
     finish(best, np.arange(ids.start, ids.stop) if isinstance(ids, slice) else ids, out)
     return outcome
 

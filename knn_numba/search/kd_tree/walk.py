@@ -47,7 +47,7 @@ class Queries(NamedTuple):
     rows: Array
     points: Array
     errors: Array  # Each is the point's own error plus the largest among the tree's points.
-    sure_position: int = 0  # The entry of a shortlist that sets the ceiling.
+    sure_position: int  # The entry of a shortlist that sets the ceiling.
 
 
 class Scratch(NamedTuple):

@@ -52,8 +52,16 @@ def direct_scan(rows: RowSet, request: Request, step: Step) -> Answer:
     return Answer(merge(found, request.k)[0] if n_parts > 1 else found[0], work=work)
 
 
-def _plain_scan(rows: RowSet, n_threads: int) -> Scan:
-    return Scan(rows.metric, rows.rows, rows.n_rows, rows.codes(0, n_threads), None, True)
+def _scan_of(
+    rows: RowSet,
+    n_threads: int,
+    level: int = 0,
+    projection: Projection | None = None,
+    optimistic: bool = True,
+) -> Scan:
+    """Describe a scan of the rows. The defaults give the *plain* scan, which the trials use."""
+    packed = rows.codes(level, n_threads)
+    return Scan(rows.metric, rows.rows, rows.n_rows, packed, projection, optimistic)
 
 
 def self_join(rows: RowSet, request: Request, step: Step) -> Answer:
@@ -69,15 +77,15 @@ def scan(
 ) -> Answer:
     """Scan the rows' codes, and leave the queries that pass too many rows."""
     n_queries, ledger = len(request.queries), rows.ledger
-    packed = rows.codes(int(step.name == "float32_scan"), request.n_threads)
+    level = int(step.name == "float32_scan")
     projects = "projection" in step.may_use and (
         n_queries >= costs.FEWEST_PROJECTED_QUERIES or step.is_forced
     )
     projection = projection_for(rows, request) if projects else None
     is_optimistic = "optimism" in step.may_use and not ledger.has("cautious")
-    own = Scan(rows.metric, rows.rows, rows.n_rows, packed, projection, is_optimistic)
+    own = _scan_of(rows, request.n_threads, level, projection, is_optimistic)
     found, outcomes, n_measured = run(own, request)
-    (missed,) = (outcomes == MISSED).nonzero()
+    missed = (outcomes == MISSED).nonzero()[0]
     if own.optimistic and len(missed):
         cautious = own._replace(projection=None, optimistic=False)
         again, outcomes[missed], n_more = search_in_blocks(cautious, request.of_queries(missed))
@@ -86,7 +94,7 @@ def scan(
     if own.optimistic and _misses_too_often(rows, n_queries, len(missed)):
         ledger.put("cautious", True)
     work = {
-        f"rows scanned in {packed.codec.precision}": rows.n_rows * n_queries,
+        f"rows scanned in {own.packed.codec.precision}": rows.n_rows * n_queries,
         "rows measured": n_measured,
         "queries projected": n_queries * bool(own.projection),
         "queries with cautious limits": len(missed) if own.optimistic else n_queries,
@@ -97,7 +105,7 @@ def scan(
 def _misses_too_often(rows: RowSet, n_queries: int, n_missed: int) -> bool:
     """Charge the misses of an optimistic scan, less what optimism saved on all its queries."""
     if not (n_missed or rows.ledger.loss("cautious")):
-        return False
+        return False  # The account would stay empty, so a single query is spared the estimate.
     n_scans, seconds = n_missed - costs.OPTIMISM_SHARE * n_queries, scan_seconds(rows)
     return rows.ledger.charge("cautious", n_scans * seconds, costs.MISSES_BORNE * seconds)
 
@@ -110,7 +118,7 @@ def _trial_of(request: Request, count: int) -> Request:
 def try_optimism(rows: RowSet, request: Request, step: Step) -> Answer:
     """Scan optimistically for a sample of the queries, and go on so if few of them miss."""
     trial = _trial_of(request, min(len(request.queries), costs.TRIAL_QUERIES))
-    outcomes = search_in_blocks(_plain_scan(rows, request.n_threads), trial)[1]
+    outcomes = search_in_blocks(_scan_of(rows, request.n_threads), trial)[1]
     n_missed = int(np.sum(outcomes == MISSED))
     if not (misses := _misses_too_often(rows, len(outcomes), n_missed)):
         rows.ledger.drop("cautious")
@@ -120,7 +128,7 @@ def try_optimism(rows: RowSet, request: Request, step: Step) -> Answer:
 
 def choose_projection(rows: RowSet, request: Request, step: Step) -> Answer:
     """Project the rows on the number of axes that suits these queries, if that is a change."""
-    plain, ledger, n_threads = _plain_scan(rows, request.n_threads), rows.ledger, request.n_threads
+    plain, ledger, n_threads = _scan_of(rows, request.n_threads), rows.ledger, request.n_threads
     find = partial(axes.find_axes, rows.metric, plain.packed.grid, rows.rows)
     if not (found := ledger.get("axes", lambda: find(rows.ids, n_threads))):
         return Answer()
