@@ -10,6 +10,7 @@ import gzip
 import importlib.metadata
 import json
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,14 @@ FLIGHT_COLUMNS = [
     "air_time",
     "distance",
 ]
+# Debian's packages, and where their text lies under /usr/share.
+_SENTENCE_SOURCES = {
+    "dict-gcide": "dictd/gcide.dict.dz",
+    "dict-foldoc": "dictd/foldoc.dict.dz",
+    "dict-freedict-deu-eng": "dictd/freedict-deu-eng.dict.dz",
+    "linux-doc-6.1": "doc/linux-doc-6.1/html/_sources/**/*.txt",
+    "python3.11-doc": "doc/python3.11/html/_sources/**/*.txt",
+}
 
 
 def _cached(fetch: Callable[[], np.ndarray]) -> Callable[[], np.ndarray]:
@@ -180,9 +189,8 @@ def gloss_topics() -> np.ndarray:
     return np.array([int(line.split()[1]) for line in _synsets()])
 
 
-@_cached
-def glosses() -> np.ndarray:
-    """``gloss_texts`` as sentence embeddings of unit length, by all-MiniLM-L6-v2 (Apache 2.0)."""
+def _embedded(sentences: list[str]) -> np.ndarray:
+    """Return sentence embeddings of unit length, by all-MiniLM-L6-v2 (Apache 2.0)."""
     from huggingface_hub import hf_hub_download
     from onnxruntime import InferenceSession
     from tokenizers import Tokenizer
@@ -192,7 +200,7 @@ def glosses() -> np.ndarray:
     tokenizer = Tokenizer.from_file(fetch("tokenizer.json"))
     tokenizer.enable_truncation(32)
     tokenizer.enable_padding()
-    texts = np.array(gloss_texts(), object)
+    texts = np.array(sentences, object)
     vectors = np.empty((len(texts), 384), np.float32)
     by_length = np.argsort([len(text) for text in texts], kind="stable")  # To pad less.
     for batch in np.array_split(by_length, len(texts) // 128):
@@ -202,6 +210,35 @@ def glosses() -> np.ndarray:
         inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
         vectors[batch] = (model.run(None, inputs)[0] * mask[:, :, None]).sum(axis=1)
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+@_cached
+def glosses() -> np.ndarray:
+    """``gloss_texts`` as embeddings."""
+    return _embedded(gloss_texts())
+
+
+def sentence_texts() -> list[str]:
+    """The distinct sentences of four words or more in three dictionaries and two manuals."""
+    found: dict[str, None] = {}
+    for package, pattern in _SENTENCE_SOURCES.items():
+        if not (paths := sorted(Path("/usr/share").glob(pattern))):
+            raise FileNotFoundError(f"No /usr/share/{pattern}: install Debian's {package}.")
+        for path in paths:
+            with (gzip.open if path.suffix == ".dz" else open)(path, "rb") as file:
+                text = file.read().decode(errors="replace")
+            for piece in re.split(r"(?<=[.!?])\s+|\n\s*\n", text):
+                if len(re.findall(r"[^\W\d_]{2,}", piece)) >= 4:
+                    found[" ".join(piece.split())] = None
+    return list(found)
+
+
+@_cached
+def sentences() -> np.ndarray:
+    """1,010,000 of ``sentence_texts`` as embeddings. Two cores take about 20 minutes for them."""
+    texts = sentence_texts()
+    chosen = np.sort(np.random.default_rng(0).choice(len(texts), 1_010_000, replace=False))
+    return _embedded([texts[each] for each in chosen])
 
 
 def flights_table() -> Any:

@@ -189,6 +189,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "fashion-196": fashion_196,
     "descriptors": partial(_hold_out, datasets.fashion_descriptors, 10_000),
     "glosses": partial(_hold_out, datasets.glosses, 10_000),
+    "sentences": partial(_hold_out, datasets.sentences, 10_000),
     "tokens": partial(_hold_out, datasets.tokens, 5_000),
     "gauss-128": partial(gaussian, 100_000, 128, 10_000),
     "gauss-million": partial(gaussian, 1_000_000, 128, 10_000),
