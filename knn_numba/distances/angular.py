@@ -69,6 +69,9 @@ class Cosine(Columnwise):
     def distance(self, query: Array, row: Array) -> float:
         return summed(self, _normalised(self, query), _normalised(self, row))
 
+    def view(self, row: Array) -> ScaledRow:
+        return _normalised(self, row)
+
     def stage(self, row: Array, out: Array) -> None:
         _write(_normalised(self, row), out)
 

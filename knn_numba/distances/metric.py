@@ -18,6 +18,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.instructions import prefetch_row
 from knn_numba.runtime.jit import dispatched, helper
 from knn_numba.runtime.vector import Lanes, Vector
 
@@ -30,6 +31,8 @@ FAILED = -math.inf
 # Bounds on the absolute error that `Metric.embed` reports. The first covers squares that underflow,
 # and the second covers values that are subnormal.
 UNDERFLOW_ERROR, SUBNORMAL_ERROR = 1e-150, 1e-300
+
+ROWS_AT_ONCE = 4  # `Metric.measure_rows` is quickest for a multiple of this many rows.
 
 
 class Space(Enum):
@@ -101,6 +104,13 @@ class Metric:
         """
         return self.distance(queries, rows)  # type: ignore[return-value]
 
+    def measure_rows(self, query: Array, rows: Array, ids: Array, out: Array) -> None:
+        """Write the `distance` from a query to each of ``rows[ids]``, at the start of ``out``."""
+        for at, row in enumerate(ids):
+            for later in ids[at + ROWS_AT_ONCE if at else 0 : at + ROWS_AT_ONCE + 1]:
+                prefetch_row(rows, later)
+            out[at] = distance(self, query, rows[row])
+
     def stage(self, row: Array, out: Array) -> None:
         """Convert a row to the float64 values that `measure_panel` takes, and write them out."""
 
@@ -169,6 +179,7 @@ def numbers(given: Parameters, key: str, shape: tuple[int, ...]) -> Array:
 
 
 distance = dispatched(Metric.distance)
+measure_rows = dispatched(Metric.measure_rows)
 stage = dispatched(Metric.stage)
 measure_panel = dispatched(Metric.measure_panel)
 embed = dispatched(Metric.embed)

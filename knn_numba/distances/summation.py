@@ -4,19 +4,32 @@ Column ``j`` goes to partial sum ``j % N_PARTIALS``, in rising ``j``; the partia
 added from first to last. No product is fused with a sum.
 
 `fold` states that order. NumPy runs `fold` as written, and a GPU keeps the same order. On the CPU,
-`_fold_lanes` vectorises it along one pair of rows, and `fold_panel` across many rows.
+`_fold_lanes` vectorises it along one pair of rows, `measure_tile` along several pairs at once, and
+`fold_panel` across many rows.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from knn_numba.distances.metric import Metric, Parameters
+from knn_numba.distances.metric import ROWS_AT_ONCE, Metric, Parameters, measured
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.jit import array_or, as_float64, copy, dispatched, helper, vectorised_as
+from knn_numba.runtime.instructions import prefetch
+from knn_numba.runtime.jit import (
+    array_or,
+    as_float64,
+    copy,
+    dispatched,
+    helper,
+    implement,
+    unsigned,
+    vectorised_as,
+)
+from knn_numba.runtime.shuffles import deal, join, repeat, stretch
 from knn_numba.runtime.vector import (
     Lanes,
     Vector,
+    fill,
     first_lanes,
     lane,
     load,
@@ -69,6 +82,19 @@ class Columnwise(_Parameters, Metric):
     def distance(self, query: Array, row: Array) -> float:
         return summed(self, query, row)
 
+    def view(self, row: Array) -> "Row":
+        """Return the values that `stage` would write, without writing them."""
+        return row
+
+    def measure_rows(self, query: Array, rows: Array, ids: Array, out: Array) -> None:
+        values = view(self, query)
+        for start in range(0, len(ids), ROWS_AT_ONCE):
+            a, b, c, d = _four_rows(rows, ids, start)
+            group = (view(self, a), view(self, b)), (view(self, c), view(self, d))
+            found = measure_tile(self, values, group, _four_rows(rows, ids, start + ROWS_AT_ONCE))
+            for at in range(start, min(start + ROWS_AT_ONCE, len(ids))):
+                out[at] = measured(lane(found, at - start), self, query, rows[ids[at]])
+
     def stage(self, row: Array, out: Array) -> None:
         copy(row, out)
 
@@ -81,6 +107,20 @@ terms = dispatched(Columnwise.terms)
 combine = dispatched(Columnwise.combine)
 finish = dispatched(Columnwise.finish)
 from_zeros = dispatched(Columnwise.from_zeros)
+view = dispatched(Columnwise.view)
+
+
+@helper
+def _four_rows(rows: Array, ids: Array, start: int) -> tuple[Array, Array, Array, Array]:
+    """Return the rows of ``ids[start:][:4]``. The last of ``ids`` stands in for any beyond it."""
+    a, b = _id_at(ids, start), _id_at(ids, start + 1)
+    c, d = _id_at(ids, start + 2), _id_at(ids, start + 3)
+    return rows[a], rows[b], rows[c], rows[d]
+
+
+@helper
+def _id_at(ids: Array, at: int) -> int:
+    return unsigned(ids[unsigned(min(at, len(ids) - 1))])
 
 
 class ScaledRow(NamedTuple):
@@ -97,6 +137,7 @@ class ScaledRow(NamedTuple):
 
 
 Row = Array | ScaledRow
+Group = Any  # A row, or a tuple of two groups of one type.
 
 
 @helper
@@ -113,29 +154,88 @@ def _read_scaled(row: ScaledRow, start: int, like: Vector, count: int) -> Vector
     return scale_like(row, _read(row.values, start, like, count))
 
 
-# Reads a vector from ``row[start:]``, touching at most ``count`` columns.
-_read = array_or(_read_array, _read_scaled)
+def _read_group(group: Group, start: int, like: Vector, count: int) -> Vector:
+    return join(_read(group[0], start, like, count), _read(group[1], start, like, count))
+
+
+def _read(rows: Group, start: int, like: Vector, count: int) -> Vector:
+    """Read a vector from ``start`` on in each row, touching at most ``count`` of its columns."""
+
+
+def _reader(*types: Any) -> Any:
+    if hasattr(types[0], "ndim"):
+        return _read_array
+    return _read_scaled if hasattr(types[0], "instance_class") else _read_group
+
+
+implement(_read, _reader)
 
 
 @helper
-def _terms_at(metric: Columnwise, query: Any, row: Any, start: int, count: int) -> Any:
+def _terms_at(metric: Columnwise, queries: Group, rows: Group, start: int, count: int) -> Any:
+    """Return the terms of `N_PARTIALS` columns, as lanes in the order [query, row, column]."""
     like = zeros(np.float64, N_PARTIALS)
-    q, x = _read(query, start, like, count), _read(row, start, like, count)
-    return terms(metric, q, x, _read(metric.weights, start, like, count))
+    x = _read(rows, start, like, count)
+    q = stretch(_read(queries, start, like, count), N_PARTIALS, x)
+    return terms(metric, q, repeat(x, q), repeat(_read(metric.weights, start, like, count), q))
+
+
+@helper
+def _prefetch(rows: tuple[Array, ...] | None, column: int) -> None:
+    if rows is not None:
+        for row in rows:
+            prefetch(row, column)
+
+
+@helper
+def _partial_sums(
+    metric: Columnwise, queries: Group, rows: Group, ahead: Any
+) -> tuple[Vector, Vector]:
+    """Return the partial sums of both totals, as lanes in the order [query, row, partial]."""
+    n_left = len(metric.weights) & (N_PARTIALS - 1)
+    n_whole = len(metric.weights) - n_left
+    # These terms only supply the vector's type, and are never computed.
+    firsts = seconds = fill(_terms_at(metric, queries, rows, 0, n_left)[0], 0.0)
+    for start in range(0, n_whole, N_PARTIALS):
+        _prefetch(ahead, start)
+        a, b = _terms_at(metric, queries, rows, start, N_PARTIALS)
+        firsts, seconds = combine(metric, firsts, a), combine(metric, seconds, b)
+    _prefetch(ahead, len(metric.weights) - 1)
+    if n_left:
+        a, b = _terms_at(metric, queries, rows, n_whole, n_left)
+        is_column = repeat(first_lanes(zeros(np.float64, N_PARTIALS), n_left), a)
+        firsts = combine(metric, firsts, select(is_column, a, 0.0))
+        seconds = combine(metric, seconds, select(is_column, b, 0.0))
+    return firsts, seconds
+
+
+@helper
+def _totals(metric: Columnwise, sums: Vector) -> Vector:
+    """Combine each pair's partial sums, from first to last, into one lane."""
+    evens, odds = deal(sums)
+    (s04, s26), (s15, s37) = deal(evens), deal(odds)
+    (s0, s4), (s1, s5), (s2, s6), (s3, s7) = deal(s04), deal(s15), deal(s26), deal(s37)
+    total = s0
+    for partial in (s1, s2, s3, s4, s5, s6, s7):
+        total = combine(metric, total, partial)
+    return total
+
+
+@helper
+def measure_tile(metric: Columnwise, queries: Group, rows: Group, ahead: Any) -> Vector:
+    """Measure staged queries against staged rows, as lanes in the order [query, row].
+
+    The lanes are as those of `Metric.measure_panel`. The pairs' sums do not wait for one another,
+    and each value that is read serves several of them. ``ahead`` is None, or a tuple of rows to
+    prefetch. They are asked for a line at a time, since a burst of requests would stall the sums.
+    """
+    firsts, seconds = _partial_sums(metric, queries, rows, ahead)
+    return finish(metric, _totals(metric, firsts), _totals(metric, seconds))
 
 
 def _fold_lanes(metric: Columnwise, query: Any, row: Any) -> tuple[float, float]:
     """As `fold`, with each partial sum in one lane of a vector."""
-    n_left = len(metric.weights) & (N_PARTIALS - 1)
-    n_whole = len(metric.weights) - n_left
-    firsts = seconds = zeros(np.float64, N_PARTIALS)
-    for start in range(0, n_whole, N_PARTIALS):
-        a, b = _terms_at(metric, query, row, start, N_PARTIALS)
-        firsts, seconds = combine(metric, firsts, a), combine(metric, seconds, b)
-    if n_left:
-        a, b = _terms_at(metric, query, row, n_whole, n_left)
-        firsts = combine(metric, firsts, select(first_lanes(a, n_left), a, 0.0))
-        seconds = combine(metric, seconds, select(first_lanes(b, n_left), b, 0.0))
+    firsts, seconds = _partial_sums(metric, query, row, None)
     first = second = 0.0
     for partial in range(N_PARTIALS):
         first = combine(metric, first, lane(firsts, partial))
