@@ -40,6 +40,7 @@ def _reduce(totals: Columnwise, row: ScaledRow) -> tuple[float, float]:
 
 class Cosine(Columnwise):
     name = "cosine"
+    adds_differences = True
     space = Space.EUCLIDEAN
 
     def cost(self, n_features: int) -> float:

@@ -79,6 +79,7 @@ class Mahalanobis(_Factor, Metric):
     learns = "covariance matrix"
     space = Space.EUCLIDEAN
     obeys_triangle_inequality = True
+    is_symmetric = True  # Negating each difference negates each coordinate exactly.
 
     @classmethod
     def build(cls, given: Parameters, rows: Array) -> Metric:

@@ -20,7 +20,7 @@ import numpy as np
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.instructions import prefetch_row
 from knn_numba.runtime.jit import dispatched, helper
-from knn_numba.runtime.vector import Lanes, Vector
+from knn_numba.runtime.vector import Lanes
 
 Parameters = Mapping[str, Any]
 
@@ -60,6 +60,8 @@ class Metric:
     # Whether NumPy can do without the kernels: `distances` works, and `embed` takes arrays too.
     runs_in_numpy: ClassVar[bool] = False
     is_precomputed: ClassVar[bool] = False  # Each query holds its distances to the training rows.
+    # Whether exchanging the query and the row is known to change no bit of `distance`.
+    is_symmetric: ClassVar[bool] = False
     admits_nan: ClassVar[bool] = False
     may_be_infinite: ClassVar[bool] = False  # If False, an infinite distance means an overflow.
     may_be_negative: ClassVar[bool] = False  # Only brute force serves such a metric.
@@ -112,16 +114,7 @@ class Metric:
             out[at] = distance(self, query, rows[row])
 
     def stage(self, row: Array, out: Array) -> None:
-        """Convert a row to the float64 values that `measure_panel` takes, and write them out."""
-
-    def measure_panel(self, query: Array, panel: Array, like: Vector) -> Vector:
-        """Measure a staged query against staged rows, stored as ``panel[column, lane]``.
-
-        Each lane of the result has exactly the bits of `distance`, or else a placeholder for which
-        `is_unmeasured` is true. The placeholder is never greater than the distance: it is 0, or
-        `FAILED` if the metric may be negative. ``like`` is a vector of zeros of the result's type.
-        """
-        return like
+        """Convert a row to the float64 values that the metric sums, and write them out."""
 
     def embed(self, row: Array, out: Array) -> float:
         """Map the row to a point in `space`, write it to ``out``, and return a bound on its error.
@@ -181,18 +174,21 @@ def numbers(given: Parameters, key: str, shape: tuple[int, ...]) -> Array:
 distance = dispatched(Metric.distance)
 measure_rows = dispatched(Metric.measure_rows)
 stage = dispatched(Metric.stage)
-measure_panel = dispatched(Metric.measure_panel)
 embed = dispatched(Metric.embed)
 in_space = dispatched(Metric.in_space)
 
 
 @helper
 def is_unmeasured(value: Lanes) -> Lanes:
-    """Say whether a value from `measure_panel` may be a placeholder and not the distance."""
+    """Say whether a value that was summed from staged rows may be a placeholder.
+
+    Any other such value has exactly the bits of `distance`. A placeholder is never greater than
+    the distance: it is 0, or `FAILED` if the metric may be negative.
+    """
     return (value == 0.0) | (value == FAILED)
 
 
 @helper
 def measured(value: float, metric: Metric, query: Array, row: Array) -> float:
-    """Return a value from `measure_panel` or, if that may be a placeholder, call `distance`."""
+    """Return a value summed from staged rows or, if it may be a placeholder, call `distance`."""
     return distance(metric, query, row) if is_unmeasured(value) else value

@@ -82,6 +82,7 @@ class Norm(Columnwise):
 
 class Manhattan(Norm):
     name = "manhattan"
+    adds_differences = True
     space = Space.MANHATTAN
 
     def terms(self, q: Lanes, x: Lanes, weight: float) -> tuple[Lanes, Lanes]:
@@ -99,6 +100,7 @@ class Chebyshev(Norm):
 
 class SquaredEuclidean(Norm):
     name = "sqeuclidean"
+    adds_differences = True
     space = Space.EUCLIDEAN
     obeys_triangle_inequality = False
 
@@ -135,6 +137,7 @@ class RootedNorm(Norm):
 
 class Euclidean(RootedNorm):
     name = "euclidean"
+    adds_differences = True
     space = Space.EUCLIDEAN
     terms = SquaredEuclidean.terms
 

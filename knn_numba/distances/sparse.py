@@ -2,7 +2,7 @@
 
 This serves every metric that `Metric.skips_zeros`, since adding 0 changes no total. `measure` walks
 two staged rows in column order, and adds each term to the partial sum that its column would have in
-a dense row. As with `Metric.measure_panel`, that can give a placeholder (see `is_unmeasured`), and
+a dense row. As with `measure_panels`, that can give a placeholder (see `is_unmeasured`), and
 `measure` then falls back on the metric's `distance`.
 
 `distance` and `stage` need dense rows, so they get *squeezed* ones: dense rows from which runs of

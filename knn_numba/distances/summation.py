@@ -4,11 +4,10 @@ Column ``j`` goes to partial sum ``j % N_PARTIALS``, in rising ``j``; the partia
 added from first to last. No product is fused with a sum.
 
 `fold` states that order. NumPy runs `fold` as written, and a GPU keeps the same order. On the CPU,
-`_fold_lanes` vectorises it along one pair of rows, `measure_tile` along several pairs at once, and
-`fold_panel` across many rows.
+`_partial_sums` vectorises it along one row or a few, and `fold_panel` across many rows.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -25,7 +24,7 @@ from knn_numba.runtime.jit import (
     unsigned,
     vectorised_as,
 )
-from knn_numba.runtime.shuffles import deal, join, repeat, stretch
+from knn_numba.runtime.shuffles import by_position, join, repeat
 from knn_numba.runtime.vector import (
     Lanes,
     Vector,
@@ -55,7 +54,10 @@ class _Parameters(NamedTuple):
 class Columnwise(_Parameters, Metric):
     """A metric made of `terms`, `combine` and `finish`, for scalars, vectors and arrays alike."""
 
-    skips_zeros = runs_in_numpy = True
+    is_symmetric = skips_zeros = runs_in_numpy = True
+    # Whether the metric adds up a term that is made of one subtraction and at most one product
+    # besides its weight. `panels` has a quicker way to do that.
+    adds_differences: ClassVar[bool] = False
 
     @classmethod
     def build(cls, given: Parameters, rows: Array) -> Metric:
@@ -64,7 +66,8 @@ class Columnwise(_Parameters, Metric):
     def terms(self, q: Lanes, x: Lanes, weight: float) -> tuple[Lanes, Lanes]:
         """Return what one column adds to each of two totals, given its query and row values.
 
-        A metric that needs only one total returns the same term twice.
+        A metric that needs only one total returns the same term twice. Exchanging ``q`` and
+        ``x`` must change no bit of the distance, unless the metric sets `is_symmetric` to False.
         """
         raise NotImplementedError
 
@@ -89,18 +92,14 @@ class Columnwise(_Parameters, Metric):
     def measure_rows(self, query: Array, rows: Array, ids: Array, out: Array) -> None:
         values = view(self, query)
         for start in range(0, len(ids), ROWS_AT_ONCE):
-            a, b, c, d = _four_rows(rows, ids, start)
-            group = (view(self, a), view(self, b)), (view(self, c), view(self, d))
-            found = measure_tile(self, values, group, _four_rows(rows, ids, start + ROWS_AT_ONCE))
+            group, ahead = four_rows(rows, ids, start), four_rows(rows, ids, start + ROWS_AT_ONCE)
+            firsts, seconds = _partial_sums(self, values, viewed(self, group), ahead)
+            found = finish(self, _totals(self, firsts), _totals(self, seconds))
             for at in range(start, min(start + ROWS_AT_ONCE, len(ids))):
                 out[at] = measured(lane(found, at - start), self, query, rows[ids[at]])
 
     def stage(self, row: Array, out: Array) -> None:
         copy(row, out)
-
-    def measure_panel(self, query: Array, panel: Array, like: Vector) -> Vector:
-        first, second = fold_panel(self, query, panel, like)
-        return finish(self, first, second)
 
 
 terms = dispatched(Columnwise.terms)
@@ -111,7 +110,7 @@ view = dispatched(Columnwise.view)
 
 
 @helper
-def _four_rows(rows: Array, ids: Array, start: int) -> tuple[Array, Array, Array, Array]:
+def four_rows(rows: Array, ids: Array, start: int) -> tuple[Array, Array, Array, Array]:
     """Return the rows of ``ids[start:][:4]``. The last of ``ids`` stands in for any beyond it."""
     a, b = _id_at(ids, start), _id_at(ids, start + 1)
     c, d = _id_at(ids, start + 2), _id_at(ids, start + 3)
@@ -121,6 +120,13 @@ def _four_rows(rows: Array, ids: Array, start: int) -> tuple[Array, Array, Array
 @helper
 def _id_at(ids: Array, at: int) -> int:
     return unsigned(ids[unsigned(min(at, len(ids) - 1))])
+
+
+@helper
+def viewed(metric: Columnwise, rows: tuple[Array, Array, Array, Array]) -> "Group":
+    """Return a group of the `Columnwise.view` of each row."""
+    a, b, c, d = rows
+    return (view(metric, a), view(metric, b)), (view(metric, c), view(metric, d))
 
 
 class ScaledRow(NamedTuple):
@@ -151,14 +157,14 @@ def _read_array(row: Array, start: int, like: Vector, count: int) -> Vector:
 
 
 def _read_scaled(row: ScaledRow, start: int, like: Vector, count: int) -> Vector:
-    return scale_like(row, _read(row.values, start, like, count))
+    return scale_like(row, read(row.values, start, like, count))
 
 
 def _read_group(group: Group, start: int, like: Vector, count: int) -> Vector:
-    return join(_read(group[0], start, like, count), _read(group[1], start, like, count))
+    return join(read(group[0], start, like, count), read(group[1], start, like, count))
 
 
-def _read(rows: Group, start: int, like: Vector, count: int) -> Vector:
+def read(rows: Group, start: int, like: Vector, count: int) -> Vector:
     """Read a vector from ``start`` on in each row, touching at most ``count`` of its columns."""
 
 
@@ -168,41 +174,41 @@ def _reader(*types: Any) -> Any:
     return _read_scaled if hasattr(types[0], "instance_class") else _read_group
 
 
-implement(_read, _reader)
+implement(read, _reader)
 
 
 @helper
-def _terms_at(metric: Columnwise, queries: Group, rows: Group, start: int, count: int) -> Any:
-    """Return the terms of `N_PARTIALS` columns, as lanes in the order [query, row, column]."""
+def _terms_at(metric: Columnwise, query: Row, rows: Group, start: int, count: int) -> Any:
     like = zeros(np.float64, N_PARTIALS)
-    x = _read(rows, start, like, count)
-    q = stretch(_read(queries, start, like, count), N_PARTIALS, x)
-    return terms(metric, q, repeat(x, q), repeat(_read(metric.weights, start, like, count), q))
+    q, x = read(query, start, like, count), read(rows, start, like, count)
+    return terms(metric, repeat(q, x), x, repeat(read(metric.weights, start, like, count), x))
 
 
 @helper
-def _prefetch(rows: tuple[Array, ...] | None, column: int) -> None:
+def prefetch_column(rows: tuple[Array, ...] | None, column: int) -> None:
     if rows is not None:
         for row in rows:
             prefetch(row, column)
 
 
 @helper
-def _partial_sums(
-    metric: Columnwise, queries: Group, rows: Group, ahead: Any
-) -> tuple[Vector, Vector]:
-    """Return the partial sums of both totals, as lanes in the order [query, row, partial]."""
+def _partial_sums(metric: Columnwise, query: Row, rows: Group, ahead: Any) -> tuple[Vector, Vector]:
+    """Return the partial sums of both totals, as lanes in the order [row, partial].
+
+    ``ahead`` is None, or a tuple of rows to prefetch. They are asked for a line at a time, since
+    a burst of requests would stall the sums.
+    """
     n_left = len(metric.weights) & (N_PARTIALS - 1)
     n_whole = len(metric.weights) - n_left
     # These terms only supply the vector's type, and are never computed.
-    firsts = seconds = fill(_terms_at(metric, queries, rows, 0, n_left)[0], 0.0)
+    firsts = seconds = fill(_terms_at(metric, query, rows, 0, n_left)[0], 0.0)
     for start in range(0, n_whole, N_PARTIALS):
-        _prefetch(ahead, start)
-        a, b = _terms_at(metric, queries, rows, start, N_PARTIALS)
+        prefetch_column(ahead, start)
+        a, b = _terms_at(metric, query, rows, start, N_PARTIALS)
         firsts, seconds = combine(metric, firsts, a), combine(metric, seconds, b)
-    _prefetch(ahead, len(metric.weights) - 1)
+    prefetch_column(ahead, len(metric.weights) - 1)
     if n_left:
-        a, b = _terms_at(metric, queries, rows, n_whole, n_left)
+        a, b = _terms_at(metric, query, rows, n_whole, n_left)
         is_column = repeat(first_lanes(zeros(np.float64, N_PARTIALS), n_left), a)
         firsts = combine(metric, firsts, select(is_column, a, 0.0))
         seconds = combine(metric, seconds, select(is_column, b, 0.0))
@@ -212,25 +218,11 @@ def _partial_sums(
 @helper
 def _totals(metric: Columnwise, sums: Vector) -> Vector:
     """Combine each pair's partial sums, from first to last, into one lane."""
-    evens, odds = deal(sums)
-    (s04, s26), (s15, s37) = deal(evens), deal(odds)
-    (s0, s4), (s1, s5), (s2, s6), (s3, s7) = deal(s04), deal(s15), deal(s26), deal(s37)
-    total = s0
-    for partial in (s1, s2, s3, s4, s5, s6, s7):
+    partials = by_position(sums)
+    total = partials[0]
+    for partial in partials[1:]:
         total = combine(metric, total, partial)
     return total
-
-
-@helper
-def measure_tile(metric: Columnwise, queries: Group, rows: Group, ahead: Any) -> Vector:
-    """Measure staged queries against staged rows, as lanes in the order [query, row].
-
-    The lanes are as those of `Metric.measure_panel`. The pairs' sums do not wait for one another,
-    and each value that is read serves several of them. ``ahead`` is None, or a tuple of rows to
-    prefetch. They are asked for a line at a time, since a burst of requests would stall the sums.
-    """
-    firsts, seconds = _partial_sums(metric, queries, rows, ahead)
-    return finish(metric, _totals(metric, firsts), _totals(metric, seconds))
 
 
 def _fold_lanes(metric: Columnwise, query: Any, row: Any) -> tuple[float, float]:
@@ -277,30 +269,48 @@ class Boxes(NamedTuple):
     lows: Array
     highs: Array
 
+    def column(self, column: int, q: Lanes, like: Vector) -> Vector:
+        return min(max(load(self.lows, (column, 0), like), q), load(self.highs, (column, 0), like))
 
-def _column_of_rows(panel: Array, column: int, q: float, like: Vector) -> Vector:
+
+def _column_of_rows(panel: Array, column: int, q: Lanes, like: Vector) -> Vector:
     return load(panel, (column, 0), like)
 
 
-def _column_of_boxes(panel: Boxes, column: int, q: float, like: Vector) -> Vector:
-    return min(max(load(panel.lows, (column, 0), like), q), load(panel.highs, (column, 0), like))
+def _column_of_query(query: Array, column: int, q: Lanes, like: Vector) -> Any:
+    return query[column]
 
 
-_column = array_or(_column_of_rows, _column_of_boxes)  # Reads one column of a panel.
+_own_column = dispatched(Boxes.column)
+
+
+def _column_of_tuple(side: Any, column: int, q: Lanes, like: Vector) -> Vector:
+    return _own_column(side, column, q, like)
+
+
+_column = array_or(_column_of_rows, _column_of_tuple)
+_query_column = array_or(_column_of_query, _column_of_tuple)
 
 
 @helper
-def fold_panel(metric: Columnwise, query: Array, panel: Array | Boxes, like: Vector) -> Any:
-    """Return the two totals for every row of ``panel[column, lane]``. ``like`` holds zeros."""
+def _terms_of_column(metric: Columnwise, query: Any, panel: Any, column: int, like: Vector) -> Any:
+    q = _query_column(query, column, 0.0, like)
+    return terms(metric, q, _column(panel, column, q, like), metric.weights[unsigned(column)])
+
+
+@helper
+def fold_panel(metric: Columnwise, query: Any, panel: Any, like: Vector) -> Any:
+    """Return the two totals for every row of ``panel[column, lane]``. ``like`` holds zeros.
+
+    Either side may instead be a named tuple whose method ``column`` gives the lanes of a column.
+    """
     n_features = len(metric.weights)
     first = second = like
     for partial in range(min(N_PARTIALS, n_features)):
-        x = _column(panel, partial, query[partial], like)
-        firsts, seconds = terms(metric, query[partial], x, metric.weights[partial])
+        firsts, seconds = _terms_of_column(metric, query, panel, partial, like)
         column = partial + N_PARTIALS
         while column < n_features:
-            x = _column(panel, column, query[column], like)
-            a, b = terms(metric, query[column], x, metric.weights[column])
+            a, b = _terms_of_column(metric, query, panel, column, like)
             firsts, seconds = combine(metric, firsts, a), combine(metric, seconds, b)
             column += N_PARTIALS
         first, second = combine(metric, first, firsts), combine(metric, second, seconds)

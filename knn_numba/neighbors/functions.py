@@ -81,7 +81,8 @@ def pairwise_distances(
     built = choice.build(rows)
     if device == "auto" and not gpus and built.runs_on_gpu:
         gpus = gpus_for_table(queries, rows, built, n_threads)
-    distances = all_distances(queries, rows, built, n_threads, gpus)
+    are_rows = Y is None or Y is X
+    distances = all_distances(queries, rows, built, n_threads, gpus, are_rows=are_rows)
     if Y is None and built.is_builtin and not (built.admits_nan or built.may_be_negative):
         with on_device_of(distances):  # As in scikit-learn, this goes for a zero row's cosine too.
             distances.reshape(-1)[:: len(distances) + 1] = 0.0

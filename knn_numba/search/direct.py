@@ -1,70 +1,103 @@
-"""The direct scan: every distance in float64, a panel of rows at a time."""
+"""The direct scan: every distance in float64, a *band* of rows at a time.
 
+A band is packed into panels once, and every panel of queries then meets it in the cache. A few
+queries would not repay the packing, so they read the rows where they lie, with the same bits.
+"""
+
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from knn_numba.distances.metric import Metric, is_unmeasured, measure_panel, measured, stage
-from knn_numba.runtime.arrays import Array, aligned_zeros
-from knn_numba.runtime.cpu import ISA
+from knn_numba.distances.metric import Metric, is_unmeasured, measure_rows, measured
+from knn_numba.distances.panels import PANEL_QUERIES, PANEL_ROWS, empty_panels, is_unweighted, measure_panels, measure_unweighted, pack
+from knn_numba.distances.summation import Columnwise
+from knn_numba.runtime import steering
+from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.halves import for_kernels
 from knn_numba.runtime.instructions import lowest_bit, without_lowest_bit
-from knn_numba.runtime.jit import helper, kernel
+from knn_numba.runtime.jit import helper, kernel, unsigned
 from knn_numba.runtime.threads import checkpoint
-from knn_numba.runtime.vector import Vector, bits, store, zeros
+from knn_numba.runtime.vector import bits, load, store, zeros
 from knn_numba.search import costs
 from knn_numba.search.index import query_blocks
 from knn_numba.search.request import Request
 from knn_numba.search.topk import Shortlists, offer, worst
 
-PANEL_ROWS = ISA.register_bytes // 2  # One column of a panel fills four registers.
-
-_FEWEST_QUERIES = 4  # With fewer queries, transposing the rows into a panel does not pay.
+_FEWEST_PAIRS, _NARROW_COLUMNS = 1024, 12
 _BLOCK_BYTES = 2**19  # This much of the queries' values stays in the second-level cache.
+_BAND_ROWS, _BAND_VALUES = 256, 2**12
+_LANES = 16  # Distances are tested this many at a time. A band is a multiple of it.
 
 
 class Scratch(NamedTuple):
-    staged: Array  # The queries as `stage` prepares them. It is empty if panels are not used.
-    row: Array
-    panel: Array
-    values: Array
+    numbers: Array  # The numbers of the queries, from 0 on.
+    queries: Array  # Panels, as are the rows. There are none if rows are read where they lie.
+    rows: Array
+    is_unweighted: bool
+    values: Array  # The distances from a panel of queries to a band, as ``[query, row]``.
 
 
-def scratch_for(metric: Metric, queries: Array) -> Scratch:
-    n_queries, n_features = queries.shape
-    # Without panels every pair gets the value 0, which marks it as still to be measured. That value
-    # must be a lower bound, so a metric that may be negative always uses panels.
-    paneled = n_queries >= _FEWEST_QUERIES or metric.may_be_negative
+_UNPACKED = np.arange(0), np.empty((0, 0, 0, 0)), np.empty((0, 0, 0, 0)), False
+
+
+def _repays_packing(n_queries: int, n_rows: int, width: int) -> bool:
+    """Say whether panels are the quicker way. Narrow rows are cheap to pack, and dear to sum."""
+    is_narrow = width <= _NARROW_COLUMNS * n_queries
+    return n_queries * n_rows >= steering.size("fp", _FEWEST_PAIRS) and (n_queries >= PANEL_QUERIES or is_narrow)
+
+
+def scratch_for(metric: Metric, queries: Array, n_rows: int) -> Scratch:
+    n_queries, width = queries.shape
+    packs = steering.decides("panels", _repays_packing(n_queries, n_rows, width))
+    if not (packs and isinstance(metric, Columnwise)):
+        return Scratch(*_UNPACKED, np.empty((PANEL_QUERIES, _BAND_ROWS)))
+    band = min(n_rows, _BAND_ROWS, 1 + (_BAND_VALUES - 1) // width)
+    band += -band % _LANES
     return Scratch(
-        np.empty((n_queries if paneled else 0, n_features)),
-        np.empty(n_features),
-        aligned_zeros((n_features if paneled else 0, PANEL_ROWS), np.float64),
-        np.empty(PANEL_ROWS),
+        np.arange(n_queries),
+        empty_panels(n_queries, width, PANEL_QUERIES),
+        empty_panels(band, width, PANEL_ROWS),
+        is_unweighted(metric),
+        np.empty((PANEL_QUERIES, band)),
     )
 
 
 @helper
-def _stage_queries(metric: Metric, queries: Array, scratch: Scratch) -> None:
-    for query in range(len(scratch.staged)):
-        stage(metric, queries[query], scratch.staged[query])
+def _pack_band(metric: Metric, rows: Array, band: Array, scratch: Scratch) -> None:
+    if len(scratch.rows):
+        pack(metric, rows, band, scratch.rows)
 
 
 @helper
-def _load_row(metric: Metric, row: Array, lane: int, scratch: Scratch) -> None:
-    if len(scratch.staged):
-        stage(metric, row, scratch.row)
-        for column in range(len(scratch.row)):
-            scratch.panel[column, lane] = scratch.row[column]
+def _measure(
+    metric: Metric, rows: Array, band: Array, queries: Array, query: int, scratch: Scratch
+) -> int:
+    """Measure a query against a band, and return which row of ``scratch.values`` has the result.
+
+    The queries must come in order from 0, since the first of each panel measures for them all.
+    """
+    number, turn = divmod(query, PANEL_QUERIES)
+    if not len(scratch.rows):
+        measure_rows(metric, queries[query], rows, band, scratch.values[turn])
+    elif turn == 0:
+        panels = scratch.rows[: -(-len(band) // PANEL_ROWS)]
+        if scratch.is_unweighted:
+            measure_unweighted(metric, scratch.queries[number], panels, scratch.values)
+        else:
+            measure_panels(metric, scratch.queries[number], panels, scratch.values)
+    return turn
 
 
 @helper
-def _measure(metric: Metric, query: int, scratch: Scratch) -> Vector:
-    """Return what `measure_panel` gives, and leave it in ``scratch.values`` too."""
-    values = zeros(np.float64, PANEL_ROWS)
-    if len(scratch.staged):
-        values = measure_panel(metric, scratch.staged[query], scratch.panel, values)
-    store(scratch.values, 0, values)
-    return values
+def _distance(metric: Metric, query: Array, row: Array, value: float, scratch: Scratch) -> float:
+    """Return the distance for a value from `_measure`. Only panels give placeholders."""
+    return measured(value, metric, query, row) if len(scratch.rows) else value
+
+
+@helper
+def _first_bits(count: int) -> int:
+    return (1 << min(count, _LANES)) - 1
 
 
 @kernel
@@ -72,28 +105,31 @@ def _scan(
     metric: Metric, rows: Array, ids: Array, queries: Array, best: Shortlists, scratch: Scratch
 ) -> None:
     """Offer the rows in the rising ``ids`` to every query. No shortlist may hold a later row."""
-    _stage_queries(metric, queries, scratch)
-    for first in range(0, len(ids), PANEL_ROWS):
-        own = ids[first : first + PANEL_ROWS]
-        for lane, row in enumerate(own):
-            _load_row(metric, rows[row], lane, scratch)
+    pack(metric, queries, scratch.numbers, scratch.queries)
+    for first in range(0, len(ids), scratch.values.shape[1]):
+        band = ids[first : first + scratch.values.shape[1]]
+        _pack_band(metric, rows, band, scratch)
         for query in range(len(queries)):
-            values, limit = _measure(metric, query, scratch), worst(best, query)
-            # Rows come in order, so a row that ties can enter only while the shortlist has room.
-            has_room = best.rows[query, 0] > own[0]
-            hits = bits(values <= limit) if has_room else bits(values < limit)
-            hits &= (1 << len(own)) - 1
-            while hits:
-                lane = lowest_bit(hits)
-                hits = without_lowest_bit(hits)
-                value = measured(scratch.values[lane], metric, queries[query], rows[own[lane]])
-                offer(best, query, value, own[lane])
+            values = scratch.values[_measure(metric, rows, band, queries, query, scratch)]
+            for start in range(0, len(band), _LANES):
+                some, limit = load(values, start, zeros(np.float64, _LANES)), worst(best, query)
+                if not bits(some <= limit):
+                    continue
+                # Rows come in order, so a row that ties can enter only while there is room.
+                has_room = best.rows[query, 0] > band[start]
+                hits = bits(some <= limit) if has_room else bits(some < limit)
+                hits &= _first_bits(len(band) - start)
+                while hits:
+                    at = start + lowest_bit(hits)
+                    hits = without_lowest_bit(hits)
+                    value = _distance(metric, queries[query], rows[band[at]], values[at], scratch)
+                    offer(best, query, value, band[at])
 
 
 def fill(metric: Metric, rows: Array, ids: Array, block: Request, best: Shortlists) -> None:
     """Offer the rows in the rising ``ids`` to a block's queries, with pauses for Ctrl-C."""
     values = block.values()
-    scratch = scratch_for(metric, values)
+    scratch = scratch_for(metric, values, len(ids))
     count = 1 + int(costs.TASK / costs.direct_pair(metric, rows.shape[1]) / len(values))
     for first in range(0, len(ids), count):
         checkpoint()
@@ -108,30 +144,70 @@ def blocks(request: Request, query_seconds: float) -> list[Array]:
 
 def table(metric: Metric, queries: Array, rows: Array) -> Array:
     """Return the distance from every query to every row, on the calling thread."""
-    tabulate(metric, rows, slice(0, len(rows)), queries, out := np.empty((len(queries), len(rows))))
+    out = np.empty((len(queries), len(rows)))
+    tabulate(metric, queries, rows, out, (slice(0, len(queries)), slice(0, len(rows))))
     return out
 
 
-def tabulate(metric: Metric, rows: Array, span: slice, queries: Array, out: Array) -> None:
-    """Write the distance from every query to ``rows[span]`` in ``out[:, span]``."""
-    scratch = scratch_for(metric, queries)
-    _tabulate(metric, for_kernels(rows), span.start, span.stop, queries, out, scratch)
+def tabulate(
+    metric: Metric,
+    queries: Array,
+    rows: Array,
+    out: Array,
+    part: tuple[slice, slice],
+    mirrors: bool = False,
+) -> bool:
+    """Fill ``out[part]``, given that part's queries, and say whether all its values are finite.
+
+    If the queries are among the rows and the metric is symmetric, ``mirrors`` may be true. Only
+    the pairs from the diagonal on are then measured, and each is written on both sides.
+    """
+    ids = np.arange(part[1].start, part[1].stop)
+    scratch = scratch_for(metric, queries, len(ids))
+    return _tabulate(metric, for_kernels(rows), ids, queries, part[0].start, out, mirrors, scratch)
 
 
 @kernel
 def _tabulate(
-    metric: Metric, rows: Array, start: int, stop: int, queries: Array, out: Array, scratch: Scratch
-) -> None:
-    _stage_queries(metric, queries, scratch)
-    for first in range(start, stop, PANEL_ROWS):
-        count = min(PANEL_ROWS, stop - first)
-        for lane in range(count):
-            _load_row(metric, rows[first + lane], lane, scratch)
-        for query in range(len(queries)):
-            values = _measure(metric, query, scratch)
-            if count == PANEL_ROWS and not bits(is_unmeasured(values)):
-                store(out, (query, first), values)
-                continue
-            for row in range(first, first + count):
-                value = scratch.values[row - first]
-                out[query, row] = measured(value, metric, queries[query], rows[row])
+    metric: Metric,
+    rows: Array,
+    ids: Array,
+    queries: Array,
+    top: int,
+    out: Array,
+    mirrors: bool,
+    scratch: Scratch,
+) -> bool:
+    pack(metric, queries, scratch.numbers, scratch.queries)
+    all_finite = True
+    for first in range(0, len(ids), scratch.values.shape[1]):
+        band = ids[first : first + scratch.values.shape[1]]
+        _pack_band(metric, rows, band, scratch)
+        n_queries = min(len(queries), band[-1] + 1 - top) if mirrors else len(queries)
+        for query in range(n_queries):
+            values = scratch.values[_measure(metric, rows, band, queries, query, scratch)]
+            own = out[top + query][band[0] :]
+            for start in range(0, len(band), _LANES):
+                some = load(values, start, zeros(np.float64, _LANES))
+                if start + _LANES <= len(band):
+                    store(own, start, some)
+                    left = bits(is_unmeasured(some) | (some == math.inf))
+                else:
+                    left = _first_bits(len(band) - start)
+                while left:
+                    at = start + lowest_bit(left)
+                    left = without_lowest_bit(left)
+                    own[at] = _distance(metric, queries[query], rows[band[at]], values[at], scratch)
+                    all_finite &= abs(own[at]) != math.inf
+        if mirrors:
+            _mirror(out, top, top + n_queries, band)
+    return all_finite
+
+
+@helper
+def _mirror(out: Array, top: int, bottom: int, columns: Array) -> None:
+    """Copy ``out[top:bottom, columns]`` across the diagonal, a cache line at a time."""
+    for start in range(top, bottom, 8):
+        for column in columns:
+            for row in range(start, min(start + 8, bottom)):
+                out[unsigned(column), unsigned(row)] = out[unsigned(row), unsigned(column)]

@@ -1,14 +1,17 @@
 """The full table of distances between two sets of rows."""
 
+import math
 import time
 
 import numpy as np
 
 from knn_numba.distances import sparse
 from knn_numba.distances.metric import Metric, Tabulated
+from knn_numba.distances.panels import PANEL_ROWS
 from knn_numba.distances.sparse import StagedRows, measure
 from knn_numba.distances.summation import Columnwise
-from knn_numba.rows.sparse import dense
+from knn_numba.estimator.validation import in_stored_dtype
+from knn_numba.rows.sparse import SparseRows, dense
 from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.compiling import unless_compiling
@@ -21,9 +24,15 @@ from knn_numba.search.plan.small_jobs import charge_since, suits_numpy
 from knn_numba.search.plan.survey import stay_sparse
 from knn_numba.search.request import Request
 
-_BLOCK_VALUES = 2**16  # A block of queries this large stays in the second-level cache.
-_BLOCK_QUERIES = 128
-_TILE_ROWS = 4096
+Part = tuple[slice, slice]  # Some queries and some rows.
+
+_BLOCK_QUERIES = 128  # For sparse rows.
+_TASKS_PER_THREAD, _SHORTEST_TASK = 8, costs.SHORT_TASK / 2
+_LEAST_SHARING = 4  # Fetching a row takes as long as measuring it for this many queries.
+_FEW_ROWS = 32
+# Packing a row costs little once this many queries share it, and they may hold this many values.
+_PACKED_QUERIES, _PACKED_VALUES = 256, 2**18
+_MIRRORED_COST = 32  # A distance of fewer columns is measured again sooner than it is copied.
 
 
 @kernel
@@ -51,9 +60,12 @@ def _sparse_distances(queries: Array, rows: Array, metric: Columnwise, n_threads
 
 
 def all_distances(
-    queries: Array, rows: Array, metric: Metric, n_threads: int, gpus: tuple[int, ...] = ()
+    queries: Array, rows: Array, metric: Metric, n_threads: int, gpus: tuple[int, ...] = (), *, are_rows: bool = False
 ) -> Array:
-    """Return the float64 distance from every query to every row, with the same bits as a search."""
+    """Return the float64 distance from every query to every row, with the same bits as a search.
+
+    If the queries ``are_rows``, with the same values, a symmetric metric measures each pair once.
+    """
     if gpus:
         return _on_gpus(queries, rows, metric, gpus)
     if isinstance(metric, Tabulated):
@@ -67,13 +79,13 @@ def all_distances(
         start = time.thread_time()
         if "numpy" not in steering.current().force:
             with unless_compiling():
-                return _dense_distances(queries, rows, metric, n_threads)
+                return _dense_distances(queries, rows, metric, n_threads, are_rows)
         in_numpy = numpy_scan.tabulate(metric, queries, rows)
         charge_since(start)
         if in_numpy is not None:
             check_distances(metric, in_numpy, in_numpy)
             return in_numpy
-    return _dense_distances(queries, rows, metric, n_threads)
+    return _dense_distances(queries, rows, metric, n_threads, are_rows)
 
 
 def _on_gpus(queries: Array, rows: Array, metric: Metric, gpus: tuple[int, ...]) -> Array:
@@ -91,17 +103,60 @@ def _on_gpus(queries: Array, rows: Array, metric: Metric, gpus: tuple[int, ...])
     return table
 
 
-def _dense_distances(queries: Array, rows: Array, metric: Metric, n_threads: int) -> Array:
-    table = np.empty((len(queries), len(rows)))
+def _even_spans(start: int, stop: int, most: float) -> list[slice]:
+    """Cut a range into spans of like size, in whole panels where ``most`` allows that."""
+    size = math.ceil((stop - start) / math.ceil((stop - start) / max(1.0, most)))
+    size += -size % PANEL_ROWS if size > PANEL_ROWS else 0
+    return [slice(start + span.start, start + span.stop) for span in spans(stop - start, size)]
 
-    def fill(tile: tuple[slice, slice]) -> None:
-        block = Request(dense(queries[tile[0]]), 1).values()
-        direct.tabulate(metric, rows, tile[1], block, table[tile[0]])
-        check_distances(metric, table[tile], table[tile])
 
-    n_queries = max(8, min(_BLOCK_QUERIES, _BLOCK_VALUES // rows.shape[1]))
-    affordable_rows = int(costs.TASK / n_queries / costs.distance(metric, rows.shape[1]))
-    n_rows = max(1, min(_TILE_ROWS, affordable_rows))
-    tiles = [(q, r) for q in spans(len(queries), n_queries) for r in spans(len(rows), n_rows)]
-    parallel_map(fill, tiles, n_threads)
+def _parts(
+    metric: Metric, n_queries: int, n_rows: int, width: int, n_threads: int, mirrors: bool = False
+) -> list[Part]:
+    """Cut a table into tasks. With ``mirrors``, they leave out what lies below the diagonal."""
+    pair_seconds = costs.direct_pair(metric, width)
+    seconds = max(n_queries, _LEAST_SHARING) * n_rows * pair_seconds
+    seconds = min(max(seconds / (_TASKS_PER_THREAD * n_threads), _SHORTEST_TASK), costs.TASK / 2)
+    n_pairs = steering.size("table_pairs", int(seconds / pair_seconds))
+    most_queries = max(8, _PACKED_VALUES // width)
+    if max(n_queries, _LEAST_SHARING) * n_rows <= n_pairs and n_queries <= most_queries:
+        return [(slice(0, n_queries), slice(0, n_rows))]
+    # A task takes whole rows of the table, unless its queries would then be too few.
+    height = max(n_pairs / n_rows, min(_PACKED_QUERIES, math.sqrt(n_pairs)))
+    height = min(height, n_queries, most_queries)
+    length = n_pairs / max(height, _LEAST_SHARING)
+    return [
+        (some, own)
+        for some in _even_spans(0, n_queries, height)
+        for own in _even_spans(some.start if mirrors else 0, n_rows, length)
+    ]
+
+
+def _dense_distances(
+    queries: Array, rows: Array, metric: Metric, n_threads: int, are_rows: bool
+) -> Array:
+    n_rows, width = rows.shape
+    table = np.empty((len(queries), n_rows))
+    mirrors = are_rows and metric.is_symmetric and metric.cost(width) >= _MIRRORED_COST
+
+    def fill(part: Part) -> None:
+        block = Request(dense(queries[part[0]]), 1).values()
+        if not direct.tabulate(metric, block, rows, table, part, mirrors):
+            check_distances(metric, table[part], table[part])
+
+    def fill_transposed(part: Part) -> None:
+        own, some = part
+        block = in_stored_dtype(queries[some])
+        values = direct.table(metric, Request(rows[own], 1).values(), block)
+        check_distances(metric, values, values)
+        table[some, own] = values.T
+
+    # A few rows would not repay converting and packing each query, so the two change places.
+    is_tall = n_rows <= steering.size("tall", _FEW_ROWS) and len(queries) >= _PACKED_QUERIES
+    if is_tall and metric.is_symmetric and not isinstance(queries, SparseRows):
+        parts = _parts(metric, n_rows, len(queries), width, n_threads)
+        parallel_map(fill_transposed, parts, n_threads)
+    else:
+        parts = _parts(metric, len(queries), n_rows, width, n_threads, mirrors)
+        parallel_map(fill, parts, n_threads)
     return table
