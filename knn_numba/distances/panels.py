@@ -24,12 +24,15 @@ from knn_numba.distances.summation import (
 )
 from knn_numba.runtime.arrays import Array, aligned_zeros
 from knn_numba.runtime.cpu import ISA
-from knn_numba.runtime.jit import Function, helper, implement, unsigned
+from knn_numba.runtime.jit import helper, implement, unsigned
 from knn_numba.runtime.shuffles import by_position, join, repeat, split
 from knn_numba.runtime.vector import Lanes, Vector, fill, load, multiply_add, store, zeros
 
+Procedure = Callable[..., None]
+
 PANEL_QUERIES = 4
-PANEL_ROWS = ISA.register_bytes // 4  # One column of a panel fills two registers.
+# A tile's sums take 8 registers, or 4 under AVX2, where the compiler would spill some of 8.
+PANEL_ROWS = 16 if ISA.register_bytes == 64 else 4
 _TILE_PAIRS = PANEL_QUERIES * PANEL_ROWS
 _HALF_TILE = _TILE_PAIRS // 2
 
@@ -40,11 +43,11 @@ def empty_panels(n_rows: int, width: int, n_lanes: int) -> Array:
     return aligned_zeros(shape, np.float64)
 
 
-def _only_if(applies: Callable[[Any], bool]) -> Callable[[Function], Function]:
+def _only_if(applies: Callable[[Any], bool]) -> Callable[[Procedure], Procedure]:
     """As `subroutine`, but empty for other classes of metric, so that one kernel serves all."""
 
-    def register(function: Function) -> Function:
-        def choose(*types: Any) -> Callable[..., None]:
+    def register(function: Procedure) -> Procedure:
+        def choose(*types: Any) -> Procedure:
             return function if applies(types[0].instance_class) else lambda *types: None
 
         return implement(function, choose, inline=False)
@@ -60,10 +63,11 @@ def pack(metric: Columnwise, rows: Array, ids: Array, panels: Array) -> None:
     for start in range(0, len(ids), 4):
         group, ahead = viewed(metric, four_rows(rows, ids, start)), four_rows(rows, ids, start + 4)
         for step in range(panels.shape[2]):
-            prefetch_column(ahead, step * N_PARTIALS)
-            values = read(group, step * N_PARTIALS, like, min(width - step * N_PARTIALS, N_PARTIALS))
-            for partial, column in enumerate(by_position(values)):
-                store(panels, (number, partial, step, lane), column)
+            column = step * N_PARTIALS
+            prefetch_column(ahead, column)
+            values = read(group, column, like, min(width - column, N_PARTIALS))
+            for partial, lanes in enumerate(by_position(values)):
+                store(panels, (number, partial, step, lane), lanes)
         number, lane = (number, lane + 4) if lane + 4 < n_lanes else (number + 1, 0)
 
 
@@ -74,6 +78,8 @@ def _place(column: int) -> tuple[int, int]:
 
 
 class _Queries(NamedTuple):
+    """A panel of queries, read as the lanes [query, row] of a tile. So are `_Rows`."""
+
     panel: Array
 
     def column(self, column: int, q: Lanes, like: Vector) -> Vector:

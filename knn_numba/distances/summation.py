@@ -186,6 +186,7 @@ def _terms_at(metric: Columnwise, query: Row, rows: Group, start: int, count: in
 
 @helper
 def prefetch_column(rows: tuple[Array, ...] | None, column: int) -> None:
+    """Start to bring one column of each row into the cache."""
     if rows is not None:
         for row in rows:
             prefetch(row, column)
@@ -288,8 +289,8 @@ def _column_of_tuple(side: Any, column: int, q: Lanes, like: Vector) -> Vector:
     return _own_column(side, column, q, like)
 
 
-_column = array_or(_column_of_rows, _column_of_tuple)
-_query_column = array_or(_column_of_query, _column_of_tuple)
+_column = array_or(_column_of_rows, _column_of_tuple)  # Reads one column of a panel.
+_query_column = array_or(_column_of_query, _column_of_tuple)  # An array gives just a scalar.
 
 
 @helper

@@ -10,10 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.distances.metric import Metric, is_unmeasured, measure_rows, measured
-from knn_numba.distances.panels import PANEL_QUERIES, PANEL_ROWS, empty_panels, is_unweighted, measure_panels, measure_unweighted, pack
+from knn_numba.distances.panels import (
+    PANEL_QUERIES,
+    PANEL_ROWS,
+    empty_panels,
+    is_unweighted,
+    measure_panels,
+    measure_unweighted,
+    pack,
+)
 from knn_numba.distances.summation import Columnwise
 from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.cpu import ISA
 from knn_numba.runtime.halves import for_kernels
 from knn_numba.runtime.instructions import lowest_bit, without_lowest_bit
 from knn_numba.runtime.jit import helper, kernel, unsigned
@@ -24,10 +33,13 @@ from knn_numba.search.index import query_blocks
 from knn_numba.search.request import Request
 from knn_numba.search.topk import Shortlists, offer, worst
 
-_FEWEST_PAIRS, _NARROW_COLUMNS = 1024, 12
+_FEWEST_PAIRS = 1024  # Fewer pairs would not repay making room for panels.
+_NARROW_COLUMNS = 12  # Even a few queries repay packing this many columns each.
 _BLOCK_BYTES = 2**19  # This much of the queries' values stays in the second-level cache.
-_BAND_ROWS, _BAND_VALUES = 256, 2**12
-_LANES = 16  # Distances are tested this many at a time. A band is a multiple of it.
+_BAND_ROWS, _BAND_VALUES = 256, 2**12  # A band of narrow rows stays in the first-level cache.
+_LANES = (
+    ISA.register_bytes // 2
+)  # Distances are tested this many at a time. A band is a multiple of it.
 
 
 class Scratch(NamedTuple):
@@ -42,15 +54,13 @@ _UNPACKED = np.arange(0), np.empty((0, 0, 0, 0)), np.empty((0, 0, 0, 0)), False
 
 
 def _repays_packing(n_queries: int, n_rows: int, width: int) -> bool:
-    """Say whether panels are the quicker way. Narrow rows are cheap to pack, and dear to sum."""
-    is_narrow = width <= _NARROW_COLUMNS * n_queries
-    return n_queries * n_rows >= steering.size("fp", _FEWEST_PAIRS) and (n_queries >= PANEL_QUERIES or is_narrow)
+    is_shared = n_queries >= PANEL_QUERIES or width <= _NARROW_COLUMNS * n_queries
+    return is_shared and n_queries * n_rows >= steering.size("fewest_packed_pairs", _FEWEST_PAIRS)
 
 
 def scratch_for(metric: Metric, queries: Array, n_rows: int) -> Scratch:
     n_queries, width = queries.shape
-    packs = steering.decides("panels", _repays_packing(n_queries, n_rows, width))
-    if not (packs and isinstance(metric, Columnwise)):
+    if not (isinstance(metric, Columnwise) and _repays_packing(n_queries, n_rows, width)):
         return Scratch(*_UNPACKED, np.empty((PANEL_QUERIES, _BAND_ROWS)))
     band = min(n_rows, _BAND_ROWS, 1 + (_BAND_VALUES - 1) // width)
     band += -band % _LANES
@@ -97,6 +107,7 @@ def _distance(metric: Metric, query: Array, row: Array, value: float, scratch: S
 
 @helper
 def _first_bits(count: int) -> int:
+    """Return the bits of those lanes that hold one of ``count`` remaining rows."""
     return (1 << min(count, _LANES)) - 1
 
 
@@ -112,7 +123,10 @@ def _scan(
         for query in range(len(queries)):
             values = scratch.values[_measure(metric, rows, band, queries, query, scratch)]
             for start in range(0, len(band), _LANES):
-                some, limit = load(values, start, zeros(np.float64, _LANES)), worst(best, query)
+                some, limit = (
+                    load(values, unsigned(start), zeros(np.float64, _LANES)),
+                    worst(best, query),
+                )
                 if not bits(some <= limit):
                     continue
                 # Rows come in order, so a row that ties can enter only while there is room.
@@ -156,15 +170,16 @@ def tabulate(
     out: Array,
     part: tuple[slice, slice],
     mirrors: bool = False,
-) -> bool:
-    """Fill ``out[part]``, given that part's queries, and say whether all its values are finite.
+) -> Array:
+    """Fill ``out[part]``, given that part's queries. Return two numbers that show any infinity.
 
     If the queries are among the rows and the metric is symmetric, ``mirrors`` may be true. Only
     the pairs from the diagonal on are then measured, and each is written on both sides.
     """
     ids = np.arange(part[1].start, part[1].stop)
     scratch = scratch_for(metric, queries, len(ids))
-    return _tabulate(metric, for_kernels(rows), ids, queries, part[0].start, out, mirrors, scratch)
+    rows, top = for_kernels(rows), part[0].start
+    return np.array(_tabulate(metric, rows, ids, queries, top, out, mirrors, scratch))
 
 
 @kernel
@@ -177,9 +192,9 @@ def _tabulate(
     out: Array,
     mirrors: bool,
     scratch: Scratch,
-) -> bool:
+) -> tuple[float, float]:
     pack(metric, queries, scratch.numbers, scratch.queries)
-    all_finite = True
+    least = most = 0.0
     for first in range(0, len(ids), scratch.values.shape[1]):
         band = ids[first : first + scratch.values.shape[1]]
         _pack_band(metric, rows, band, scratch)
@@ -188,20 +203,22 @@ def _tabulate(
             values = scratch.values[_measure(metric, rows, band, queries, query, scratch)]
             own = out[top + query][band[0] :]
             for start in range(0, len(band), _LANES):
-                some = load(values, start, zeros(np.float64, _LANES))
+                some = load(values, unsigned(start), zeros(np.float64, _LANES))
                 if start + _LANES <= len(band):
-                    store(own, start, some)
-                    left = bits(is_unmeasured(some) | (some == math.inf))
+                    store(own, unsigned(start), some)
                 else:
-                    left = _first_bits(len(band) - start)
-                while left:
-                    at = start + lowest_bit(left)
-                    left = without_lowest_bit(left)
+                    for at in range(start, len(band)):
+                        own[at] = values[at]
+                doubts = bits(is_unmeasured(some) | (some == math.inf))
+                doubts &= _first_bits(len(band) - start)
+                while doubts:
+                    at = start + lowest_bit(doubts)
+                    doubts = without_lowest_bit(doubts)
                     own[at] = _distance(metric, queries[query], rows[band[at]], values[at], scratch)
-                    all_finite &= abs(own[at]) != math.inf
+                    least, most = min(least, own[at]), max(most, own[at])
         if mirrors:
             _mirror(out, top, top + n_queries, band)
-    return all_finite
+    return least, most
 
 
 @helper

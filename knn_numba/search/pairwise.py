@@ -27,9 +27,9 @@ from knn_numba.search.request import Request
 Part = tuple[slice, slice]  # Some queries and some rows.
 
 _BLOCK_QUERIES = 128  # For sparse rows.
-_TASKS_PER_THREAD, _SHORTEST_TASK = 8, costs.SHORT_TASK / 2
+_TASKS_PER_THREAD, _SHORTEST_TASK = 4, costs.SHORT_TASK
 _LEAST_SHARING = 4  # Fetching a row takes as long as measuring it for this many queries.
-_FEW_ROWS = 32
+_FEW_ROWS = 32  # With more rows, transposing the table costs more than it saves.
 # Packing a row costs little once this many queries share it, and they may hold this many values.
 _PACKED_QUERIES, _PACKED_VALUES = 256, 2**18
 _MIRRORED_COST = 32  # A distance of fewer columns is measured again sooner than it is copied.
@@ -60,7 +60,13 @@ def _sparse_distances(queries: Array, rows: Array, metric: Columnwise, n_threads
 
 
 def all_distances(
-    queries: Array, rows: Array, metric: Metric, n_threads: int, gpus: tuple[int, ...] = (), *, are_rows: bool = False
+    queries: Array,
+    rows: Array,
+    metric: Metric,
+    n_threads: int,
+    gpus: tuple[int, ...] = (),
+    *,
+    are_rows: bool = False,
 ) -> Array:
     """Return the float64 distance from every query to every row, with the same bits as a search.
 
@@ -141,8 +147,8 @@ def _dense_distances(
 
     def fill(part: Part) -> None:
         block = Request(dense(queries[part[0]]), 1).values()
-        if not direct.tabulate(metric, block, rows, table, part, mirrors):
-            check_distances(metric, table[part], table[part])
+        extremes = direct.tabulate(metric, block, rows, table, part, mirrors)
+        check_distances(metric, extremes, extremes)
 
     def fill_transposed(part: Part) -> None:
         own, some = part
@@ -152,7 +158,7 @@ def _dense_distances(
         table[some, own] = values.T
 
     # A few rows would not repay converting and packing each query, so the two change places.
-    is_tall = n_rows <= steering.size("tall", _FEW_ROWS) and len(queries) >= _PACKED_QUERIES
+    is_tall = n_rows <= min(_FEW_ROWS, width) and len(queries) >= _PACKED_QUERIES
     if is_tall and metric.is_symmetric and not isinstance(queries, SparseRows):
         parts = _parts(metric, n_rows, len(queries), width, n_threads)
         parallel_map(fill_transposed, parts, n_threads)
