@@ -8,7 +8,7 @@ from knn_numba.estimator.validation import InvalidParameterError
 from knn_numba.neighbors.numbering import Numbering
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.extras import require
-from knn_numba.search.request import offsets_of
+from knn_numba.search.hits import offsets_of
 
 
 def check_mode(mode: str) -> None:

@@ -77,9 +77,10 @@ class _Tree:
             raise InvalidParameterError("r must be a number of at least 0, got None.")
         queries = self._queries(X)
         radii = np.asarray(r).item() if np.size(r) == 1 else r
-        if count_only:  # The rows are dropped block by block.
-            blocks = self._model._blocks_within(self._model._request(queries), radii)
-            return np.concatenate([counts for counts, _, _ in blocks])
+        if count_only:
+            request = self._model._request(queries)
+            blocks = self._model._blocks_within(request, radii, only_counts=True)
+            return np.concatenate([hits.counts for hits in blocks])
         distances, rows = self._model.radius_neighbors(queries, radii)
         return (rows, distances) if return_distance else rows
 

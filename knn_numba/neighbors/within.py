@@ -14,8 +14,9 @@ from knn_numba.filters.conditions import Where
 from knn_numba.neighbors.base import NeighborsBase
 from knn_numba.neighbors.graph import as_graph, check_mode
 from knn_numba.runtime.arrays import Array
+from knn_numba.search.hits import Hits, offsets_of
 from knn_numba.search.radius import blocks_within
-from knn_numba.search.request import Request, offsets_of
+from knn_numba.search.request import Request
 from knn_numba.voting.ballots import Ballots
 from knn_numba.voting.vote import Vote, among_voters
 
@@ -78,11 +79,12 @@ class RadiusNeighborsMixin(NeighborsBase):
         rows : object array of shape (n_queries,), holding int64 arrays
             The neighbours' row numbers, from 0.
         """
-        counts, distances, positions = (model := self._snapshot())._within(X, radius, where)
-        offsets, rows = offsets_of(counts), model._fitted.numbering.numbers(positions)
-        if return_distance:
-            return _ragged(distances, offsets), _ragged(rows, offsets)
-        return _ragged(rows, offsets)
+        model, distances, rows = self._snapshot(), list[Array](), list[Array]()
+        for hits in model._blocks_within(model._request(X, where), radius, is_streamed=False):
+            offsets = offsets_of(hits.counts).tolist()
+            rows += _cut(model._fitted.numbering.numbers(hits.rows), offsets)
+            distances += _cut(hits.distances, offsets) if return_distance else []
+        return (_ragged(distances), _ragged(rows)) if return_distance else _ragged(rows)
 
     def radius_neighbors_graph(
         self,
@@ -100,25 +102,21 @@ class RadiusNeighborsMixin(NeighborsBase):
         """
         check_mode(mode)
         model = self._snapshot()
-        return as_graph(*model._within(X, radius, where), model._fitted.numbering, mode)
+        blocks = model._blocks_within(model._request(X, where), radius, is_streamed=False)
+        counts, distances, positions = map(np.concatenate, zip(*blocks, strict=True))
+        return as_graph(counts, distances, positions, model._fitted.numbering, mode)
 
     def _check_params(self) -> None:
         super()._check_params()
         if self.radius is not None:  # As in scikit-learn, each query may then give its own.
             _checked_radii(self.radius, None, kind_of(self.metric))
 
-    def _within(self, X: Any, radius: ArrayLike | None, where: Where) -> tuple[Array, Array, Array]:
-        """Return each query's count of neighbours, and then all their distances and positions."""
-        blocks = self._blocks_within(self._request(X, where), radius)
-        counts, distances, positions = map(np.concatenate, zip(*blocks, strict=True))
-        return counts, distances, positions
-
     def _blocks_within(
-        self, request: Request, radius: ArrayLike | None
-    ) -> Iterator[tuple[Array, Array, Array]]:
+        self, request: Request, radius: ArrayLike | None, **options: bool
+    ) -> Iterator[Hits]:
         radius = self.radius if radius is None else radius
         radii = _checked_radii(radius, len(request.queries), self._fitted.choice.kind)
-        return blocks_within(self._fitted.segments, request._replace(radii=radii))
+        return blocks_within(self._fitted.segments, request._replace(radii=radii), **options)
 
     def _ballots(
         self, request: Request, vote: Vote, leave_out: bool
@@ -141,6 +139,9 @@ def _checked_radii(radius: ArrayLike, n_queries: int | None, metric: type[Metric
     return np.broadcast_to(radii.astype(np.float64), n_queries or ())
 
 
-def _ragged(flat: Array, offsets: Array) -> Array:
-    parts = (flat[start:stop] for start, stop in pairwise(offsets.tolist()))
-    return np.fromiter(parts, object, len(offsets) - 1)
+def _cut(flat: Array, offsets: list[int]) -> list[Array]:
+    return [flat[start:stop] for start, stop in pairwise(offsets)]
+
+
+def _ragged(parts: list[Array]) -> Array:
+    return np.fromiter(parts, object, len(parts))

@@ -12,7 +12,7 @@ from knn_numba.distances.metric import Metric
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import map_on
 from knn_numba.search import topk
-from knn_numba.search.request import Neighbors, Request, empty_neighbors
+from knn_numba.search.request import Found, Request, empty_found
 from knn_numba.search.topk import Block, Outcome, Shortlists
 
 # Bounds are widened by this factor, which dwarfs every relative rounding error in a distance.
@@ -38,9 +38,9 @@ class Index(ABC):
 
 def fill_blocks(
     fill: Callable[[Request, Shortlists], Outcome], request: Request, blocks: Sequence[Block]
-) -> tuple[Neighbors, list[Outcome]]:
+) -> tuple[Found, list[Outcome]]:
     """Run ``fill`` on each block of queries. Return the neighbours, and what each run returned."""
-    found = empty_neighbors(len(request.queries), request.k)
+    found = empty_found(request)
     on_threads = map_on(min(request.n_threads, len(blocks)))
     return found, list(on_threads(partial(topk.collect, fill, request, found), blocks))
 

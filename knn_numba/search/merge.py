@@ -6,7 +6,8 @@ import numpy as np
 
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import kernel
-from knn_numba.search.request import Neighbors
+from knn_numba.search.lists import merge_runs
+from knn_numba.search.request import Found, Neighbors, Request
 from knn_numba.search.sorting import before
 
 
@@ -43,3 +44,10 @@ def merge(parts: Sequence[Sequence[Array]], k: int) -> tuple[Neighbors, list[Arr
     queries = np.arange(len(columns))[:, None]
     distances, rows, *others = (field[queries, columns] for field in fields)
     return Neighbors(distances, rows), others
+
+
+def merge_found(parts: Sequence[Found], request: Request) -> Found:
+    """Join what searches among different rows found for a request of either kind."""
+    if len(parts) == 1:
+        return parts[0]
+    return merge_runs(parts) if request.within else merge(parts, request.k)[0]

@@ -11,7 +11,8 @@ from knn_numba.rows.gpu import to_host
 from knn_numba.rows.sparse import dense
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import spans
-from knn_numba.search.request import NO_ROW, Neighbors, Request, no_neighbors
+from knn_numba.search.hits import Runs
+from knn_numba.search.request import NO_ROW, Found, Neighbors, Request, empty_found, unpadded
 
 _TILE_PAIRS, _TILE_ROWS = 2**14, 2**11  # A tile's totals stay in the second-level cache.
 _BLOCK_PAIRS = _TILE_VALUES = 2**20
@@ -31,9 +32,9 @@ def tabulate(metric: Metric, queries: Array, rows: Array) -> Array | None:
     return table
 
 
-def search(metric: Metric, rows: Array, request: Request) -> Neighbors | None:
+def search(metric: Metric, rows: Array, request: Request) -> Found | None:
     """Answer a request, or return None if some pair needs the kernels."""
-    found = no_neighbors(request)
+    found = empty_found(request)
     for span in spans(len(request.queries), 1 + _BLOCK_PAIRS // len(rows)):
         queries, k, _, radii, (keys, ranges), *_ = request.of_queries(span)
         if (table := tabulate(metric, to_host(queries), rows)) is None:
@@ -43,8 +44,11 @@ def search(metric: Metric, rows: Array, request: Request) -> Neighbors | None:
         for condition in range(keys.shape[1]):
             firsts, counts = ranges[:, condition, :1], ranges[:, condition, 1:]
             table[keys[:, condition] - firsts >= counts] = np.nan
-        nearest = table.argsort(axis=1, kind="stable")[:, :k]
-        distances, ranks = np.take_along_axis(table, nearest, 1), (span, slice(nearest.shape[1]))
-        found.rows[ranks] = np.where(np.isnan(distances), NO_ROW, nearest)
-        np.copyto(found.distances[ranks], distances, where=~np.isnan(distances))
+        nearest = table.argsort(axis=1, kind="stable")[:, : None if request.within else k]
+        distances = np.take_along_axis(table, nearest, 1)
+        is_padding = np.isnan(distances)
+        nearest[is_padding] = NO_ROW
+        np.copyto(distances, np.inf if radii is None else radii[:, None], where=is_padding)
+        own = Neighbors(distances, nearest)
+        found.put(span, Runs.of(unpadded(own)) if request.within else own)
     return found

@@ -1,7 +1,7 @@
 """What a search is asked, and what it answers."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -9,8 +9,10 @@ from knn_numba.rows.gpu import to_host
 from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import helper
+from knn_numba.search.hits import Hits, Runs
 
 NO_ROW = np.iinfo(np.int64).max
+UNLIMITED = 2**40  # No search has this many rows, or room for this many.
 
 
 class Neighbors(NamedTuple):
@@ -25,46 +27,62 @@ class Neighbors(NamedTuple):
             return self
         return Neighbors(self.distances[:, :k], self.rows[:, :k])
 
+    def put(self, ids: slice | Array, part: "Neighbors") -> None:
+        """Replace the neighbours of the queries ``ids``."""
+        self.distances[ids], self.rows[ids] = part
+
+    def renumber(self, numbers: Array | int) -> None:
+        """Give the rows other ``numbers``: a rising one for each row, or that of the first."""
+        held = self.rows != NO_ROW
+        rows = self.rows[held]
+        self.rows[held] = numbers[rows] if isinstance(numbers, np.ndarray) else numbers + rows
+
+
+# What a step finds: `Runs` for a request with `Within`, and otherwise `Neighbors`. The code that
+# serves both uses only ``put`` and ``renumber``.
+Found: TypeAlias = Any
+_Found = TypeVar("_Found", Neighbors, Runs)
+
 
 def empty_neighbors(n_queries: int, k: int) -> Neighbors:
     return Neighbors(np.empty((n_queries, k)), np.empty((n_queries, k), np.int64))
 
 
-def unpadded(found: Neighbors) -> tuple[Array, Array, Array]:
-    """Return each query's count of neighbours, and then all their distances and rows."""
+def empty_found(request: "Request") -> Found:
+    """Make room for the answer to a request."""
+    n_queries = len(request.queries)
+    return Runs(n_queries) if request.within else empty_neighbors(n_queries, request.k)
+
+
+def unpadded(found: Neighbors) -> Hits:
     distances, rows = found
     if not (rows[:, -1] == NO_ROW).any():
-        return np.full(*rows.shape), distances.ravel(), rows.ravel()
+        return Hits(np.full(*rows.shape), distances.ravel(), rows.ravel())
     is_held = rows != NO_ROW
-    return is_held.sum(axis=1), distances[is_held], rows[is_held]
+    return Hits(is_held.sum(axis=1), distances[is_held], rows[is_held])
 
 
-def offsets_of(counts: Array) -> Array:
-    """Return where each query's neighbours start among all, and then where the last one's end."""
-    return np.concatenate([[0], np.cumsum(counts)])
-
-
-def no_neighbors(request: "Request") -> Neighbors:
+def no_neighbors(request: "Request") -> Found:
     """Return the answer that a request would get from no rows at all."""
-    found = empty_neighbors(len(request.queries), request.k)
-    found.distances[:] = np.inf if request.radii is None else request.radii[:, None]
-    found.rows[:] = NO_ROW
+    found = empty_found(request)
+    if not request.within:
+        found.distances[:] = np.inf if request.radii is None else request.radii[:, None]
+        found.rows[:] = NO_ROW
     return found
 
 
 def padded(found: Neighbors, request: "Request") -> Neighbors:
     """Widen the result from fewer than k rows to the k that the request asks for."""
-    wide, width = no_neighbors(request), found.rows.shape[1]
+    wide: Neighbors = no_neighbors(request)
+    width = found.rows.shape[1]
     wide.distances[:, :width], wide.rows[:, :width] = map(to_host, found)
     return wide
 
 
-def renumbered(found: Neighbors, numbers: Array | int) -> Neighbors:
+def renumbered(found: _Found, numbers: Array | int) -> _Found:
     """Give a result's rows other ``numbers``, in place: one for each row, or that of the first."""
     if isinstance(numbers, np.ndarray) or numbers:
-        held = found.rows != NO_ROW
-        rows = found.rows[held]
-        found.rows[held] = numbers[rows] if isinstance(numbers, np.ndarray) else numbers + rows
+        found.renumber(numbers)
     return found
 
 
@@ -74,7 +92,7 @@ ALL_ANSWERED = np.empty(0, np.int64)
 class Answer(NamedTuple):
     """What one step of a search returns."""
 
-    found: Neighbors | None = None  # It is None if the step answered no query.
+    found: Found | None = None  # It is None if the step answered no query.
     left: Array = ALL_ANSWERED  # The queries whose entries in ``found`` are not valid.
     work: Mapping[str, int] = {}  # Counts for the record, such as "rows measured".
 
@@ -132,11 +150,28 @@ def is_eligible(eligible: Eligible, query: int, row: int) -> bool:
     return True
 
 
+class Within(NamedTuple):
+    """Makes a request one for all the rows within each query's radius."""
+
+    only_counts: bool
+    room: Array  # One number, which all the steps share: the entries that lists may still take.
+
+    @classmethod
+    def of(cls, only_counts: bool = False, room: int = UNLIMITED) -> "Within":
+        return cls(only_counts, np.array([room], np.int64))
+
+
+class OutOfRoomError(MemoryError):
+    """The rows within a radius have outgrown the request's room, or the machine's memory."""
+
+
 class Request(NamedTuple):
     """Asks for each query's k nearest, among the eligible rows that lie within its radius.
 
     With ``n_sure``, the ranks beyond that many serve only to show a tie with the last sure one. An
     index must find the rows of such a tie, but may fill other ranks with any farther row or none.
+
+    With ``within``, all such rows are wanted, and k is only the number that costs should expect.
     """
 
     queries: Array  # In any real dtype and order, or `SparseRows`.
@@ -146,19 +181,21 @@ class Request(NamedTuple):
     eligible: Eligible = EVERY_ROW
     is_filtered: bool = False  # Whether a query may have few eligible rows, even fewer than k.
     n_sure: int | None = None
+    within: Within | None = None
 
     def of_queries(self, chosen: slice | Array) -> "Request":
         """Return the request for some of the queries."""
-        queries, k, n_threads, radii, eligible, is_filtered, n_sure = self
+        queries, k, n_threads, radii, eligible, is_filtered, n_sure, within = self
         # `take` is the faster by far on narrow rows, but would first copy all of a strided array.
         gathers = not (isinstance(chosen, slice) or isinstance(queries, SparseRows))
         gathers = gathers and queries.flags.c_contiguous
         some = queries.take(chosen, 0) if gathers else queries[chosen]  # type: ignore[arg-type]
         radii = None if radii is None else radii[chosen]
-        return Request(some, k, n_threads, radii, eligible.of_queries(chosen), is_filtered, n_sure)
+        eligible = eligible.of_queries(chosen)
+        return Request(some, k, n_threads, radii, eligible, is_filtered, n_sure, within)
 
     def with_k(self, k: int, n_sure: int | None = None) -> "Request":
-        """Return the request for another k. This takes half the time of ``_replace``."""
+        """Return the request for the k nearest. This takes half the time of ``_replace``."""
         return Request(
             self.queries, k, self.n_threads, self.radii, self.eligible, self.is_filtered, n_sure
         )

@@ -12,7 +12,7 @@ from knn_numba.runtime.halves import for_kernels
 from knn_numba.runtime.instructions import prefetch_row
 from knn_numba.runtime.jit import kernel
 from knn_numba.search import topk
-from knn_numba.search.request import Neighbors, Request, is_eligible
+from knn_numba.search.request import Found, Request, is_eligible
 
 _PREFETCH_ROWS = 4
 
@@ -56,7 +56,7 @@ def measure(
     order: KeyOrder,
     subsets: Array,
     request: Request,
-    found: Neighbors,
+    found: Found,
     ids: Array,
 ) -> None:
     """Measure every row in the subsets of the queries ``ids``, and write them to ``found``."""

@@ -5,8 +5,9 @@ Each query has a *shortlist*, whose position 0 holds the entry to beat: at first
 - If k fits a vector, the shortlist is kept sorted, worst first, and takes a row without a branch.
 - Otherwise it is a reservoir from position 1 on. Rows are appended, and each time it fills it is
   cut back to k. In between, position 0 may be worse than the true k-th entry.
+- If all the rows within the radius are wanted, position 0 never changes, and they go to `lists`.
 
-The two kinds differ in type, so a kernel is compiled with the code of only one.
+The three kinds differ in type, so a kernel is compiled with the code of only one.
 """
 
 from collections.abc import Callable
@@ -14,17 +15,29 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
-from numba.types import none
 
+from knn_numba.distances.metric import is_unmeasured
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.instructions import lowest_bit, prefetch_row, without_lowest_bit
 from knn_numba.runtime.jit import helper, implement, kernel, subroutine
 from knn_numba.runtime.threads import parallel_map, spans
-from knn_numba.runtime.vector import bits, load, load_first, select, shift_down, store, zeros
+from knn_numba.runtime.vector import (
+    Vector,
+    bits,
+    load,
+    load_first,
+    select,
+    shift_down,
+    store,
+    zeros,
+)
+from knn_numba.search import lists
 from knn_numba.search.request import (
     EVERY_ROW,
     NO_ROW,
+    UNLIMITED,
     Eligible,
+    Found,
     Neighbors,
     Request,
     empty_neighbors,
@@ -50,9 +63,9 @@ class Shortlists(NamedTuple):
 
     distances: Array
     rows: Array
-    k: int
+    k: int  # It is `UNLIMITED` if all the rows within the radius are wanted.
     eligible: Eligible
-    reservoirs: _Reservoirs | None
+    more: _Reservoirs | lists.Lists | None  # This field's type is the kind of the shortlists.
 
 
 @helper
@@ -66,7 +79,10 @@ def shortlist_bytes(k: int) -> int:
 
 def start(request: Request) -> Shortlists:
     """Make empty shortlists that admit rows up to each query's radius."""
-    queries, k, _, radii, eligible, *_ = request
+    queries, k, _, radii, eligible, _, _, within = request
+    if within and radii is not None:
+        edges = np.array(radii[:, None], order="C"), np.full((len(radii), 1), NO_ROW)
+        return Shortlists(*edges, UNLIMITED, eligible, lists.empty_lists(len(radii), within))
     width = _LANES if k <= _LANES else 1 + _capacity(k) + PADDING
     distances, rows = empty_neighbors(len(queries), width)
     distances[:, :_LANES] = np.inf if radii is None else radii[:, None]
@@ -88,9 +104,12 @@ def start_sorted(distances: Array, rows: Array, k: int) -> Shortlists:
 
 def of_queries(best: Shortlists, span: slice) -> Shortlists:
     """View the shortlists of some queries, with scratch space for one more thread."""
-    distances, rows, k, eligible, reservoirs = best
-    reservoirs = reservoirs and _Reservoirs(reservoirs.sizes[span], spare_for(distances.shape[1]))
-    return Shortlists(distances[span], rows[span], k, eligible.of_queries(span), reservoirs)
+    distances, rows, k, eligible, more = best
+    if isinstance(more, _Reservoirs):
+        more = _Reservoirs(more.sizes[span], spare_for(distances.shape[1]))
+    elif more:
+        more = more._replace(heads=more.heads[span])
+    return Shortlists(distances[span], rows[span], k, eligible.of_queries(span), more)
 
 
 @helper
@@ -113,18 +132,22 @@ def admits(best: Shortlists, query: int, distance: float, row: int) -> bool:
     return before(distance, row, best.distances[query, 0], best.rows[query, 0])  # type: ignore[no-any-return]
 
 
-def _by_kind(if_sorted: Callable[..., None], if_reservoirs: Callable[..., None]) -> Any:
-    """Make a function that calls one of these two, by the kind of shortlists that it is given."""
+def _by_kind(if_sorted: Callable[..., Any], if_reservoirs: Any, if_lists: Any) -> Any:
+    """Make a function that calls one of these three, by the kind of shortlists that it is given."""
+    choose = {_Reservoirs: if_reservoirs, lists.Lists: if_lists}.get
 
-    def function(best: Shortlists, *rest: Any) -> None:
-        (if_reservoirs if best.reservoirs else if_sorted)(best, *rest)
+    def function(best: Shortlists, *rest: Any) -> Any:
+        return choose(type(best.more), if_sorted)(best, *rest)
 
-    return implement(function, lambda *types: if_sorted if types[0][-1] == none else if_reservoirs)
+    def choose_by_type(best: Any, *rest: Any) -> Any:
+        return choose(getattr(best[-1], "instance_class", type(None)), if_sorted)
+
+    return implement(function, choose_by_type)
 
 
 @subroutine
 def _cut_back(best: Any, query: int) -> None:
-    distances, rows, (sizes, spare) = best.distances[query], best.rows[query], best.reservoirs
+    distances, rows, (sizes, spare) = best.distances[query], best.rows[query], best.more
     if sizes[query] >= best.k:
         bring_forward(distances[1:], rows[1:], sizes[query], best.k, spare)
         distances[0], rows[0], sizes[query] = distances[best.k], rows[best.k], best.k
@@ -132,7 +155,7 @@ def _cut_back(best: Any, query: int) -> None:
 
 def _append(best: Any, query: int, distance: float, row: int) -> None:
     if is_eligible(best.eligible, query, row) and admits(best, query, distance, row):
-        size = best.reservoirs.sizes[query] = best.reservoirs.sizes[query] + 1
+        size = best.more.sizes[query] = best.more.sizes[query] + 1
         best.distances[query, size], best.rows[query, size] = distance, row
         if size == best.k or size == _capacity(best.k):
             _cut_back(best, query)
@@ -150,10 +173,36 @@ def _insert(best: Shortlists, query: int, distance: float, row: int) -> None:
     store(best.rows, (query, 0), select(moves, shift_down(rows), select(beaten, row, rows)))
 
 
+def _list(best: Any, query: int, distance: float, row: int) -> None:
+    if distance <= worst(best, query) and is_eligible(best.eligible, query, row):
+        lists.append(best.more, query, distance, row)
+
+
+def _list_lanes(best: Any, query: int, distances: Vector, rows: Vector, hits: int) -> int:
+    is_within = (distances <= worst(best, query)) & (distances < np.inf)
+    if best.eligible.keys.shape[1] or hits != bits(is_within) or bits(is_unmeasured(distances)):
+        return hits
+    lists.append_lanes(best.more, query, distances, rows, is_within)
+    return 0
+
+
+def _no_lanes(best: Shortlists, query: int, distances: Vector, rows: Vector, hits: int) -> int:
+    return hits
+
+
+def _nothing(best: Shortlists, query: int) -> int:
+    return 0
+
+
 # ``offer(best, query, distance, row)`` keeps a row if it is eligible and beats the worst one held.
-offer = _by_kind(_insert, _append)
+offer = _by_kind(_insert, _append, _list)
+# ``offer_lanes(best, query, distances, rows, hits)`` may take the lanes with a bit in ``hits`` at
+# once, as `measure_panel` gives their distances. It returns the bits of those still to be offered.
+offer_lanes = _by_kind(_no_lanes, _no_lanes, _list_lanes)
 # ``settle(best, query)`` cuts a reservoir back to k, so that `worst` is the true k-th distance.
-settle = _by_kind(lambda best, query: None, lambda best, query: _cut_back(best, query))
+settle = _by_kind(_nothing, lambda best, query: _cut_back(best, query), _nothing)
+# ``n_hits(best, query)`` counts the rows kept so far if all within the radius are wanted, or is 0.
+n_hits = _by_kind(_nothing, _nothing, lambda best, query: lists.n_hits(best.more, query))
 
 
 @helper
@@ -176,7 +225,7 @@ def _write_sorted(distances: Array, rows: Array, ids: Array, out: Neighbors) -> 
 
 @kernel
 def _write_reservoirs(best: Any, ids: Array, out: Neighbors) -> None:
-    sizes, spare = best.reservoirs
+    sizes, spare = best.more
     for query in range(len(ids)):
         _prefetch_output(out, ids, query)
         _cut_back(best, query)
@@ -187,16 +236,18 @@ def _write_reservoirs(best: Any, ids: Array, out: Neighbors) -> None:
             out_distances[rank], out_rows[rank] = distances[0], NO_ROW
 
 
-def finish(best: Shortlists, ids: Array, out: Neighbors) -> None:
-    """Write each query's shortlist, nearest first, to row ``ids[query]`` of ``out``."""
-    if best.reservoirs:
+def finish(best: Shortlists, ids: Array, out: Found) -> None:
+    """Write each query's shortlist, nearest first, as that of query ``ids[query]`` in ``out``."""
+    if best.more is None:
+        _write_sorted(best.distances, best.rows, ids, out)
+    elif isinstance(best.more, _Reservoirs):
         _write_reservoirs(best, ids, out)
     else:
-        _write_sorted(best.distances, best.rows, ids, out)
+        out.put(ids, lists.sorted_runs(best.more))
 
 
 def collect(
-    fill: Callable[[Request, Shortlists], Outcome], request: Request, out: Neighbors, ids: Block
+    fill: Callable[[Request, Shortlists], Outcome], request: Request, out: Found, ids: Block
 ) -> Outcome:
     """Have ``fill`` offer rows to a block of the queries, and write their neighbours to ``out``."""
     # A request of one query is its own only block, and copying it would slow a small search.

@@ -12,7 +12,8 @@ import numpy as np
 
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import helper, plain_kernel, subroutine
-from knn_numba.search.request import EVERY_ROW, Eligible, is_eligible, offsets_of
+from knn_numba.search.hits import offsets_of
+from knn_numba.search.request import EVERY_ROW, Eligible, is_eligible
 from knn_numba.voting.sums import Terms, TieSums, add_row
 
 # Running totals are kept where each cell starts, and at this spacing within it. A row's sums may

@@ -10,9 +10,10 @@ from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
 from knn_numba.search import costs
 from knn_numba.search.checks import check_nearest
+from knn_numba.search.hits import offsets_of
 from knn_numba.search.plan.execute import search
 from knn_numba.search.plan.segments import Segments
-from knn_numba.search.request import NO_ROW, Eligible, Neighbors, Request, offsets_of, unpadded
+from knn_numba.search.request import NO_ROW, Eligible, Neighbors, Request, unpadded
 from knn_numba.voting.ballots import Ballots
 from knn_numba.voting.subtotals import Subtotals, subtotal_ties
 from knn_numba.voting.sums import Terms, TieSums

@@ -15,7 +15,8 @@ from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.jit import helper, plain_kernel
 from knn_numba.runtime.threads import parallel_map, spans
-from knn_numba.search.request import NO_ROW, Neighbors, offsets_of
+from knn_numba.search.hits import offsets_of
+from knn_numba.search.request import NO_ROW, Neighbors
 from knn_numba.voting.sums import (
     Terms,
     TieSums,

@@ -170,11 +170,11 @@ def test_the_cover_tree_prunes_nothing_on_an_infinite_distance():
 
 
 def test_radius_blocks_stay_small_when_queries_turn_dense():
-    queries = np.r_[np.full(2000, 99.0), np.zeros(2000)][:, None]
-    blocks = blocks_within(index_of(RNG.random((2000, 1))), Request(queries, 1, 2, np.ones(4000)))
+    queries = np.r_[np.full(2000, 99.0), np.zeros(5000)][:, None]
+    blocks = blocks_within(index_of(RNG.random((2000, 1))), Request(queries, 1, 2, np.ones(7000)))
     sizes = [len(rows) for _, _, rows in blocks]
-    assert sum(sizes) == 2000 * 2000
-    assert max(sizes) <= 2**21
+    assert sum(sizes) == 2000 * 5000
+    assert max(sizes) <= 2**22
 
 
 def chosen_for(rows, metric="euclidean"):

@@ -22,8 +22,9 @@ from knn_numba.filters import Different, Filter, Same
 from knn_numba.neighbors.base import fitted_rows
 from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
-from knn_numba.search.radius import Hits, blocks_within
-from knn_numba.search.request import Neighbors, offsets_of, unpadded
+from knn_numba.search.hits import Hits, offsets_of
+from knn_numba.search.radius import blocks_within
+from knn_numba.search.request import Neighbors, unpadded
 from knn_numba.voting.polls import open_queries
 
 PAIR_COLUMNS = ("query", "rank", "neighbor", "distance")
@@ -158,7 +159,7 @@ class Searcher(Scorer):
             offsets = offsets_of(sizes)
             for run in spans_by_size(np.maximum(sizes, 1), most_lines):
                 pairs = slice(offsets[run.start], offsets[run.stop])
-                hits = sizes[run], found[pairs] * self._unit, rows[pairs]
+                hits = Hits(sizes[run], found[pairs] * self._unit, rows[pairs])
                 span = slice(start + run.start, start + run.stop)
                 yield Run(span, hits, int(np.count_nonzero(ties[run])))
             start = stop
@@ -180,7 +181,7 @@ class Searcher(Scorer):
     def _search(self, queries: Queries, chosen: Array) -> Iterator[tuple[Hits, Array]]:
         """Yield the hits of a chunk's ``chosen`` rows in bounded blocks, and each block's ties."""
         if not len(positions := np.flatnonzero(chosen)):
-            yield (positions, np.empty(0), positions), _NO_QUERIES
+            yield Hits(positions, np.empty(0), positions), _NO_QUERIES
             return
         where = Filter()
         if not self._is_usable.all():

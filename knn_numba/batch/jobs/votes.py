@@ -39,7 +39,7 @@ class Votes(NamedTuple):
 
     def nearest(self) -> Neighbors:
         """Return each query's neighbours, which for an uninformed query are only padding."""
-        nearest = no_neighbors(self.request)
+        nearest: Neighbors = no_neighbors(self.request)
         for poll in self.polls:
             own = self.asked[poll.span]
             nearest.distances[own], nearest.rows[own] = poll.nearest

@@ -12,7 +12,7 @@ import pyarrow as pa
 from knn_numba.batch.errors import BadColumn
 from knn_numba.batch.reading.options import ReadOptions
 from knn_numba.runtime.arrays import Array
-from knn_numba.search.request import offsets_of
+from knn_numba.search.hits import offsets_of
 
 CHUNK_BYTES = 4 << 20  # However few rows that leaves, a chunk's cells take about this much at most.
 

@@ -15,7 +15,7 @@ from knn_numba.batch.reading.chunk import CHUNK_BYTES
 from knn_numba.batch.reading.table import is_bytes
 from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
-from knn_numba.search.request import offsets_of
+from knn_numba.search.hits import offsets_of
 
 _GROUP_ROWS = 1 << 17
 # Until it closes, a Parquet writer holds about a kilobyte for each column of each row group. Wide

@@ -11,6 +11,7 @@ distance beyond which it may skip rows. `search.plan` decides which of these mod
 ``axes``        finds the directions along which the rows mostly vary, if there are few enough.
 ``projection``  makes short codes on those axes, so that few pairs need their whole codes compared.
 ``candidates``  holds the rows that pass the test, and measures those that nothing has ruled out.
+``sweep``       says when a list of candidates is tightened, and when its query is given up.
 ``scan``        is the kernel that runs tiles over a range of panels and collects the candidates.
 ``state``       owns the arrays of one scan, and calls the kernels on them.
 ``blocks``      shares the queries among threads.

@@ -14,16 +14,16 @@ from knn_numba.search.brute.codes import TILE_QUERIES
 from knn_numba.search.brute.parts import list_capacity, search_block
 from knn_numba.search.brute.state import Scan
 from knn_numba.search.index import query_blocks
-from knn_numba.search.request import Neighbors, Request, empty_neighbors
+from knn_numba.search.request import Found, Request, empty_found
 
 # If more threads would make the blocks smaller than this, the threads share the panels instead.
 _FEWEST_QUERIES = 192
 
 
-def search_in_blocks(scan: Scan, request: Request) -> tuple[Neighbors, Array, int]:
+def search_in_blocks(scan: Scan, request: Request) -> tuple[Found, Array, int]:
     """Return the neighbours, each query's outcome, and how many rows were measured."""
     n_queries, n_threads = len(request.queries), request.n_threads
-    found, outcomes = empty_neighbors(n_queries, request.k), np.empty(n_queries, np.int64)
+    found, outcomes = empty_found(request), np.empty(n_queries, np.int64)
     if n_queries <= TILE_QUERIES:
         blocks = [np.arange(n_queries)]
     else:

@@ -31,7 +31,7 @@ from knn_numba.runtime.vector import (
 )
 from knn_numba.search.brute.grid import Grid, limit_for
 from knn_numba.search.index import MARGIN
-from knn_numba.search.topk import Shortlists, offer, settle, worst
+from knn_numba.search.topk import Shortlists, n_hits, offer, settle, worst
 
 EXACT, MISSED, GIVEN_UP = range(3)  # A query's outcome.
 
@@ -252,7 +252,11 @@ def refine(
                 size = 0
                 for number in range(query, len(states), n_queries):
                     size += _enqueue(candidates, number, sweep == 0, low, high, queue[size:])
+                n_before = n_hits(best, query)
                 _measure(metric, rows, values[at], queue[:size], best, query)
+                # Any step would have to measure the rows within a radius, so they cost no budget.
+                for state in states[query::n_queries]:
+                    state.n_passed -= n_hits(best, query) - n_before
                 n_refined += size
         for at, query in enumerate(queries):
             settle(best, query)

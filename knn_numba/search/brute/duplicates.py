@@ -10,7 +10,8 @@ from knn_numba.rows.sampling import sample_rows
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import kernel
 from knn_numba.search import topk
-from knn_numba.search.request import NO_ROW, Neighbors, Request
+from knn_numba.search.hits import Hits
+from knn_numba.search.request import NO_ROW, Found, Neighbors, Request
 from knn_numba.search.sorting import before
 
 _SAMPLE_ROWS, _SAMPLE_VALUES = 1024, 2**17
@@ -56,25 +57,27 @@ def group_copies(rows: Array, n_threads: int) -> Copies:
 
 
 @kernel
-def _offer_copies(distinct: Neighbors, following: Array, best: topk.Shortlists) -> None:
+def _offer_copies(
+    groups: Hits, starts: Array, ids: Array, following: Array, best: topk.Shortlists
+) -> None:
     """Offer each distinct row's copies in rising order, until the shortlist refuses one."""
-    for query in range(len(distinct.rows)):
-        for rank, row in enumerate(distinct.rows[query]):
-            distance = distinct.distances[query, rank]
-            while 0 <= row < NO_ROW and topk.admits(best, query, distance, row):
+    for query, own in enumerate(ids):
+        for at in range(starts[own], starts[own + 1]):
+            distance, row = groups.distances[at], groups.rows[at]
+            while row >= 0 and topk.admits(best, query, distance, row):
                 topk.offer(best, query, distance, row)
                 row = following[row]
 
 
 def expand(
-    copies: Copies, groups: Neighbors, request: Request, found: Neighbors, ids: Array
+    copies: Copies, groups: Hits, starts: Array, request: Request, found: Found, ids: Array
 ) -> None:
     """Write the neighbours of the queries ``ids`` to ``found``, given their nearest ``groups``.
 
     Groups tie in the order of their first rows, so the k best rows lie in the k best groups.
     """
     best = topk.start(request._replace(queries=request.queries[:, :0]).of_queries(ids))
-    _offer_copies(Neighbors(groups.distances[ids], groups.rows[ids]), copies.following, best)
+    _offer_copies(groups, starts, ids, copies.following, best)
     topk.finish(best, ids, found)
 
 

@@ -12,9 +12,9 @@ from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import map_on, spans
 from knn_numba.search import costs, topk
 from knn_numba.search.brute.codes import TILE_QUERIES
-from knn_numba.search.brute.scan import optimistic_rank
 from knn_numba.search.brute.state import Scan, ScanState
-from knn_numba.search.request import Neighbors, Request
+from knn_numba.search.brute.sweep import optimistic_rank
+from knn_numba.search.request import Found, Request
 
 # If there are more than two parts, they share their limits after these fractions of the rows.
 _SHARING_POINTS = 1 / 64, 1 / 4
@@ -38,7 +38,7 @@ def _refine_overfull(state: ScanState, values: Array, n_threads: int) -> None:
 
 
 def search_block(
-    scan: Scan, request: Request, n_threads: int, found: Neighbors, outcomes: Array, ids: Array
+    scan: Scan, request: Request, n_threads: int, found: Found, outcomes: Array, ids: Array
 ) -> int:
     """Write the neighbours and outcomes of the queries ``ids``, and count the rows measured."""
     block, k = request if len(ids) == len(outcomes) else request.of_queries(ids), request.k
@@ -65,7 +65,7 @@ def search_block(
             _refine_overfull(state, values, n_now)
         seen += (high - low) / n_now
         if n_parts > 1 and high < 1:
-            rank = optimistic_rank(k, high, 0 if scan.optimistic else k)
+            rank = optimistic_rank(state.best.k, high, 0 if scan.optimistic else state.best.k)
             state.share_limits(slice(0, len(ids)), rank)
 
     seconds = len(ids) * costs.refining(scan.metric, values.shape[1], k)

@@ -14,7 +14,7 @@ from knn_numba.runtime.instructions import align_stack, lowest_bit, prefetch, wi
 from knn_numba.runtime.jit import copy, helper, kernel, signed, unsigned
 from knn_numba.search.brute import codes
 from knn_numba.search.brute.axes import pair_cost, tile_cost
-from knn_numba.search.brute.candidates import Candidates, add, give_up, is_given_up, tighten
+from knn_numba.search.brute.candidates import Candidates, add, give_up, is_given_up
 from knn_numba.search.brute.codes import LONG_LANES, OUTLIER, SHORT_LANES, TILE_QUERIES, Int8
 from knn_numba.search.brute.grid import limit_for, move_row, query_scale, restate
 from knn_numba.search.brute.pack import ERROR, NORM, SCALE, RowCodes, Scratch, code_point
@@ -25,6 +25,7 @@ from knn_numba.search.brute.projection import (
     unpack_panel,
     whole_total,
 )
+from knn_numba.search.brute.sweep import Sweep, review
 from knn_numba.search.brute.tile import (
     N_TERMS,
     OWN_ERROR,
@@ -46,30 +47,6 @@ _MASK = np.dtype(f"u{max(1, INT8_LANES // 8)}").type
 _NOT_LISTED = -1
 # When too many pairs pass on short codes, the projection filter is skipped for this many panels.
 _SKIPPED_PANELS = 8
-
-
-class Sweep(NamedTuple):
-    """What one call of `scan` covers, and how it sets limits.
-
-    Each *turn* of a sweep compares one panel with one block of the queries.
-    """
-
-    first_panel: int
-    n_panels: int
-    first_query: int  # This and ``block_queries`` are multiples of six.
-    n_queries: int
-    block_queries: int
-    # The number of query 0's list of candidates, in the part that is being scanned.
-    first_list: int
-    k: int
-    extra_ranks: int  # As `optimistic_rank` takes it. A value of k makes every limit cautious.
-    seen: float  # The share of all the rows that a list has seen before the first panel.
-    seen_per_panel: float
-    # A query is given up once more rows have passed than the sum of these two budgets. The base is
-    # what even a perfect filter would pass, and the extra is the codec's share of all the rows.
-    base_budget: float
-    extra_budget: float
-    first_turn: int = 0
 
 
 class Workspace(NamedTuple):
@@ -117,20 +94,6 @@ def code_queries(
             state.estimate = math.inf
             if rounded.error == OUTLIER:
                 give_up(state)
-
-
-@helper
-def optimistic_rank(k: int, share_seen: float, extra_ranks: int) -> int:
-    """Return the rank of the estimate that sets the limit, once a share of the rows has been seen.
-
-    A *cautious* limit is the k-th least upper bound so far, which cannot be too low. An
-    *optimistic* limit uses the fact that a random share of the rows holds about that share of the k
-    neighbours. Its rank is that expected count plus 2.3 standard deviations, so it is seldom too
-    low, and it rules out far more rows early in a scan.
-    """
-    expected = k * min(share_seen, 1.0)
-    deviation = math.sqrt(expected * (1.0 - expected / k))
-    return min(k, int(expected + 2.3 * deviation + 1.9) + extra_ranks)
 
 
 @helper
@@ -242,22 +205,6 @@ def _set_limits(
 
 
 @helper
-def _review(candidates: Candidates, number: int, sweep: Sweep, seen: float) -> bool:
-    """Tighten a list, or give it up if too many rows have passed. Say whether it is overfull."""
-    state, rank = candidates.states[number], optimistic_rank(sweep.k, seen, sweep.extra_ranks)
-    tighten(candidates, number, rank)
-    # Refining an overfull list is costly. So it is given up at once if its size, for the share of
-    # the rows seen so far, suggests that it will exceed its budget.
-    affordable = 1.5 * seen * (sweep.extra_budget + 4 * sweep.k)
-    is_hopeless = state.size > max(candidates.capacity, affordable)
-    if is_hopeless or state.n_passed > sweep.base_budget + sweep.extra_budget:
-        give_up(state)
-    growth = max(6, rank // 2, state.size // 8)
-    state.next_tightening = min(candidates.capacity + 1, state.size + growth)
-    return state.size > candidates.capacity  # type: ignore[no-any-return]
-
-
-@helper
 def _set_lane_limits(packed: RowCodes, panel: int, states: Array, row_limits: Array | None) -> None:
     if row_limits is not None:
         for lane in range(row_limits.shape[1]):
@@ -300,7 +247,7 @@ def _admit(
     row: int,
     bounds: tuple[float, float],
 ) -> bool:
-    """Add a row to a list if it may belong there, and say whether the list is due for `_review`."""
+    """Add a row to a list if it may belong there, and say whether the list is due for `review`."""
     state = candidates.states[unsigned(number)]
     if not (bounds[0] <= state.limit and row >= 0 and is_eligible(eligible, query, row)):
         return False
@@ -374,11 +321,11 @@ def scan(
             own = coded.terms[unsigned(query)]
             bounds = _bounds(packed, panel, lane, own, work.pair_totals[at], sweep)
             if _admit(candidates, number, eligible, query, row, bounds):
-                overfull |= _review(candidates, number, sweep, seen)
+                overfull |= review(candidates, number, sweep, seen)
                 _set_limits(packed, coded, projected, query, states[number].limit)
                 n_active -= is_given_up(states[number])
             if row_limits is not None:
                 other, row = panel * n_lanes + lane, packed.rows[divmod(query, n_lanes)]
                 if _admit(candidates, other, eligible, other, row, bounds):
-                    overfull |= _review(candidates, other, sweep, seen)
+                    overfull |= review(candidates, other, sweep, seen)
     return turn

@@ -21,10 +21,11 @@ from knn_numba.search.brute.projection import (
     room_for_points,
     shorten_queries,
 )
-from knn_numba.search.brute.scan import ProjectedWorkspace, Sweep, Workspace, code_queries
+from knn_numba.search.brute.scan import ProjectedWorkspace, Workspace, code_queries
 from knn_numba.search.brute.scan import scan as scan_panels
+from knn_numba.search.brute.sweep import Sweep
 from knn_numba.search.brute.tile import empty_query_codes
-from knn_numba.search.request import Request
+from knn_numba.search.request import UNLIMITED, Request
 
 _BLOCK_QUERIES, _PROJECTED_BLOCK_QUERIES = 384, 1152
 _FEWEST_BLOCK_QUERIES = 48  # With fewer queries, wide panels would be fetched too often.
@@ -73,7 +74,7 @@ class ScanState:
     def __init__(self, scan: Scan, request: Request, n_parts: int, capacity: int) -> None:
         self.scan, self.n_parts, self.n_queries = scan, n_parts, len(request.queries)
         packed, projection = scan.packed, scan.projection
-        self.best = topk.start(request)
+        self.best, self._n_expected = topk.start(request), request.k
         self._radii = self.best.distances[:, 0].copy()
         self.candidates = empty_candidates(n_parts * self.n_queries, capacity, packed.rows.dtype)
         self._coded = empty_query_codes(packed, self.n_queries)
@@ -100,7 +101,9 @@ class ScanState:
         block = math.ceil(len(queries) / math.ceil(len(queries) / scan.block_queries))
         block += -block % TILE_QUERIES
         # Even a perfect filter passes about k * log(n / k) rows on the way to its limit.
+        # Within a radius, `refine` forgives the hits, so only those in the list need allowing for.
         least = 3 * (k + 16) * math.log(2 + scan.n_rows / k)
+        least = self.candidates.rows.shape[1] if k == UNLIMITED else least
         return Sweep(
             first_panel=panels.start,
             n_panels=len(panels),
@@ -159,7 +162,8 @@ class ScanState:
         metric, rows, _, packed, _, _ = self.scan
         best = topk.of_queries(self.best, slice(None)) if shared else self.best
         queue = np.empty(self.n_parts * self.candidates.rows.shape[1], packed.rows.dtype)
-        n_windows = steering.size("refine_windows", count_windows(rows, len(queries), best.k))
+        n_windows = count_windows(rows, len(queries), self._n_expected)
+        n_windows = steering.size("refine_windows", n_windows)
         rows = for_kernels(rows)
         count = refine(
             metric, rows, packed.grid, queries, values, n_windows, self.candidates, best, queue

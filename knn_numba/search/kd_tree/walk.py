@@ -28,7 +28,7 @@ from knn_numba.runtime.vector import (
 )
 from knn_numba.search.index import MARGIN
 from knn_numba.search.kd_tree.build import FAN, LEAF_ROWS, Cuts, Tree, middle_leaf
-from knn_numba.search.topk import Shortlists, admits, offer, worst
+from knn_numba.search.topk import Shortlists, admits, offer, offer_lanes, worst
 
 _CHILDREN = np.arange(FAN, dtype=np.float64)
 _BISECTIONS = 4
@@ -155,6 +155,9 @@ def walk(
             totals = fold_panel(norm, point, tree.leaves[unsigned(leaf)], like)[0]
             n_lanes = min(LEAF_ROWS, tree.n_rows - leaf * LEAF_ROWS)
             hits = bits(totals <= ceiling) & ((1 << n_lanes) - 1)
+            if hits and geometry.is_metric:
+                own_rows = load(tree.order, (unsigned(leaf), 0), zeros(np.int64, LEAF_ROWS))
+                hits = offer_lanes(best, query, finish(norm, totals, totals), own_rows, hits)
             if not hits:
                 continue
             store(scratch.leaf, 0, totals)

@@ -98,7 +98,8 @@ def _together(searches: Sequence[Callable[[], Subsearch]], n_threads: int) -> _S
 
 def _follow(rows: Searchable, asked: Request, plan: Plan, numbers: Array | int) -> _Search:
     """Take the steps of a plan in turn, each on the queries that those before it have left."""
-    request = asked if asked.k <= rows.n_rows else asked._replace(k=rows.n_rows)
+    is_short = asked.k > rows.n_rows and not asked.within
+    request = asked._replace(k=rows.n_rows) if is_short else asked
     found, ids = None, ALL_ANSWERED
     for step in plan or planner.plan(rows, request):
         n_queries = len(request.queries)
@@ -118,9 +119,9 @@ def _follow(rows: Searchable, asked: Request, plan: Plan, numbers: Array | int) 
         if found is None:
             found, ids = answer.found, answer.left
         else:
-            found.distances[ids], found.rows[ids] = answer.found
+            found.put(ids, answer.found)
             ids = ids[answer.left]
         if not len(ids):
-            return renumbered(found if asked.k == request.k else padded(found, asked), numbers)
+            return renumbered(padded(found, asked) if is_short else found, numbers)
         request = request.of_queries(answer.left)
     raise AssertionError("The last step of a plan has left some queries.")

@@ -36,11 +36,11 @@ class _Choice(NamedTuple):
 
 def plan(rows: Searchable, request: Request) -> Plan:
     """Return the steps for a request. The last of them leaves no query unanswered."""
-    queries, k, n_threads, radii, eligible, is_filtered, _ = request
+    queries, k, n_threads, radii, eligible, is_filtered, _, within = request
     # This is all that the choices read from a request.
     shape = queries.shape, type(queries), k, n_threads, radii is None, eligible is EVERY_ROW
     are_own = isinstance(rows, RowSet) and queries is rows.rows
-    key = shape, is_filtered, are_own, steering.current()
+    key = shape, is_filtered, within is None, are_own, steering.current()
     if (last := rows.ledger.last_plan) and last[0] == key:
         return last[1]
     choices = _segments(rows, request) if isinstance(rows, Segments) else _row_set(rows, request)
@@ -199,7 +199,7 @@ def projection_for(rows: RowSet, request: Request) -> Projection | None:
 def _preparations(rows: RowSet, request: Request, scan: float) -> Iterator[_Choice]:
     """Yield the trials that tune a scan to the present queries."""
     ledger, n_queries = rows.ledger, len(request.queries)
-    if ledger.has("cautious"):
+    if ledger.has("cautious") and not request.within:
         n_scans = min(2 * n_queries + 8, costs.TRIAL_SCANS)  # Few queries make a smaller trial.
         trial = Price("optimism", n_scans * scan, costs.STALE_SHARE * scan)
         reason = "optimistic limits missed on earlier queries, and may suit these"
@@ -230,7 +230,7 @@ def _scans(rows: RowSet, request: Request, seconds: float, direct: Step) -> Iter
     scan = Step(
         "scan", rows.survey.reason, (share * seconds + besides) / n_threads, may_use=may_use
     )
-    if request.queries is rows.rows:
+    if request.queries is rows.rows and not request.within:
         reason = "the queries are the rows, so each pair serves two of them"
         pays = seconds > costs.joining(request.k) and join.fits(rows.rows, request.k)
         yield _Choice(Step("self_join", reason, scan.seconds / 2, may_use=may_use), pays)
@@ -252,7 +252,7 @@ def _scans(rows: RowSet, request: Request, seconds: float, direct: Step) -> Iter
     if len(codecs) > 1:
         finer = rows.n_rows * pair_seconds(codecs[1:], metric, rows.rows.shape[1]) / n_threads
         later.append(_Choice(fallback("float32_scan", "and finer ones may", finer)))
-    if metric.next_smaller_distances(np.ones(1)) is not None:
+    if metric.next_smaller_distances(np.ones(1)) is not None and not request.within:
         step = fallback("ties", "perhaps since many rows tie", scan.seconds)
         inner = _steered([_Choice(scan, is_needed=True), *later, _Choice(direct, is_needed=True)])
         yield _Choice(step._replace(inner=inner))

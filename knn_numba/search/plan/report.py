@@ -40,7 +40,10 @@ def searching(n_rows: int, request: Request) -> AbstractContextManager[object]:
     """Record one whole search."""
     if not is_wanted():
         return _UNRECORDED
-    n_queries, terms = len(request.queries), [f"k = {request.k:,}"]
+    n_queries, terms = (
+        len(request.queries),
+        ["all rows" if request.within else f"k = {request.k:,}"],
+    )
     terms += ["within a radius"] * (request.radii is not None) + ["filtered"] * request.is_filtered
     asked = f"{_counted(n_queries, 'query')} among {_counted(n_rows, 'row')}, {', '.join(terms)}"
     return _logged(

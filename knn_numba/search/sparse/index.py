@@ -48,6 +48,9 @@ class InvertedIndex(Index):
             scan_directly(metric, block)
             return
         sweep = sweep_for(bound, self._postings, points_of(metric, bound, queries))
+        if request.within:  # The radius is the final limit, so no keys need ranking first.
+            complete(metric, block, sweep, empty_neighbors(len(request.queries), 0))
+            return
         n_queries, n_kept = len(request.queries), request.k + request.k // 8 + _SPARE_KEYS
         # With a radius k may be huge, but the radius itself rules rows out, so few keys are needed.
         if request.radii is not None:

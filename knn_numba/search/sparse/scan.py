@@ -176,13 +176,12 @@ def _to_beat(least: Shortlists, query: int) -> float:
 
 @kernel
 def complete(metric: Columnwise, block: Block, sweep: Sweep, least: Neighbors) -> None:
-    """Fill the block's shortlists, given the keys and rows that `rank` kept."""
+    """Fill the block's shortlists, given the keys and rows that `rank` kept, if any."""
     like, n_rows = zeros(np.float32, PANEL_ROWS), len(sweep.postings.sizes)
     for query in range(len(sweep.is_open)):
-        if sweep.points.sizes[query] == OUTLIER:
+        if not (is_open := sweep.points.sizes[query] != OUTLIER):
             _measure_all(metric, block, query)
-        is_open = True
-        for position in range(least.rows.shape[1]):
+        for position in range(least.rows.shape[1] if is_open else 0):
             key, row = least.distances[query, position], least.rows[query, position]
             is_open = row != NO_ROW and key <= _threshold(metric, block, sweep, query)
             if not is_open:
@@ -196,7 +195,9 @@ def complete(metric: Columnwise, block: Block, sweep: Sweep, least: Neighbors) -
             if not sweep.is_open[query]:
                 continue
             _fill_keys(metric, sweep, block.queries, query, start, stop)
-            last_key, last_row = least.distances[query, -1], least.rows[query, -1]
+            last_key, last_row = -np.inf, -1
+            if least.rows.shape[1]:
+                last_key, last_row = least.distances[query, -1], least.rows[query, -1]
             for first in range(start, stop, PANEL_ROWS):
                 some = load(sweep.keys, first - start, like)
                 hits = bits(some <= _threshold(metric, block, sweep, query))

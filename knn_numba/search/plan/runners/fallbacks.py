@@ -9,8 +9,9 @@ from knn_numba.runtime.arrays import read_only
 from knn_numba.runtime.threads import map_on
 from knn_numba.search.brute import duplicates, ties
 from knn_numba.search.brute.clusters import Clusters, find_clusters
+from knn_numba.search.hits import offsets_of
 from knn_numba.search.index import query_blocks
-from knn_numba.search.merge import merge
+from knn_numba.search.merge import merge, merge_found
 from knn_numba.search.plan.row_set import RowSet
 from knn_numba.search.plan.runners.subsearch import Runner, Subsearch
 from knn_numba.search.plan.steps import Step
@@ -20,8 +21,9 @@ from knn_numba.search.request import (
     Answer,
     Neighbors,
     Request,
-    empty_neighbors,
+    empty_found,
     no_neighbors,
+    unpadded,
 )
 
 _EXPANDED_QUERIES = 4096
@@ -30,23 +32,25 @@ _EXPANDED_QUERIES = 4096
 def distinct_rows(rows: RowSet, request: Request, step: Step) -> Runner:
     """Search the first row of each group of copies, and let it stand for the others."""
     copies, distinct = rows.distinct(request.n_threads)
-    found, ids = empty_neighbors(len(request.queries), request.k), np.arange(len(request.queries))
+    found, ids = empty_found(request), np.arange(len(request.queries))
     n_groups = request.k + request.eligible.keys.shape[1]  # A spare one covers leaving a row out.
     own = found
     while True:
         n_groups = min(n_groups, distinct.n_rows)
         unfiltered = request._replace(k=n_groups, eligible=EVERY_ROW, is_filtered=False)
-        groups = yield Subsearch(distinct, unfiltered)
+        listing = request.within and request.within._replace(only_counts=False)
+        groups = yield Subsearch(distinct, unfiltered._replace(within=listing))
+        hits = groups.joined() if listing else unpadded(groups)
         blocks = query_blocks(request, _EXPANDED_QUERIES, 16 * n_groups)
-        expand = partial(duplicates.expand, copies, groups, request, own)
+        expand = partial(duplicates.expand, copies, hits, offsets_of(hits.counts), request, own)
         list(map_on(min(request.n_threads, len(blocks)))(expand, blocks))
         if own is not found:
-            found.distances[ids], found.rows[ids] = own
-        may_be_short = n_groups < distinct.n_rows and request.eligible.keys.size
+            found.put(ids, own)
+        may_be_short = n_groups < distinct.n_rows and request.eligible.keys.size and not listing
         if not may_be_short or not len(short := duplicates.unfinished(groups, own)):
             return Answer(found)
         ids, request, n_groups = ids[short], request.of_queries(short), 4 * n_groups
-        own = empty_neighbors(len(ids), request.k)
+        own = empty_found(request)
 
 
 def past_ties(rows: RowSet, request: Request, step: Step) -> Runner:
@@ -86,6 +90,11 @@ def by_clusters(rows: RowSet, request: Request, step: Step) -> Runner:
     if not (divided := rows.ledger.get("clusters", partial(_divide, rows, request.n_threads))):
         return Answer()
     (clusters, members), found = divided, no_neighbors(request)
+    if request.within:  # The radius rules the other clusters out from the start.
+        parts = []
+        for cluster in members.values():
+            parts.append((yield Subsearch(cluster, request._replace(is_filtered=False))))
+        return Answer(merge_found(parts, request))
     homes = clusters.homes(rows.metric, request.values(), request.n_threads)
     for at_home in (True, False):
         for home, cluster in members.items():
@@ -95,5 +104,5 @@ def by_clusters(rows: RowSet, request: Request, step: Step) -> Runner:
                     radii=so_far.distances[:, -1], is_filtered=False
                 )
                 more = yield Subsearch(cluster, some)
-                found.distances[ids], found.rows[ids] = merge([so_far, more], request.k)[0]
+                found.put(ids, merge([so_far, more], request.k)[0])
     return Answer(found)

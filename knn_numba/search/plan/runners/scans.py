@@ -18,7 +18,7 @@ from knn_numba.search.brute.candidates import EXACT, GIVEN_UP, MISSED
 from knn_numba.search.brute.join import join
 from knn_numba.search.brute.projection import Projection, project_rows
 from knn_numba.search.brute.state import Scan
-from knn_numba.search.merge import merge
+from knn_numba.search.merge import merge_found
 from knn_numba.search.plan.planner import (
     direct_seconds,
     projection_for,
@@ -27,7 +27,7 @@ from knn_numba.search.plan.planner import (
 )
 from knn_numba.search.plan.row_set import RowSet
 from knn_numba.search.plan.steps import Step
-from knn_numba.search.request import Answer, Neighbors, Request, empty_neighbors
+from knn_numba.search.request import Answer, Found, Request, empty_found
 
 
 def few_queries(rows: RowSet, request: Request, step: Step) -> Answer:
@@ -40,7 +40,7 @@ def direct_scan(rows: RowSet, request: Request, step: Step) -> Answer:
     blocks = direct.blocks(request, seconds)
     n_parts = costs.useful_threads(seconds * len(blocks[0]), request.n_threads // len(blocks))
     parts = np.array_split(rows.ids, n_parts) if n_parts > 1 else [rows.ids]
-    found = [empty_neighbors(len(request.queries), request.k) for _ in parts]
+    found = [empty_found(request) for _ in parts]
     tasks = [
         partial(
             topk.collect, partial(direct.fill, rows.metric, rows.rows, ids), request, out, block
@@ -49,7 +49,7 @@ def direct_scan(rows: RowSet, request: Request, step: Step) -> Answer:
     ]
     list(map_on(min(request.n_threads, len(tasks)))(operator.call, tasks))
     work = {"rows measured": rows.n_rows * len(request.queries)}
-    return Answer(merge(found, request.k)[0] if n_parts > 1 else found[0], work=work)
+    return Answer(merge_found(found, request), work=work)
 
 
 def _scan_of(
@@ -73,7 +73,7 @@ def scan(
     rows: RowSet,
     request: Request,
     step: Step,
-    run: Callable[[Scan, Request], tuple[Neighbors, Array, int]] = search_in_blocks,
+    run: Callable[[Scan, Request], tuple[Found, Array, int]] = search_in_blocks,
 ) -> Answer:
     """Scan the rows' codes, and leave the queries that pass too many rows."""
     n_queries, ledger = len(request.queries), rows.ledger
@@ -82,14 +82,15 @@ def scan(
         n_queries >= costs.FEWEST_PROJECTED_QUERIES or step.is_forced
     )
     projection = projection_for(rows, request) if projects else None
-    is_optimistic = "optimism" in step.may_use and not ledger.has("cautious")
+    # A radius sets the limit once, so there is nothing to be optimistic about.
+    is_optimistic = "optimism" in step.may_use and not (ledger.has("cautious") or request.within)
     own = _scan_of(rows, request.n_threads, level, projection, is_optimistic)
     found, outcomes, n_measured = run(own, request)
     missed = (outcomes == MISSED).nonzero()[0]
     if own.optimistic and len(missed):
         cautious = own._replace(projection=None, optimistic=False)
         again, outcomes[missed], n_more = search_in_blocks(cautious, request.of_queries(missed))
-        found.distances[missed], found.rows[missed] = again
+        found.put(missed, again)
         n_measured += n_more
     if own.optimistic and _misses_too_often(rows, n_queries, len(missed)):
         ledger.put("cautious", True)
@@ -177,8 +178,11 @@ def _scan_shares(plain: Scan, found: axes.Axes, request: Request) -> dict[int, f
     # has two chances to pass, as it would at a larger k still.
     k = (request.k + 20) * (3 if request.queries is plain.rows else 1)
     trial, grid = _trial_of(request, costs.TRIAL_QUERIES), plain.packed.grid
-    neighbors, outcomes, _ = search_in_blocks(plain, trial._replace(k=min(k, plain.n_rows)))
-    farthest = neighbors.distances[:, -1].tolist()
+    if trial.within and trial.radii is not None:
+        farthest, outcomes = trial.radii.tolist(), np.full(len(trial.radii), EXACT)
+    else:
+        neighbors, outcomes, _ = search_in_blocks(plain, trial.with_k(min(k, plain.n_rows)))
+        farthest = neighbors.distances[:, -1].tolist()
     with np.errstate(over="ignore"):
         limits = np.array([*map(partial(grid.limit_for, plain.metric), trial.values(), farthest)])
     limits[outcomes == GIVEN_UP] = np.inf

@@ -7,7 +7,7 @@ from knn_numba.rows.sparse import dense
 from knn_numba.runtime import steering
 from knn_numba.runtime.threads import spans
 from knn_numba.search import costs
-from knn_numba.search.merge import merge
+from knn_numba.search.merge import merge_found
 from knn_numba.search.plan.row_set import RowSet
 from knn_numba.search.plan.runners.subsearch import Runner, Subsearch, Together
 from knn_numba.search.plan.segments import Segments
@@ -17,7 +17,7 @@ from knn_numba.search.request import (
     Eligible,
     Neighbors,
     Request,
-    empty_neighbors,
+    empty_found,
     renumbered,
 )
 
@@ -36,9 +36,9 @@ def segments(rows: Segments, request: Request, step: Step) -> Runner:
         found = yield Subsearch(segment.row_set, segment.own_request(request, keys))
         parts.append(segment.numbered_from(first, found))
         # The kernel for few queries is the faster, and takes no radius.
-        if not first and len(request.queries) > costs.FEW_QUERIES:
+        if not first and len(request.queries) > costs.FEW_QUERIES and not request.within:
             request = request._replace(radii=found.distances[:, -1].copy())
-    return Answer(merge(parts, request.k)[0] if len(parts) > 1 else parts[0])
+    return Answer(merge_found(parts, request))
 
 
 def gpu_split(rows: RowSet, request: Request, step: Step) -> Runner:
@@ -50,18 +50,18 @@ def gpu_split(rows: RowSet, request: Request, step: Step) -> Runner:
     ]
     results = yield Together(searches, steering.size("gpu_threads", len(shares)))
     parts = [
-        renumbered(Neighbors(*map(to_host, found)), span.start)
+        renumbered(found if request.within else Neighbors(*map(to_host, found)), span.start)
         for found, (_, span) in zip(results, shares, strict=True)
     ]
-    return Answer(merge(parts, request.k)[0])
+    return Answer(merge_found(parts, request))
 
 
 def dense_queries(rows: RowSet, request: Request, step: Step) -> Runner:
     """Make sparse queries dense, a block at a time."""
     n_queries, width = request.queries.shape
-    found = empty_neighbors(n_queries, request.k)
+    found = empty_found(request)
     for span in spans(n_queries, max(request.n_threads, _DENSE_CELLS // width)):
         block = request.of_queries(span)
         block = block._replace(queries=dense(block.queries))
-        found.distances[span], found.rows[span] = yield Subsearch(rows, block)
+        found.put(span, (yield Subsearch(rows, block)))
     return Answer(found)

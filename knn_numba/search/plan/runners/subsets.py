@@ -27,7 +27,7 @@ from knn_numba.search.request import (
     EVERY_ROW,
     Answer,
     Eligible,
-    Neighbors,
+    Found,
     Request,
     no_neighbors,
 )
@@ -160,7 +160,7 @@ def _paid_for(
 
 
 def _search_indexes(
-    rows: RowSet, request: Request, condition: _Condition, tasks: list[_Task], found: Neighbors
+    rows: RowSet, request: Request, condition: _Condition, tasks: list[_Task], found: Found
 ) -> Generator[Subsearch | Together, Any, None]:
     """Give each small task one thread, and then each large task all the threads in turn."""
 
@@ -187,11 +187,11 @@ def _search_indexes(
     results = yield Together([partial(subsearch, task) for task in small], request.n_threads)
     for task in small + large:
         own = results.pop(0) if results else (yield subsearch(task, request.n_threads))
-        found.distances[task.queries], found.rows[task.queries] = own
+        found.put(task.queries, own)
 
 
 def _measure(
-    rows: RowSet, request: Request, order: KeyOrder, ids: Array, subsets: Array, found: Neighbors
+    rows: RowSet, request: Request, order: KeyOrder, ids: Array, subsets: Array, found: Found
 ) -> None:
     ids = ids[np.argsort(subsets[ids, 0], kind="stable")]  # Like queries then share their rows.
     lengths, row = subsets[ids, 1], costs.RowCosts.of(rows.rows, rows.metric)
