@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knn_numba.distances.metric import Metric, distance
+from knn_numba.distances.metric import Metric, measure_rows
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.instructions import append_where, count_bits, prefetch_row
+from knn_numba.runtime.instructions import append_where, count_bits
 from knn_numba.runtime.jit import copy, helper, kernel, signed, subroutine, unsigned
 from knn_numba.runtime.vector import (
     bits,
@@ -39,7 +39,6 @@ LIST_LANES = 16
 # A list may overrun its capacity by one panel of rows and by one vector's store.
 _OVERRUN = 65 + LIST_LANES
 _BISECTIONS = 12
-_PREFETCH_ROWS = 4
 
 # These were fitted to the "k1000" group of the side-by-side benchmark.
 _WINDOW_BYTES = 2**24  # A window of this size stays in the last-level cache.
@@ -212,19 +211,12 @@ def _enqueue(
     return size
 
 
-@helper
-def _measure(
-    metric: Metric, rows: Array, values: Array, queue: Array, best: Shortlists, query: int
-) -> None:
-    for entry in range(-_PREFETCH_ROWS, len(queue)):
-        if entry + _PREFETCH_ROWS < len(queue):
-            prefetch_row(rows, queue[entry + _PREFETCH_ROWS])
-        if entry >= 0:
-            offer(best, query, distance(metric, values, rows[queue[entry]]), queue[entry])
+def refine(*a: Any) -> int:
+    return _refine(*a, np.empty(len(a[-1])))
 
 
 @kernel
-def refine(
+def _refine(
     metric: Metric,
     rows: Array,
     grid: Grid,
@@ -234,6 +226,7 @@ def refine(
     candidates: Candidates,
     best: Shortlists,
     queue: Array,
+    distances: Array,
 ) -> int:
     """Measure the candidates that are within the limit, offer them, and return their count.
 
@@ -253,7 +246,10 @@ def refine(
                 for number in range(query, len(states), n_queries):
                     size += _enqueue(candidates, number, sweep == 0, low, high, queue[size:])
                 n_before = n_hits(best, query)
-                _measure(metric, rows, values[at], queue[:size], best, query)
+                measure_rows(metric, values[at], rows, queue[:size], distances)
+                for entry in range(size):
+                    if distances[entry] <= worst(best, query):
+                        offer(best, query, distances[entry], queue[entry])
                 # Any step would have to measure the rows within a radius, so they cost no budget.
                 for state in states[query::n_queries]:
                     state.n_passed -= n_hits(best, query) - n_before

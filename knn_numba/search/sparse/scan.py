@@ -179,9 +179,10 @@ def complete(metric: Columnwise, block: Block, sweep: Sweep, least: Neighbors) -
     """Fill the block's shortlists, given the keys and rows that `rank` kept, if any."""
     like, n_rows = zeros(np.float32, PANEL_ROWS), len(sweep.postings.sizes)
     for query in range(len(sweep.is_open)):
-        if not (is_open := sweep.points.sizes[query] != OUTLIER):
+        is_open = sweep.points.sizes[query] != OUTLIER
+        if not is_open:
             _measure_all(metric, block, query)
-        for position in range(least.rows.shape[1] if is_open else 0):
+        for position in range(least.rows.shape[1] * is_open):
             key, row = least.distances[query, position], least.rows[query, position]
             is_open = row != NO_ROW and key <= _threshold(metric, block, sweep, query)
             if not is_open:
