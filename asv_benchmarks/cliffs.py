@@ -1,6 +1,7 @@
 """Ordinary inputs that defeat a plain filter or a plain choice of index.
 
-``CLIFFS`` maps a name to a function of the row count. Those in ``RADII`` are radius queries.
+``CLIFFS`` maps a name to a function of the row count. Those in ``RADII`` are radius queries, and
+those in ``METRICS`` are not Euclidean.
 """
 
 from collections.abc import Callable
@@ -8,12 +9,18 @@ from functools import partial
 
 import numpy as np
 
-from asv_benchmarks.workloads import Workload
+from asv_benchmarks.workloads import Workload, embeddings
 
 N_QUERIES = 300
 
 CLIFFS: dict[str, Callable[[int], Workload]] = {}
-RADII = {"radius_with_uneven_hits": 8.0}
+RADII = {"radius_with_uneven_hits": 8.0, "radius_with_a_dense_core": 19.8}
+METRICS = {
+    "zero_queries": "cosine",
+    "two_ones": "cosine",
+    "near_copies": "inner_product",
+    "sentinel_in_a_column": "inner_product",
+}
 
 
 def _load(make: Callable[..., np.ndarray | Workload], n_rows: int = 100_000) -> Workload:
@@ -82,3 +89,48 @@ def radius_with_uneven_hits(normal, rng, n_rows):
     rows, queries = normal((n_rows, 64)), normal((1000, 64))
     rows[: n_rows // 5], queries[::100] = 5 + 0.1 * rows[: n_rows // 5], 5
     return Workload(rows, queries)
+
+
+@_cliff
+def radius_with_a_dense_core(normal, rng, n_rows):
+    """Most queries have few hits, and a fifth have thousands, as among rare tokens."""
+    values = normal((n_rows // 4 + 1_000, 768))
+    values[rng.random(len(values)) < 0.2] *= 0.5
+    return Workload(values[1_000:], values[:1_000])
+
+
+def _sentence_like(n_rows: int) -> Workload:
+    return embeddings(n_rows * 3 // 10, 384, 2 * N_QUERIES)
+
+
+@_cliff
+def zero_queries(normal, rng, n_rows):
+    """By the cosine, every row is equally far from a query of zeros."""
+    rows, queries, _ = _sentence_like(n_rows)
+    return Workload(rows, np.zeros_like(queries))
+
+
+@_cliff
+def two_ones(normal, rng, n_rows):
+    """Each row has two of 384 tags, so hundreds of rows tie by the cosine."""
+    tags = np.eye(384, dtype=np.float32)
+    sizes = map(len, _sentence_like(n_rows)[:2])
+    return Workload(*(tags[rng.integers(0, 384, (size, 2))].sum(axis=1) for size in sizes))
+
+
+@_cliff
+def near_copies(normal, rng, n_rows):
+    """A fifth of the rows, and all the queries, are one row but for its last bits."""
+    rows, queries, _ = _sentence_like(n_rows)
+    copies = np.flatnonzero(rng.random(len(rows)) < 0.2)
+    rows[copies] = rows[0] * (1 + 1e-7 * rng.standard_normal((len(copies), rows.shape[1])))
+    return Workload(rows, rows[copies[: len(queries)]])
+
+
+@_cliff
+def sentinel_in_a_column(normal, rng, n_rows):
+    """Three cells in ten of one column are missing, and hold -9999."""
+    work = _sentence_like(n_rows)
+    for part in work[:2]:
+        part[rng.random(len(part)) < 0.3, 0] = -9999
+    return work

@@ -133,6 +133,12 @@ def cities() -> np.ndarray:
     return np.ascontiguousarray(city_table()[["lat", "lon"]], np.float32)
 
 
+@_cached
+def city_countries() -> np.ndarray:
+    """A number for the country of each of ``cities``."""
+    return np.unique(city_table()["country"].to_numpy(str), return_inverse=True)[1]
+
+
 def _complete_flights(columns: list[str]) -> np.ndarray:
     import pandas as pd
 

@@ -48,6 +48,20 @@ def flat(n_rows: int, n_features: int, n_queries: int) -> Workload:
     return Workload(values[:n_rows], values[n_rows:])
 
 
+def embeddings(n_rows: int, n_features: int, n_queries: int) -> Workload:
+    """Unit rows whose variance falls off from column to column, as a sentence model's does."""
+    values = gaussian(n_rows + n_queries, n_features, 0).rows
+    values /= np.sqrt(np.arange(8, 8 + n_features, dtype=np.float32))
+    values /= np.linalg.norm(values, axis=1, keepdims=True)
+    return Workload(values[:n_rows], values[n_rows:])
+
+
+def events(n_rows: int, n_queries: int) -> Workload:
+    """A time and a reading, both standard normal. The rows are in order of time."""
+    rows, queries, k = gaussian(n_rows, 2, n_queries)
+    return Workload(rows[np.argsort(rows[:, 0])], queries, k)
+
+
 def far_apart(n_rows: int, n_features: int, n_queries: int) -> Workload:
     """Two Gaussian clusters, so far apart that int8 blurs each and float32 does not."""
     values = gaussian(n_rows + n_queries, n_features, 0).rows
@@ -76,6 +90,14 @@ def zipf(n_rows: int, n_queries: int, width: int = 40_000, length: int = 10) -> 
     values = np.log(2 + columns) * rng.uniform(0.5, 1, len(columns))
     rows = csr_array((values, columns, length * np.arange(n_all + 1)), (n_all, width))
     return Workload(rows[:n_rows], rows[n_rows:])
+
+
+def hashed(n_rows: int, n_queries: int) -> Workload:
+    """Rows of thirty words among 2**20 columns, as ``HashingVectorizer`` makes them."""
+    work = zipf(n_rows, n_queries, 2**20, 30)
+    for part in work[:2]:
+        part.sum_duplicates()
+    return work
 
 
 def graph_of(n_rows: int, n_edges: int) -> Workload:

@@ -7,11 +7,12 @@ import numpy as np
 
 import knn_numba
 from asv_benchmarks.benchmarks.harness import Timed, TimedJob
-from asv_benchmarks.cliffs import CLIFFS, RADII
-from asv_benchmarks.jobs import allocated, searches
+from asv_benchmarks.cliffs import CLIFFS, METRICS, RADII
+from asv_benchmarks.jobs import allocated, searches, tools
 from asv_benchmarks.workloads import (
     OTHER_METRICS,
     Workload,
+    embeddings,
     flat,
     for_metric,
     gaussian,
@@ -132,7 +133,36 @@ class Cliff(TimedJob):
         work = CLIFFS[name](30_000)
         if name in RADII:
             return lambda: searches.within(work, RADII[name])()
-        return searches.fit_and_search(work)
+        return searches.fit_and_search(work, metric=METRICS.get(name, "euclidean"))
+
+
+_WITHIN = {"count": tools.count_within, "sorted": searches.within, "mean": tools.mean_within}
+
+
+class ManyHits(TimedJob):
+    """A radius that holds over a thousand rows for the average query."""
+
+    params = tuple(_WITHIN)
+    param_names = ("result",)
+
+    def job(self, result):
+        return _WITHIN[result](gaussian(50_000, 2, 1_000), 0.35)
+
+
+class FewQueries(TimedJob):
+    params = (1, 8, 32)
+    param_names = ("n_queries",)
+
+    def job(self, n_queries):
+        return searches.search_after(embeddings(40_000, 384, n_queries), n_earlier=5_000)
+
+
+class Pairwise(TimedJob):
+    params = ("two_matrices", "one_matrix")
+    param_names = ("input",)
+
+    def job(self, name):
+        return searches.all_distances(gaussian(1_000, 768, 1_000 * (name == "two_matrices")))
 
 
 class Graph(TimedJob):

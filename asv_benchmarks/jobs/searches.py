@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,8 @@ def fit(work: Workload, **options: Any) -> Job:
     return partial(fitted, work, **options)
 
 
-def fit_and_search(work: Workload, **options: Any) -> Job:
-    return lambda: fitted(work, **options).kneighbors(work.queries)
+def fit_and_search(work: Workload, where: Any = None, **options: Any) -> Job:
+    return lambda: fitted(work, **options).kneighbors(work.queries, where=where)
 
 
 def search(work: Workload, where: Any = None, **options: Any) -> Job:
@@ -57,8 +58,10 @@ def within(work: Workload, radius: float, **options: Any) -> Job:
     return partial(fitted(work, **options).radius_neighbors, work.queries, radius)
 
 
-def all_distances(work: Workload, **options: Any) -> Job:
-    return partial(knn_numba.pairwise_distances, work.queries, work.rows, **options)
+def all_distances(work: Workload, library: str = "knn_numba", **options: Any) -> Job:
+    """Measure from each query to each row. With no queries, measure among the rows."""
+    tables = (work.queries, work.rows) if work.queries.shape[0] else (work.rows,)
+    return partial(import_module(library).pairwise_distances, *tables, **options)
 
 
 def _targets(work: Workload, estimator: str, n_outputs: int | None) -> np.ndarray:

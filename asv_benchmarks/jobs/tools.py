@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from asv_benchmarks.jobs import Job
+from asv_benchmarks.workloads import Workload
 
 Table = tuple[np.ndarray, np.ndarray]
 
@@ -21,9 +22,21 @@ def impute(rows: np.ndarray, library: str = "knn_numba") -> Job:
     return lambda: make().fit_transform(rows)
 
 
-def outlier_factors(rows: np.ndarray, library: str = "knn_numba") -> Job:
+def outlier_factors(rows: np.ndarray, library: str = "knn_numba", **options: Any) -> Job:
     make = import_module(library).LocalOutlierFactor
-    return lambda: make(n_jobs=-1).fit(rows).negative_outlier_factor_
+    return lambda: make(n_jobs=-1, **options).fit(rows).negative_outlier_factor_
+
+
+def count_within(work: Workload, radius: float, library: str = "knn_numba") -> Job:
+    make = import_module(library).KDTree
+    return lambda: make(work.rows).query_radius(work.queries, radius, count_only=True)
+
+
+def mean_within(work: Workload, radius: float, library: str = "knn_numba") -> Job:
+    """Fit a ``RadiusNeighborsRegressor`` to random targets, and predict."""
+    make = import_module(library).RadiusNeighborsRegressor
+    targets = np.random.default_rng(1).random(len(work.rows))
+    return lambda: make(radius, n_jobs=-1).fit(work.rows, targets).predict(work.queries)
 
 
 def choose_k(table: Table, settings: dict[str, Any] = ON_FOLDS) -> Job:

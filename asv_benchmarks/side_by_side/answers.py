@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from asv_benchmarks.side_by_side.contenders import Search
+from asv_benchmarks.side_by_side.contenders import Search, obeys_filter
 from asv_benchmarks.workloads import Workload, metric_options
 
-CHECKED_QUERIES = 100
 _TIE = 1e-12  # Distances this close, relatively, may be ordered by the reference's own rounding.
+_ANGULAR = ("cosine", "correlation")  # These are rounded as 1 is, however small they are.
 
 
 def _distances(metric: str, rows: np.ndarray, queries: np.ndarray) -> Iterator[np.ndarray]:
@@ -23,7 +23,8 @@ def _distances(metric: str, rows: np.ndarray, queries: np.ndarray) -> Iterator[n
     rows, queries = rows.astype(np.float64), queries.astype(np.float64)
     if metric == "inner_product":
         return iter(-queries @ rows.T)
-    if metric in ("haversine", "nan_euclidean"):  # SciPy has neither.
+    # SciPy lacks two of these, has no cosine for a row of zeros, and takes no sparse rows.
+    if metric in ("haversine", "nan_euclidean", "cosine") or not isinstance(rows, np.ndarray):
         return iter(pairwise_distances(queries, rows, metric=metric))
     if metric == "mahalanobis":  # Whitening once saves a matrix product for every pair.
         root = np.linalg.cholesky(options["VI"])
@@ -39,18 +40,26 @@ def share_wrong(
     asked: Search, work: Workload, answers: Mapping[str, np.ndarray]
 ) -> dict[str, float]:
     """Return each answer's share of queries with a wrong neighbour. Ties may go either way."""
-    n_queries = len(work.queries)
-    sample = np.linspace(0, n_queries - 1, min(n_queries, CHECKED_QUERIES), dtype=int)
-    wrong = dict.fromkeys(answers, 0)
+    n_queries, drawn = work.queries.shape[0], asked.where and asked.where(work)
+    sample = np.linspace(0, n_queries - 1, min(n_queries, asked.n_checked), dtype=int)
+    wrong = {name: 0 for name in answers if not drawn or obeys_filter(name, drawn)}
+    slack = _TIE if asked.metric in _ANGULAR else 0
     for query, distances in zip(
         sample, _distances(asked.metric, work.rows, work.queries[sample]), strict=True
     ):
-        k = work.k if asked.radius is None else np.count_nonzero(distances <= asked.radius)
+        if drawn:
+            distances[~drawn.eligible_for(query)] = np.inf
+        if asked.graph:
+            distances[query] = min(0, distances.min())
+        if asked.radius is None:
+            k = min(work.k, np.count_nonzero(distances < np.inf))
+        else:
+            k = np.count_nonzero(distances <= asked.radius)
         nearest = np.sort(np.partition(distances, k - 1)[:k])
-        for name, indices in answers.items():
-            found = np.unique(indices[query])
+        for name in wrong:
+            found = np.unique(answers[name][query])
             found = found[(found >= 0) & (found < len(distances))]
             wrong[name] += len(found) != k or not np.allclose(
-                np.sort(distances[found]), nearest, rtol=_TIE, atol=0
+                np.sort(distances[found]), nearest, rtol=_TIE, atol=slack
             )
     return {name: count / len(sample) for name, count in wrong.items()}

@@ -11,6 +11,7 @@ from asv_benchmarks.side_by_side import (
     grid,
     living_index,
     probes,
+    radius,
     scaling,
     searches,
     sparse_and_tools,
@@ -19,7 +20,17 @@ from asv_benchmarks.side_by_side import (
 )
 from asv_benchmarks.side_by_side.race import Case, Entry, Probe, Reading, race
 
-_RACED = searches, grid, living_index, votes, sparse_and_tools, tables, choosing_k, baselines
+_RACED = (
+    searches,
+    radius,
+    grid,
+    living_index,
+    votes,
+    sparse_and_tools,
+    tables,
+    choosing_k,
+    baselines,
+)
 _PROBED = scaling, probes, tables, votes, accuracy, baselines, cluster
 
 CASES: dict[str, Case] = {case.name: case for module in _RACED for case in module.CASES}

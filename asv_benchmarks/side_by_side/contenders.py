@@ -5,8 +5,8 @@ returns its `Steps`.
 """
 
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from asv_benchmarks.jobs import Job
-from asv_benchmarks.side_by_side.race import US
+from asv_benchmarks.jobs.living_index import Filter
+from asv_benchmarks.side_by_side.race import US, library
 from asv_benchmarks.workloads import Workload, metric_options
 
 
@@ -31,15 +32,19 @@ class Search:
     n_rows: int | None = None
     radius: float | None = None  # If there is one, it takes the place of k.
     graph: bool = False  # If so, each row is searched among the others, and counts towards k.
-    one_at_a_time: bool = False  # If so, the fit is not timed.
+    where: Callable[[Workload], Filter] | None = None
+    times_fit: bool = True
+    batch: int | None = None  # The queries in each call. By default one call has them all.
+    n_earlier: int = 0  # Where the fit is not timed, our model has already answered this many.
+    n_checked: int = 100  # The answers to this many queries are checked.
     device: str = "cpu"  # On a GPU, the data is put there before the clock starts.
 
     def load(self) -> Workload:
-        """Make the workload, with this search's dtype, batch size and k where it has its own."""
+        """Make the workload, with this search's dtype, sizes and k where it has its own."""
         rows, queries, k = self.workload()
         rows = rows[: self.n_rows]
-        queries = rows if self.graph else queries
-        arrays = (np.asarray(array, self.dtype) for array in (rows, queries[: self.n_queries]))
+        queries = (rows if self.graph else queries)[: self.n_queries]
+        arrays = (each.astype(self.dtype or each.dtype, copy=False) for each in (rows, queries))
         return Workload(*arrays, self.k or k)
 
     def shrink(self, work: Workload, n_rows: int) -> Workload:
@@ -51,25 +56,29 @@ class Search:
 
 
 class Steps(NamedTuple):
-    """``search(fit(), queries)`` gives the neighbours' indices."""
+    """``search(fit(rows), queries)`` gives the neighbours' indices."""
 
-    fit: Callable[[], Any]
+    fit: Callable[[Any], Any]
     search: Callable[[Any, Any], np.ndarray]
+    rows: Any
     queries: Any
 
 
-def _estimator(module: str, asked: Search, work: Workload, **settings: Any) -> Steps:
+def _estimator(
+    module: str, asked: Search, work: Workload, keywords: Mapping[str, Any] = {}, **settings: Any
+) -> Steps:
     options = metric_options(asked.metric, work.rows) | settings
     make = partial(import_module(module).NearestNeighbors, n_neighbors=work.k, **options)
 
     def search(model: Any, queries: Any) -> np.ndarray:
         if asked.radius is not None:
-            return model.radius_neighbors(queries, asked.radius, sort_results=True)[1]
+            return model.radius_neighbors(queries, asked.radius, sort_results=True, **keywords)[1]
         if asked.graph:
-            return np.c_[np.arange(len(queries)), model.kneighbors(None, work.k - 1)[1]]
-        return model.kneighbors(queries)[1]
+            others = model.kneighbors(None, work.k - 1, **keywords)[1]
+            return np.c_[np.arange(len(others)), others]
+        return model.kneighbors(queries, **keywords)[1]
 
-    return Steps(lambda: make().fit(work.rows), search, work.queries)
+    return Steps(lambda rows: make().fit(rows), search, *work[:2])
 
 
 def _ours(asked: Search, work: Workload, **settings: Any) -> Steps:
@@ -79,7 +88,12 @@ def _ours(asked: Search, work: Workload, **settings: Any) -> Steps:
         on_gpu = Workload(cupy.asarray(work.rows), cupy.asarray(work.queries), work.k)
         steps = _estimator(US, asked, on_gpu, device=asked.device)
         return steps._replace(search=lambda model, some: steps.search(model, some).get())
-    return _estimator(US, asked, work, **{"algorithm": asked.algorithm} | settings)
+    keywords = {"where": asked.where(work).where} if asked.where else {}
+    return _estimator(US, asked, work, keywords, **{"algorithm": asked.algorithm} | settings)
+
+
+def _ours_unfiltered(asked: Search, work: Workload) -> Steps:
+    return _ours(replace(asked, where=None), work)
 
 
 def _ours_in_float32(asked: Search, work: Workload) -> Steps:
@@ -96,7 +110,7 @@ def _intelex(asked: Search, work: Workload) -> Steps:
     return _estimator("sklearnex.neighbors", asked, work, n_jobs=-1)
 
 
-def _faiss(asked: Search, work: Workload) -> Steps:
+def _faiss(asked: Search, work: Workload, recipe: str = "Flat") -> Steps:
     import faiss
 
     rows, queries = work.rows.astype(np.float32), work.queries.astype(np.float32)
@@ -110,12 +124,24 @@ def _faiss(asked: Search, work: Workload) -> Steps:
         "inner_product": faiss.METRIC_INNER_PRODUCT,
     }[asked.metric]
 
-    def fit() -> faiss.IndexFlat:
-        index = faiss.IndexFlat(rows.shape[1], metric)
+    def fit(rows: np.ndarray) -> faiss.Index:
+        index = faiss.index_factory(rows.shape[1], recipe.format(rows.shape[1]), metric)
+        index.train(rows)
         index.add(rows)
         return index
 
-    return Steps(fit, lambda index, some: index.search(some, work.k)[1], queries)
+    def search(index: faiss.Index, some: np.ndarray) -> np.ndarray:
+        if asked.radius is None:
+            return index.search(some, work.k)[1]
+        limits = {
+            "euclidean": asked.radius**2,
+            "manhattan": asked.radius,
+            "cosine": 1 - asked.radius,
+        }
+        starts, _, found = index.range_search(some, limits.get(asked.metric, -asked.radius))
+        return np.fromiter(np.split(found, starts[1:-1].astype(int)), object)
+
+    return Steps(fit, search, rows, queries)
 
 
 def _torch(asked: Search, work: Workload) -> Steps:
@@ -134,32 +160,32 @@ def _torch(asked: Search, work: Workload) -> Steps:
         ]
         return torch.cat(found).cpu().numpy()
 
-    return Steps(lambda: rows, search, queries)
+    return Steps(lambda rows: rows, search, rows, queries)
 
 
-def _ckdtree(asked: Search, work: Workload) -> Steps:
+def _ckdtree(asked: Search, work: Workload, workers: int = -1) -> Steps:
     from scipy.spatial import cKDTree
 
-    build = partial(cKDTree, work.rows, balanced_tree=False)  # Midpoint splits build faster.
-    return Steps(build, lambda tree, some: tree.query(some, work.k, workers=-1)[1], work.queries)
+    build = partial(cKDTree, balanced_tree=False)  # Midpoint splits build faster.
+    return Steps(build, lambda tree, some: tree.query(some, work.k, workers=workers)[1], *work[:2])
 
 
 def _pykdtree(asked: Search, work: Workload) -> Steps:
     from pykdtree.kdtree import KDTree
 
-    build = partial(KDTree, work.rows)
-    return Steps(build, lambda tree, some: tree.query(some, work.k)[1], work.queries)
+    return Steps(KDTree, lambda tree, some: tree.query(some, work.k)[1], *work[:2])
 
 
 def _pynndescent(asked: Search, work: Workload) -> Steps:
     from pynndescent import NNDescent
 
-    build = partial(NNDescent, work.rows, n_neighbors=work.k, n_jobs=-1)
-    return Steps(build, lambda index, _: index.neighbor_graph[0], work.queries)
+    build = partial(NNDescent, n_neighbors=work.k, n_jobs=-1)
+    return Steps(build, lambda index, _: index.neighbor_graph[0], *work[:2])
 
 
 _CONTENDERS: dict[str, Callable[[Search, Workload], Steps]] = {
     US: _ours,
+    "knn_numba-unfiltered": _ours_unfiltered,
     "knn_numba-float32": _ours_in_float32,
     "knn_numba-brute": partial(_ours, algorithm="brute"),
     "knn_numba-kd_tree": partial(_ours, algorithm="kd_tree"),
@@ -169,17 +195,53 @@ _CONTENDERS: dict[str, Callable[[Search, Workload], Steps]] = {
     "sklearn-ball_tree": partial(_sklearn, algorithm="ball_tree"),
     "intelex": _intelex,
     "faiss": _faiss,
+    "faiss-panorama": partial(_faiss, recipe="PCA{},FlatL2Panorama8"),
     "torch": _torch,
     "ckdtree": _ckdtree,
+    "ckdtree-serial": partial(_ckdtree, workers=1),  # Threads cost more than a small job.
     "pykdtree": _pykdtree,
     "pynndescent": _pynndescent,
 }
 
 
+def _group_by_group(steps: Steps, groups: tuple[np.ndarray, np.ndarray], k: int) -> Job:
+    """Give each group an index of its own, as a user would where a library has no filters."""
+
+    def members(keys: np.ndarray) -> dict[int, np.ndarray]:
+        order = np.argsort(keys.astype(np.uint16), kind="stable")  # NumPy sorts these by radix.
+        starts = np.flatnonzero(np.diff(keys[order])) + 1
+        return {keys[part[0]]: part for part in np.split(order, starts)}
+
+    def run() -> np.ndarray:
+        (rows, queries), found = map(members, groups), np.empty((len(steps.queries), k), int)
+        for key, asking in queries.items():
+            model = steps.fit(steps.rows[rows[key]])
+            found[asking] = rows[key].take(steps.search(model, steps.queries[asking]), mode="clip")
+        return found
+
+    return run
+
+
+def obeys_filter(contender: str, drawn: Filter) -> bool:
+    """Say whether a contender's answer is filtered. If not, its time is only a floor."""
+    return contender == US or (library(contender) != US and drawn.groups is not None)
+
+
 def job_of(contender: str, asked: Search, work: Workload) -> Job:
-    """Return what is timed: fit plus search, or else each query alone on a fitted model."""
-    fit, search, queries = _CONTENDERS[contender](asked, work)
-    if not asked.one_at_a_time:
-        return lambda: search(fit(), queries)
-    model = fit()
-    return lambda: np.concatenate([search(model, query[None]) for query in queries])
+    """Return what is timed."""
+    steps = fit, search, rows, queries = _CONTENDERS[contender](asked, work)
+    if asked.where and contender != US and obeys_filter(contender, drawn := asked.where(work)):
+        return _group_by_group(steps, drawn.groups, work.k)
+
+    def answer(model: Any) -> np.ndarray:
+        if not (size := asked.batch):
+            return search(model, queries)
+        starts = range(0, len(queries), size)
+        return np.concatenate([search(model, queries[start : start + size]) for start in starts])
+
+    if asked.times_fit:
+        return lambda: answer(fit(rows))
+    model = fit(rows)
+    if contender == US and asked.n_earlier:
+        search(model, np.resize(queries, (asked.n_earlier, queries.shape[1])))
+    return partial(answer, model)

@@ -6,12 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from asv_benchmarks.jobs import Job, allocated, counted, searches
-from asv_benchmarks.side_by_side.race import Probe, best_seconds
-from asv_benchmarks.workloads import WORKLOADS, Workload, gaussian
+from asv_benchmarks.jobs import Job, allocated, counted, living_index, searches
+from asv_benchmarks.side_by_side.race import Probe, Reading, best_seconds
+from asv_benchmarks.workloads import WORKLOADS, Workload, events, gaussian
 
 _STEPS = 10_000_000
 _RUNS = 6  # The first of them may compile.
+_NARROW_ROWS = (50_000, 500_000)
+_NARROW_FILTERS = (*living_index.FILTERS, "same_twice", "other_region", "earlier")
 
 
 def int8_peak() -> float:
@@ -98,6 +100,13 @@ def growth(step: Callable[[Workload], Job], large: tuple[int, ...], part: str, o
     return big / small
 
 
+def filtered_growth(name: str) -> Reading:
+    """How the time of fit plus a filtered search grows with ten times the rows and the queries."""
+    jobs = [living_index.fit_and_filter(events(size, size // 10), name) for size in _NARROW_ROWS]
+    small, big = best_seconds(jobs, 4)
+    return Reading(big / small, {"seconds": big, "with a tenth": small})
+
+
 _GROWTH = {  # The step, the larger workload's shape, what grows, and the limit.
     "brute-rows": (searches.fit_and_search, (1_000_000, 128, 2_000), "rows", 11),
     "brute-queries": (searches.fit_and_search, (100_000, 128, 20_000), "queries", 11),
@@ -131,5 +140,9 @@ PROBES = [
         Probe("scaling", f"tenfold-{name}-{of}", partial(growth, *setting, of), "x", limit)
         for name, (*setting, limit) in _GROWTH.items()
         for of in ("time", "memory")
+    ),
+    *(
+        Probe("filter_growth", f"tenfold-filter-{name}", partial(filtered_growth, name), "x", 15)
+        for name in _NARROW_FILTERS
     ),
 ]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from asv_benchmarks.cliffs import CLIFFS, RADII
+from asv_benchmarks.cliffs import CLIFFS, METRICS, RADII
 from asv_benchmarks.hard_inputs import HARD_INPUTS
 from asv_benchmarks.side_by_side.answers import share_wrong
 from asv_benchmarks.side_by_side.contenders import Search, job_of
@@ -32,8 +32,9 @@ _HELD_TO_AVX2 = {
 }
 _BRUTE_PEERS = ("faiss", "intelex", "sklearn")
 _TREE_PEERS = ("pykdtree", "intelex", "ckdtree", "sklearn")
+_SINGLY = {"times_fit": False, "batch": 1}
+_SENTENCES = WORKLOADS["sentences"]
 _GRAPHS = ("glosses", "gauss-128", "tokens")
-_DUPLICATED = ("half_the_rows_zero", "five_distinct_rows", "few_ones")
 _FORCED = ("knn_numba-brute", "knn_numba-kd_tree", "knn_numba-cover_tree")
 _AUTO_WORKLOADS = (
     *(f"normal-{width}" for width in GAUSSIAN_WIDTHS),
@@ -48,7 +49,7 @@ def search_case(
     name: str,
     workload: Callable[[], Workload],
     peers: tuple[str, ...],
-    target: float,
+    target: float | None,
     environment: Mapping[str, str] = {},
     most_seconds: float | None = None,
     **settings: Any,
@@ -83,6 +84,19 @@ def _metric_case(metric: str) -> Case:
     return search_case("metrics", metric, workload, ("sklearn",), 3, metric=metric)
 
 
+def _cliff_case(name: str) -> Case:
+    metric, radius = METRICS.get(name, "euclidean"), RADII.get(name)
+    peers = ("faiss",) if metric == "inner_product" else ("faiss", "sklearn")
+    return search_case("cliffs", name, CLIFFS[name], peers, 2, metric=metric, radius=radius)
+
+
+def _few_sentences_case(batch: int) -> Case:
+    """Ask a model that is in use for 64 queries, so many at a time."""
+    settings = {"times_fit": False, "batch": batch, "n_queries": 64, "n_earlier": 5_000}
+    name, peers = f"sentences-{batch}-at-a-time", ("faiss-panorama", "faiss")
+    return search_case("sentences", name, _SENTENCES, peers, 2, n_checked=10, **settings)
+
+
 def _hard_case(name: str) -> Case:
     return search_case("hard", name, partial(hard, name, 100_000), ("sklearn-brute",), 1 / 2)
 
@@ -90,25 +104,17 @@ def _hard_case(name: str) -> Case:
 CASES = [
     *(_case("wide", name, _BRUTE_PEERS, 10 if name == "fashion" else 4) for name in WIDE),
     *(_case("real", name, _BRUTE_PEERS, 4) for name in ("glosses", "fashion-196", "descriptors")),
+    search_case("sentences", "sentences-batch", _SENTENCES, ("faiss", "intelex"), 4, n_checked=20),
+    *map(_few_sentences_case, (1, 8, 32)),
     _case("narrow", "cities", _TREE_PEERS, 2),
     _case("narrow", "flights", _TREE_PEERS, 3),
     _case("narrow", "gauss-3", _TREE_PEERS, 5),
     *(_case("k100", name, _BRUTE_PEERS, 4, k=100) for name in WIDE),
     *(_case("k1000", name, _BRUTE_PEERS, 2, k=1_000) for name in WIDE),
-    _case("single", "gauss-128", _BRUTE_PEERS, 5, n_queries=300, one_at_a_time=True),
-    _case("single", "glosses", _BRUTE_PEERS, 1, n_rows=1_000, n_queries=3_000, one_at_a_time=True),
+    _case("single", "gauss-128", _BRUTE_PEERS, 5, n_queries=300, **_SINGLY),
+    _case("single", "glosses", _BRUTE_PEERS, 1, n_rows=1_000, n_queries=3_000, **_SINGLY),
     *(_case("graph", name, ("pynndescent",), 1, k=16, graph=True) for name in _GRAPHS),
-    *(
-        search_case(
-            "cliffs",
-            name,
-            load,
-            ("sklearn",),
-            3 if name in _DUPLICATED else 1,
-            radius=RADII.get(name),
-        )
-        for name, load in CLIFFS.items()
-    ),
+    *map(_cliff_case, CLIFFS),
     *(_case("avx2", name, _BRUTE_PEERS, 2.5, environment=_HELD_TO_AVX2) for name in WIDE),
     *(
         _case("portable", name, _BRUTE_PEERS, 1.5, environment={"KNN_NUMBA_ISA": "portable"})

@@ -1,4 +1,4 @@
-"""Sparse rows, the imputer and the outlier factor, beside what a user would otherwise run."""
+"""Sparse rows, the imputer, the outlier factor and tables of distances, beside their peers."""
 
 from functools import partial
 from operator import itemgetter
@@ -9,7 +9,7 @@ import numpy as np
 from asv_benchmarks import datasets
 from asv_benchmarks.jobs import Job, searches, tools
 from asv_benchmarks.side_by_side.race import US, Case, agreement
-from asv_benchmarks.workloads import WORKLOADS, Workload, hold_out, with_gaps
+from asv_benchmarks.workloads import WORKLOADS, Workload, gaussian, hold_out, with_gaps
 
 
 def _tf_idf(**options: Any) -> Workload:
@@ -47,7 +47,23 @@ def _as_sparse(work: Workload) -> Job:
     return searches.fit_and_search(Workload(csr_matrix(work.rows), csr_matrix(work.queries)))
 
 
+def _pairwise_case(name: str, width: int, n_queries: int) -> Case:
+    def load() -> Workload:
+        return Workload(
+            *(part.astype(np.float64) for part in gaussian(3_000, width, n_queries)[:2])
+        )
+
+    theirs = partial(searches.all_distances, library="sklearn.metrics")
+    contenders = {US: searches.all_distances, "sklearn": theirs}
+    return Case("pairwise", f"pairwise-{width}-{name}", load, contenders, None, agreement(1e-9))
+
+
 CASES = [
+    *(
+        _pairwise_case(name, width, n_queries)
+        for width in (256, 768)
+        for name, n_queries in (("two-matrices", 3_000), ("one-matrix", 0))
+    ),
     _text_case("gloss-words", 4),
     _text_case("gloss-trigrams", 2, analyzer="char_wb", ngram_range=(3, 3)),
     Case(
