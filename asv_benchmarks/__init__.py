@@ -1,7 +1,7 @@
 """Benchmarks: ``benchmarks/`` is the asv suite, and ``side_by_side/`` races other libraries.
 
-Both time the ``jobs``, on inputs from ``workloads``, ``datasets``, ``hard_inputs`` and ``cliffs``.
-``check`` has asv compare two commits, and ``publishing`` is a plugin for asv's site.
+Both time the ``jobs``, on inputs from ``workloads``, ``datasets``, ``kinds``, ``hard_inputs`` and
+``cliffs``. ``check`` has asv compare two commits, and ``publishing`` is a plugin for asv's site.
 """
 
 import os

@@ -169,12 +169,12 @@ def _parse_arguments() -> argparse.Namespace:
 
 def _choose_cases(names: list[str], parser: argparse.ArgumentParser) -> None:
     """Tell the benchmarks' processes which cases of the race to run, and in what environment."""
-    from asv_benchmarks.side_by_side.catalogue import CASES, named
+    from asv_benchmarks.side_by_side.catalogue import cases_named
 
     for name in names:
-        if not named(CASES.values(), [name]):
+        if not cases_named([name]):
             parser.error(f"no such case or group of cases: {name}")
-    first, *others = cases = named(CASES.values(), names)
+    first, *others = cases = cases_named(names)
     if any(case.environment != first.environment for case in others):
         parser.error("these cases need different instruction sets, so check each group by itself")
     os.environ.update(first.environment, **{CASES_VARIABLE: " ".join(case.name for case in cases)})

@@ -190,6 +190,13 @@ def gloss_texts() -> list[str]:
     return [line.partition("|")[2].partition(";")[0].strip() for line in _synsets()]
 
 
+def gloss_weights(**options: Any) -> Any:
+    """``gloss_texts`` as sparse rows of TF-IDF, by a ``TfidfVectorizer`` with these options."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    return TfidfVectorizer(dtype=np.float32, **options).fit_transform(gloss_texts())
+
+
 def gloss_topics() -> np.ndarray:
     """The topic of each of ``gloss_texts``: the number of its lexicographer file, from 0 to 44."""
     return np.array([int(line.split()[1]) for line in _synsets()])

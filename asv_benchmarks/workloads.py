@@ -156,6 +156,12 @@ def metric_options(metric: str, rows: np.ndarray) -> dict[str, Any]:
     return {"metric": metric}
 
 
+def metric_keywords(metric: str, rows: np.ndarray) -> dict[str, Any]:
+    """Return `metric_options` as functions such as ``pairwise_distances`` take them."""
+    options = metric_options(metric, rows)
+    return {**options.pop("metric_params", {}), **options}
+
+
 def for_metric(metric: str, n_rows: int, n_queries: int) -> Workload:
     """Sixty-four random columns of the kind that ``metric`` is meant for, where it takes them."""
     values = gaussian(n_rows + n_queries, 64, 0).rows

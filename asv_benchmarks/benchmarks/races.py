@@ -14,10 +14,10 @@ class Race(TimedJob):
     param_names = ("case",)
 
     def job(self, name):
-        from asv_benchmarks.side_by_side.catalogue import CASES
+        from asv_benchmarks.side_by_side.catalogue import case_named
         from asv_benchmarks.side_by_side.race import US
 
-        self.case = CASES[name]
+        self.case = case_named(name)
         return self.case.contenders[US](self.case.load())
 
     def track_checksum(self, _):

@@ -17,9 +17,9 @@ _GRID = {"n_neighbors": list(range(1, 50, 2)), "weights": ["uniform", "distance"
 ON_FOLDS = {"param_grid": _GRID, "cv": 5}
 
 
-def impute(rows: np.ndarray, library: str = "knn_numba") -> Job:
+def impute(rows: np.ndarray, library: str = "knn_numba", **options: Any) -> Job:
     make = import_module(library).KNNImputer
-    return lambda: make().fit_transform(rows)
+    return lambda: make(**options).fit_transform(rows)
 
 
 def outlier_factors(rows: np.ndarray, library: str = "knn_numba", **options: Any) -> Job:

@@ -2,6 +2,6 @@
 
 ``race`` defines a `Case`, which has contenders, and a `Probe`, which has none, and does the timing.
 ``catalogue`` gathers them from the module of each feature. For plain searches, ``contenders`` sets
-up each library and ``answers`` checks it. ``report`` and ``chart`` present the figures, with what
-``machine`` says of the host.
+up each library and ``answers`` checks it. ``grid`` races a random sample of ``cells``.
+``report`` and ``chart`` present the figures, with what ``machine`` says of the host.
 """

@@ -6,20 +6,33 @@ is wrong; a missed target only shows in the table.
 
 import argparse
 import json
+import math
 import sys
+import time
+from collections.abc import Iterator
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
-from asv_benchmarks.side_by_side import chart, machine, report
-from asv_benchmarks.side_by_side.catalogue import CASES, PROBES, measure, named, run_case
-from asv_benchmarks.side_by_side.processes import apart
-from asv_benchmarks.side_by_side.race import US, library
+from asv_benchmarks.side_by_side import chart, grid, machine, report
+from asv_benchmarks.side_by_side.catalogue import (
+    CASES,
+    PROBES,
+    cases_named,
+    measure,
+    named,
+    run_case,
+)
+from asv_benchmarks.side_by_side.cells import Cell
+from asv_benchmarks.side_by_side.processes import apart, process
+from asv_benchmarks.side_by_side.race import US, Case, library
 
 
 def _parse_arguments() -> argparse.Namespace:
     groups: dict[str, list[str]] = {}
     for item in (*CASES.values(), *PROBES.values()):
         groups.setdefault(item.group, []).append(item.name)
+    groups[grid.GROUP][3:] = ["..."]
     libraries = sorted(
         {library(name) for case in CASES.values() for name in case.contenders} - {US}
     )
@@ -35,12 +48,14 @@ def _parse_arguments() -> argparse.Namespace:
     add("--peers", default=",".join(libraries), help="other libraries, or none (%(default)s)")
     add("--repeats", type=int, default=3, help="timed runs of each contender (%(default)s)")
     add("--rows", type=int, help="cut plain searches to this many rows, to try the script out")
+    add("--seconds", type=float, default=math.inf, help="start no case after this many seconds")
     add("--json", type=Path, metavar="FILE", help="also write every figure to this file")
     add("--chart", type=Path, metavar="FILE", help="also draw the races, as SVG or PNG")
     arguments = parser.parse_args()
 
     arguments.peers = set(arguments.peers.split(",")) - {"none"}
-    if unknown := set(arguments.names).difference(["all"], groups, *groups.values()):
+    known = {"all", *groups, *CASES, *PROBES}
+    if unknown := {name for name in arguments.names if name not in known and not Cell.named(name)}:
         parser.error(f"no such case or group: {', '.join(sorted(unknown))}")
     if unknown := arguments.peers.difference(libraries):
         parser.error(f"no such peer: {', '.join(sorted(unknown))}")
@@ -52,9 +67,22 @@ def _parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def _races(cases: list[Case], arguments: argparse.Namespace) -> Iterator[report.Record]:
+    """Yield the record of each case, until the time is up."""
+    deadline = time.monotonic() + arguments.seconds
+    settings = arguments.peers, arguments.repeats, arguments.rows
+    for _, together in groupby(cases, lambda case: case.group if case.shares_process else id(case)):
+        together = list(together)
+        with process(together[0].environment) as run:
+            for case in together:
+                if time.monotonic() > deadline:
+                    return
+                yield report.race_record(case, run(partial(run_case, case.name, *settings)))
+
+
 def main() -> int:
     arguments = _parse_arguments()
-    cases, probes = (named(items.values(), arguments.names) for items in (CASES, PROBES))
+    cases, probes = cases_named(arguments.names), named(PROBES.values(), arguments.names)
     machine.choose_best_blas()
     results = {"cut_to_rows": arguments.rows, "races": [], "probes": []}
     results["machine"] = apart(machine.describe)
@@ -71,11 +99,12 @@ def main() -> int:
             arguments.json.write_text(json.dumps(results, indent=1))
 
     header = report.RACE_HEADER.format(repeats=arguments.repeats)
-    for case in cases:
-        task = partial(run_case, case.name, arguments.peers, arguments.repeats, arguments.rows)
-        record = report.race_record(case, apart(task, case.environment))
+    for record in _races(cases, arguments):
         keep("races", record, header, report.race_row(record, arguments.repeats))
     for row in report.mean_rows(results["races"], CASES.values()):
+        print(row)
+    of_grid = [record for record in results["races"] if record["group"] == grid.GROUP]
+    for row in report.worst_rows(of_grid, arguments.repeats):
         print(row)
     if arguments.chart:
         chart.draw(results, arguments.chart)

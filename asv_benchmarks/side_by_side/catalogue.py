@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from asv_benchmarks.side_by_side import (
     accuracy,
+    approximate,
     baselines,
     choosing_k,
     cluster,
@@ -18,6 +19,7 @@ from asv_benchmarks.side_by_side import (
     tables,
     votes,
 )
+from asv_benchmarks.side_by_side.cells import Cell
 from asv_benchmarks.side_by_side.race import Case, Entry, Probe, Reading, race
 
 _RACED = (
@@ -31,7 +33,7 @@ _RACED = (
     choosing_k,
     baselines,
 )
-_PROBED = scaling, probes, tables, votes, accuracy, baselines, cluster
+_PROBED = approximate, scaling, probes, tables, votes, accuracy, baselines, cluster
 
 CASES: dict[str, Case] = {case.name: case for module in _RACED for case in module.CASES}
 PROBES: dict[str, Probe] = {probe.name: probe for module in _PROBED for probe in module.PROBES}
@@ -44,9 +46,20 @@ def named(items: Iterable[Item], names: Collection[str]) -> list[Item]:
     return [item for item in items if {"all", item.group, item.name}.intersection(names)]
 
 
+def case_named(name: str) -> Case:
+    """Return one of `CASES`, or the race of any cell of the grid."""
+    return grid.case_of(cell) if (cell := Cell.named(name)) else CASES[name]
+
+
+def cases_named(names: Collection[str]) -> list[Case]:
+    """Pick cases as `named` does, and add the cells of the grid that have one of the names."""
+    cells = {name: case_named(name) for name in names if Cell.named(name)}
+    return named((cells | CASES).values(), names)
+
+
 def run_case(name: str, *settings: Any) -> dict[str, Entry]:
     """Run a `race` by its name, which unlike the case can be sent to another process."""
-    return race(CASES[name], *settings)
+    return race(case_named(name), *settings)
 
 
 def measure(name: str) -> float | Reading:

@@ -18,6 +18,17 @@ from asv_benchmarks.jobs.living_index import Filter
 from asv_benchmarks.side_by_side.race import US, library
 from asv_benchmarks.workloads import Workload, metric_options
 
+FAISS_METRICS = {
+    "euclidean": "L2",
+    "manhattan": "L1",
+    "chebyshev": "Linf",
+    "minkowski": "Lp",
+    "canberra": "Canberra",
+    "braycurtis": "BrayCurtis",
+    "cosine": "INNER_PRODUCT",
+    "inner_product": "INNER_PRODUCT",
+}
+
 
 @dataclass(frozen=True)
 class Search:
@@ -117,15 +128,12 @@ def _faiss(asked: Search, work: Workload, recipe: str = "Flat") -> Steps:
     if asked.metric == "cosine":
         faiss.normalize_L2(rows)
         faiss.normalize_L2(queries)
-    metric = {
-        "euclidean": faiss.METRIC_L2,
-        "manhattan": faiss.METRIC_L1,
-        "cosine": faiss.METRIC_INNER_PRODUCT,
-        "inner_product": faiss.METRIC_INNER_PRODUCT,
-    }[asked.metric]
+    metric = getattr(faiss, f"METRIC_{FAISS_METRICS[asked.metric]}")
+    p = {"euclidean": 2, "minkowski": 3}.get(asked.metric, 1)
 
     def fit(rows: np.ndarray) -> faiss.Index:
         index = faiss.index_factory(rows.shape[1], recipe.format(rows.shape[1]), metric)
+        index.metric_arg = p
         index.train(rows)
         index.add(rows)
         return index
@@ -133,15 +141,25 @@ def _faiss(asked: Search, work: Workload, recipe: str = "Flat") -> Steps:
     def search(index: faiss.Index, some: np.ndarray) -> np.ndarray:
         if asked.radius is None:
             return index.search(some, work.k)[1]
-        limits = {
-            "euclidean": asked.radius**2,
-            "manhattan": asked.radius,
-            "cosine": 1 - asked.radius,
-        }
-        starts, _, found = index.range_search(some, limits.get(asked.metric, -asked.radius))
+        # faiss takes no roots, and has similarities where we have their negatives.
+        limits = {"cosine": 1 - asked.radius, "inner_product": -asked.radius}
+        starts, _, found = index.range_search(some, limits.get(asked.metric, asked.radius**p))
         return np.fromiter(np.split(found, starts[1:-1].astype(int)), object)
 
     return Steps(fit, search, rows, queries)
+
+
+def _faiss_binary(asked: Search, work: Workload) -> Steps:
+    import faiss
+
+    pack = partial(np.packbits, axis=1)
+
+    def fit(rows: np.ndarray) -> faiss.IndexBinaryFlat:
+        index = faiss.IndexBinaryFlat(8 * -(-rows.shape[1] // 8))
+        index.add(pack(rows))
+        return index
+
+    return Steps(fit, lambda index, some: index.search(pack(some), work.k)[1], *work[:2])
 
 
 def _torch(asked: Search, work: Workload) -> Steps:
@@ -163,17 +181,24 @@ def _torch(asked: Search, work: Workload) -> Steps:
     return Steps(lambda rows: rows, search, rows, queries)
 
 
+def _as_table(found: np.ndarray) -> np.ndarray:
+    """Restore the axis that the KD-trees drop when k is 1."""
+    return found.reshape(len(found), -1)
+
+
 def _ckdtree(asked: Search, work: Workload, workers: int = -1) -> Steps:
     from scipy.spatial import cKDTree
 
     build = partial(cKDTree, balanced_tree=False)  # Midpoint splits build faster.
-    return Steps(build, lambda tree, some: tree.query(some, work.k, workers=workers)[1], *work[:2])
+    p = {"euclidean": 2, "manhattan": 1, "chebyshev": np.inf, "minkowski": 3}[asked.metric]
+    search = partial(cKDTree.query, k=work.k, p=p, workers=workers)
+    return Steps(build, lambda tree, some: _as_table(search(tree, some)[1]), *work[:2])
 
 
 def _pykdtree(asked: Search, work: Workload) -> Steps:
     from pykdtree.kdtree import KDTree
 
-    return Steps(KDTree, lambda tree, some: tree.query(some, work.k)[1], *work[:2])
+    return Steps(KDTree, lambda tree, some: _as_table(tree.query(some, work.k)[1]), *work[:2])
 
 
 def _pynndescent(asked: Search, work: Workload) -> Steps:
@@ -195,6 +220,7 @@ _CONTENDERS: dict[str, Callable[[Search, Workload], Steps]] = {
     "sklearn-ball_tree": partial(_sklearn, algorithm="ball_tree"),
     "intelex": _intelex,
     "faiss": _faiss,
+    "faiss-binary": _faiss_binary,
     "faiss-panorama": partial(_faiss, recipe="PCA{},FlatL2Panorama8"),
     "torch": _torch,
     "ckdtree": _ckdtree,
@@ -213,7 +239,7 @@ def _group_by_group(steps: Steps, groups: tuple[np.ndarray, np.ndarray], k: int)
         return {keys[part[0]]: part for part in np.split(order, starts)}
 
     def run() -> np.ndarray:
-        (rows, queries), found = map(members, groups), np.empty((len(steps.queries), k), int)
+        (rows, queries), found = map(members, groups), np.empty((len(groups[1]), k), int)
         for key, asking in queries.items():
             model = steps.fit(steps.rows[rows[key]])
             found[asking] = rows[key].take(steps.search(model, steps.queries[asking]), mode="clip")
@@ -236,7 +262,7 @@ def job_of(contender: str, asked: Search, work: Workload) -> Job:
     def answer(model: Any) -> np.ndarray:
         if not (size := asked.batch):
             return search(model, queries)
-        starts = range(0, len(queries), size)
+        starts = range(0, queries.shape[0], size)
         return np.concatenate([search(model, queries[start : start + size]) for start in starts])
 
     if asked.times_fit:

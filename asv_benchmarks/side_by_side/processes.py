@@ -3,8 +3,9 @@
 import multiprocessing
 import os
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
@@ -17,8 +18,9 @@ def _run_and_stop_workers(task: Callable[[], Any]) -> Any:
             worker.terminate()
 
 
-def apart(task: Callable[[], Any], environment: Mapping[str, str] = {}) -> Any:
-    """Run a task in a process and a folder of its own, so that it inherits nothing from the last.
+@contextmanager
+def process(environment: Mapping[str, str] = {}) -> Iterator[Callable[[Callable[[], Any]], Any]]:
+    """Yield what runs tasks in a new process and folder, which inherit nothing from the last.
 
     OpenBLAS and our kernels both read the environment once, as they load.
     """
@@ -28,4 +30,10 @@ def apart(task: Callable[[], Any], environment: Mapping[str, str] = {}) -> Any:
         tempfile.TemporaryDirectory() as folder,
         ProcessPoolExecutor(1, spawn, os.chdir, [folder]) as child,
     ):
-        return child.submit(_run_and_stop_workers, task).result()
+        yield lambda task: child.submit(_run_and_stop_workers, task).result()
+
+
+def apart(task: Callable[[], Any], environment: Mapping[str, str] = {}) -> Any:
+    """Run one task in a `process` of its own."""
+    with process(environment) as run:
+        return run(task)

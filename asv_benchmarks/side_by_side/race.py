@@ -33,6 +33,7 @@ class Case:
     shrink: Callable[[Any, int], Any] | None = None  # It cuts the input to so many rows.
     most_seconds: float | None = None  # A second target, for our own time.
     is_long: bool = False  # If so, each contender is timed once.
+    shares_process: bool = False  # If so, it shares one with the others of its group.
     device: str = "cpu"
     environment: Mapping[str, str] = field(default_factory=dict)
 

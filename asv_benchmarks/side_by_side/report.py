@@ -5,6 +5,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from operator import itemgetter
 from typing import Any
 
 from asv_benchmarks.side_by_side.race import US, Case, Entry, Probe, Reading, library
@@ -12,15 +13,16 @@ from asv_benchmarks.side_by_side.searches import MEAN_TARGETS
 
 Record = dict[str, Any]
 
-RACE_HEADER = """
-Seconds, warm, best of {repeats} in turns. A contender marked * ran once: its job is long, or it
+_RACE_COLUMNS = "| Case | knn_numba | Peers | Ratio | Target | Met |\n|---|---|---|---|---|---|"
+RACE_HEADER = f"""
+Seconds, warm, best of {{repeats}} in turns. A contender marked * ran once: its job is long, or it
 took over twice the best peer's time. The ratio is the fastest peer's time over ours. "Wrong" is the
 share of the checked answers that were, and is shown wherever it is not zero.
 
-| Case | knn_numba | Peers | Ratio | Target | Met |
-|---|---|---|---|---|---|"""
+{_RACE_COLUMNS}"""
 PROBE_HEADER = "\n| Measurement | Value | Beside it | Target | Met |\n|---|---|---|---|---|"
 _FEWEST_FOR_MEAN = 4
+_LONG_SECONDS, _N_WORST = 0.05, 10
 
 
 def race_record(case: Case, entries: dict[str, Entry]) -> Record:
@@ -93,6 +95,24 @@ def mean_rows(races: list[Record], cases: Iterable[Case]) -> Iterator[str]:
             mean, target = statistics.geometric_mean(ratios), MEAN_TARGETS.get(group)
             cells = f"geometric mean of {group}", "", "", f"{mean:.2f}", f"{target or ''}"
             yield _row(*cells, met=target and mean >= target)
+
+
+def worst_rows(races: list[Record], repeats: int) -> Iterator[str]:
+    """Sum up the short jobs and the long ones, and format the long ones with the worst ratios."""
+    ranked = sorted((race for race in races if race["ratio"]), key=itemgetter("ratio"))
+    long = [race for race in ranked if min(race["contenders"][US]["runs"]) > _LONG_SECONDS]
+    short = [race for race in ranked if race not in long]
+    for words, some in (("at most", short), ("over", long)):
+        if ratios := [race["ratio"] for race in some]:
+            n_missed = sum(race["met"] is False for race in some)
+            yield (
+                f"\nJobs that took us {words} {_LONG_SECONDS} s: {len(some)}, of which {n_missed} "
+                "missed the target. The geometric mean of their ratios is "
+                f"{statistics.geometric_mean(ratios):.2f}, and the least {ratios[0]:.2f}."
+            )
+    if long:
+        yield f"\n{_RACE_COLUMNS}"
+        yield from (race_row(race, repeats) for race in long[:_N_WORST])
 
 
 def probe_row(record: Record) -> str:

@@ -13,10 +13,7 @@ from asv_benchmarks.workloads import WORKLOADS, Workload, gaussian, hold_out, wi
 
 
 def _tf_idf(**options: Any) -> Workload:
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
-    vectors = TfidfVectorizer(dtype=np.float32, **options).fit_transform(datasets.gloss_texts())
-    rows, queries, k = hold_out(vectors, 10_000)
+    rows, queries, k = hold_out(datasets.gloss_weights(**options), 10_000)
     return Workload(rows, queries[:5_000], k)
 
 
