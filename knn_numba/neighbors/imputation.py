@@ -20,8 +20,10 @@ from knn_numba.estimator.validation import (
     training_rows,
 )
 from knn_numba.neighbors.fitted import FittedRows, IndexParams
+from knn_numba.rows.sampling import sample_rows
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import spans, thread_count
+from knn_numba.search import costs
 from knn_numba.search.checks import check_nearest
 from knn_numba.search.plan.execute import search
 from knn_numba.search.request import NO_ROW, Neighbors, Request, only_rows
@@ -29,7 +31,10 @@ from knn_numba.voting.polls import Poll, polls
 from knn_numba.voting.ties import TieFinder
 from knn_numba.voting.vote import Vote, Weights, check_ties, check_weights
 
-_SPARE_NEIGHBORS = 6  # A row's one search asks for this many more than twice k.
+_SPARE_NEIGHBORS = 6  # By default, a row's one search asks for this many more than twice k.
+# In a large batch, a sample of the rows is searched this many times as deep, to choose the depth.
+_SAMPLE_ROWS, _LARGE_BATCH, _SAMPLE_DEPTH = 32, 512, 16
+_RANK_SECONDS = 10 * costs.NS  # Picking a cell's donors costs this for each row that was found.
 _BLOCK_NEIGHBORS = 2**20
 _LEAF_SIZE = 30
 _FINITE = np.finfo(np.float64).max  # As a radius, it keeps out the rows that share no column.
@@ -188,17 +193,44 @@ class KNNImputer(Transformer):
         """
         if not len(receivers := np.flatnonzero(wanted.any(axis=1))):
             return
-        n_threads = thread_count(self.n_jobs)
         depth = min(2 * self.n_neighbors + _SPARE_NEIGHBORS, len(self._rows))
+        if len(receivers) >= _LARGE_BATCH:
+            sample = sample_rows(receivers, _SAMPLE_ROWS)
+            depth = self._best_depth(matrix[sample], wanted[sample], _SAMPLE_DEPTH * depth)
         for span in spans(len(receivers), 1 + _BLOCK_NEIGHBORS // depth):
             block = receivers[span]
-            request = Request(self._marking.for_metric(matrix[block]), depth, n_threads)
-            found = search(self._fitted.segments, request)
+            found = search(self._fitted.segments, request := self._request(matrix[block], depth))
             check_nearest(self._fitted.metric, found, warns=False)
             for column in np.flatnonzero(wanted[block].any(axis=0)).tolist():
                 which = np.flatnonzero(wanted[block, column])
                 own = Neighbors(found.distances[which], found.rows[which])
                 matrix[block[which], column] = self._means(column, request.of_queries(which), own)
+
+    def _request(self, queries: Array, depth: int) -> Request:
+        k, n_threads = min(depth, len(self._rows)), thread_count(self.n_jobs)
+        return Request(self._marking.for_metric(queries), k, n_threads)
+
+    def _best_depth(self, sample: Array, wanted: Array, most: int) -> int:
+        """Choose how many rows each query's one search asks for, from a sample of the queries.
+
+        Every rank has a cost, and so does every cell whose donors lie deeper, since such a cell
+        needs a search of its own.
+        """
+        distances, rows = search(self._fitted.segments, self._request(sample, most))
+        (n_rows, width), depths = self._rows.shape, np.arange(1, rows.shape[1] + 1)
+        n_short = np.zeros(len(depths))
+        for near, found, columns in zip(distances, rows, wanted, strict=True):
+            n_donors = self._present[found][:, columns].cumsum(axis=0)
+            # A search to some depth is sure only of the rows that are nearer than its last.
+            n_sure = near.searchsorted(near)
+            is_short = (n_donors[n_sure - 1] < self.n_neighbors) | (n_sure == 0)[:, None]
+            n_short += is_short.sum(axis=1) * np.isfinite(near)
+        each_rank = len(sample) * 8 * costs.distance(self._fitted.metric, width)
+        each_rank += _RANK_SECONDS * np.count_nonzero(wanted)
+        each_search = n_rows * costs.nan_pair(width) + each_rank / len(sample) * self.n_neighbors
+        seconds = depths * each_rank + n_short * each_search
+        least = min(self.n_neighbors, len(depths) - 1)
+        return int(depths[least + seconds[least:].argmin()])
 
     def _means(self, column: int, request: Request, found: Neighbors) -> Array:
         """Return each query's mean of a column. ``found`` are its nearest rows, donors or not."""
@@ -214,9 +246,7 @@ class KNNImputer(Transformer):
                 means[queries[poll.has_voters]] = ballots.predictions()
 
         gives = is_donor[found.rows] & np.isfinite(found.distances)
-        order = np.argsort(~gives, axis=1, kind="stable")
-        padded = np.where(gives, found.distances, np.inf), np.where(gives, found.rows, NO_ROW)
-        distances, rows = (np.take_along_axis(part, order, 1) for part in padded)
+        distances, rows = _packed(found, gives)
         # A query may have donors beyond the rows found if it has too few, or if the last one ties.
         edge, reach = found.distances[:, -1], distances[:, k - 1]
         is_short = (reach >= edge if finder else reach > edge) & np.isfinite(edge)
@@ -257,6 +287,16 @@ class KNNImputer(Transformer):
         tags.input_tags.allow_nan = _means_nan(self.missing_values)
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _packed(found: Neighbors, is_kept: Array) -> Neighbors:
+    """Move the kept neighbours to each query's first ranks, and pad the other ranks."""
+    packed = Neighbors(np.full(is_kept.shape, np.inf), np.full(is_kept.shape, NO_ROW))
+    is_filled = np.arange(is_kept.shape[1]) < np.count_nonzero(is_kept, axis=1)[:, None]
+    sources = np.flatnonzero(is_kept)
+    for target, source in zip(packed, found, strict=True):
+        target[is_filled] = source.take(sources)
+    return packed
 
 
 def _means_nan(marker: Any) -> bool:

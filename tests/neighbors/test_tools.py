@@ -15,6 +15,7 @@ from sklearn.utils import estimator_checks
 
 import knn_numba
 from knn_numba import KNNImputer, LocalOutlierFactor, NearestNeighbors
+from knn_numba.runtime import record
 from tests.reference import assert_same
 
 rng = np.random.default_rng(0)
@@ -53,6 +54,19 @@ def test_imputer(params):
     if model.keep_empty_features and "x3" not in names:  # scikit-learn 1.9 keeps it, unnamed.
         names.insert(3, "x3")
     assert model.get_feature_names_out().tolist() == names
+
+
+@pytest.mark.parametrize("ties", ["share", "first"])
+@pytest.mark.parametrize("n_levels", [6, 10**6])
+def test_imputer_searches_a_row_about_once_however_many_of_its_cells_are_missing(n_levels, ties):
+    draws = np.random.default_rng(2)
+    rows = draws.integers(n_levels, size=(700, 40)).astype(float)
+    rows[draws.random(rows.shape) < 0.6] = np.nan
+    model = KNNImputer(n_neighbors=20, ties=ties).fit(rows)
+    with record.recording() as seen:
+        filled = model.transform(rows)
+    assert len(rows) ** 2 <= seen.total("rows scanned") < 1.5 * len(rows) ** 2
+    assert_array_equal(filled[:50], model.transform(rows[:50]))  # So few are not sampled.
 
 
 def test_imputer_with_a_function_that_knows_the_marker():
