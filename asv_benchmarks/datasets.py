@@ -133,6 +133,12 @@ def cities() -> np.ndarray:
     return np.ascontiguousarray(city_table()[["lat", "lon"]], np.float32)
 
 
+@_cached
+def city_countries() -> np.ndarray:
+    """A number for the country of each of ``cities``."""
+    return np.unique(city_table()["country"].to_numpy(str), return_inverse=True)[1]
+
+
 def _complete_flights(columns: list[str]) -> np.ndarray:
     import pandas as pd
 
@@ -182,6 +188,13 @@ def _synsets() -> list[str]:
 def gloss_texts() -> list[str]:
     """The definition of each synset of WordNet 3.0 (Princeton University), without its examples."""
     return [line.partition("|")[2].partition(";")[0].strip() for line in _synsets()]
+
+
+def gloss_weights(**options: Any) -> Any:
+    """``gloss_texts`` as sparse rows of TF-IDF, by a ``TfidfVectorizer`` with these options."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    return TfidfVectorizer(dtype=np.float32, **options).fit_transform(gloss_texts())
 
 
 def gloss_topics() -> np.ndarray:
