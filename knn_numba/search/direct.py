@@ -37,9 +37,7 @@ _FEWEST_PAIRS = 1024  # Fewer pairs would not repay making room for panels.
 _NARROW_COLUMNS = 12  # Even a few queries repay packing this many columns each.
 _BLOCK_BYTES = 2**19  # This much of the queries' values stays in the second-level cache.
 _BAND_ROWS, _BAND_VALUES = 256, 2**12  # A band of narrow rows stays in the first-level cache.
-_LANES = (
-    ISA.register_bytes // 2
-)  # Distances are tested this many at a time. A band is a multiple of it.
+_LANES = ISA.register_bytes // 2  # This many distances are tested at once. They divide a band.
 
 
 class Scratch(NamedTuple):
@@ -123,10 +121,8 @@ def _scan(
         for query in range(len(queries)):
             values = scratch.values[_measure(metric, rows, band, queries, query, scratch)]
             for start in range(0, len(band), _LANES):
-                some, limit = (
-                    load(values, unsigned(start), zeros(np.float64, _LANES)),
-                    worst(best, query),
-                )
+                some = load(values, unsigned(start), zeros(np.float64, _LANES))
+                limit = worst(best, query)
                 if not bits(some <= limit):
                     continue
                 # Rows come in order, so a row that ties can enter only while there is room.
