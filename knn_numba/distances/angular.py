@@ -83,6 +83,9 @@ class Cosine(Columnwise):
         out[len(row)] = has_no_direction
         return UNDERFLOW_ERROR
 
+    def are_equidistant(self, queries: Array) -> Array:
+        return ~queries.any(axis=1)  # type: ignore[no-any-return]
+
     def in_space(self, distance: float) -> float:
         return math.sqrt(2.0 * distance)
 
@@ -94,6 +97,9 @@ class Correlation(Cosine):
     def origin(self, row: Array) -> float:
         """Return the first value. Subtracting it makes a constant row exactly zero."""
         return as_float64(row, 0)  # type: ignore[no-any-return]
+
+    def are_equidistant(self, queries: Array) -> Array:
+        return (queries == queries[:, :1]).all(axis=1)  # type: ignore[no-any-return]
 
     def centre(self, row: ScaledRow) -> float:
         return _reduce(_Sums(self.weights, self.p), row)[0] / len(row.values)

@@ -31,6 +31,9 @@ class InnerProduct(Columnwise):
         plain: Array = summed(self, queries, rows)  # type: ignore[assignment]
         return None if plain.min() == FAILED else plain
 
+    def are_equidistant(self, queries: Array) -> Array:
+        return ~queries.any(axis=1)  # type: ignore[no-any-return]
+
     def embed(self, row: Array, out: Array) -> float:
         copy(row, out)
         return 0.0

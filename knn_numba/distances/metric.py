@@ -144,6 +144,10 @@ class Metric:
         """
         return None
 
+    def are_equidistant(self, queries: Array) -> Array:
+        """Mark the queries that are known to be equally far from every row, to the last bit."""
+        return np.zeros(len(queries), bool)
+
     def absolute_errors(self, point_errors: Array) -> Array:
         """Bound each row's share in the error of a distance, given the errors from `embed`."""
         return point_errors

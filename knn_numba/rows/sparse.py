@@ -1,15 +1,17 @@
 """Rows that store only some of their values, in the one form that the package works on."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.extras import require
+from knn_numba.runtime.threads import parallel_map, spans
 
 # The width is limited, since a metric and an index take memory for every column, even an empty one.
 MAX_SPARSE_WIDTH = 2**26
+_BLOCK_CELLS = 2**19
 
 
 class SparseRows:
@@ -28,11 +30,15 @@ class SparseRows:
         self.shape, self.dtype = (len(starts) - 1, width), values.dtype
 
     @classmethod
-    def of(cls, rows: Any) -> Self:
+    def of(cls, rows: Any, n_threads: int = 1) -> "SparseRows":
         """Compress a dense matrix. Sparse rows pass through."""
         if isinstance(rows, cls):
             return rows
-        owners, columns = np.nonzero(rows)
+        if len(rows) > (most := 1 + _BLOCK_CELLS // rows.shape[1]):
+            blocks = [rows[span] for span in spans(len(rows), most)]
+            return stacked(parallel_map(cls.of, blocks, n_threads))  # type: ignore[no-any-return]
+        # NumPy finds what is not 0 ten times as fast in a flat mask as in a matrix of numbers.
+        owners, columns = np.divmod(np.flatnonzero(rows != 0), rows.shape[1])
         starts = np.searchsorted(owners, np.arange(len(rows) + 1))
         return cls(starts, columns, rows[owners, columns], rows.shape[1])
 

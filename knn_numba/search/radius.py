@@ -13,7 +13,8 @@ from knn_numba.search.plan.execute import search
 from knn_numba.search.plan.segments import Segments
 from knn_numba.search.request import UNLIMITED, OutOfRoomError, Request, Within
 
-_FIRST_QUERIES, _LEAST_K, _GROWTH = 192, 16, 8
+_FIRST_QUERIES, _FIRST_STREAMED_QUERIES = 1536, 192
+_LEAST_K, _GROWTH = 16, 8
 _BLOCK_HITS = 2**20
 
 
@@ -27,7 +28,8 @@ def blocks_within(
     distances and rows mean nothing.
     """
     n_wanted = steering.size("block_neighbors", _BLOCK_HITS)
-    first, size, k, growth = 0, _FIRST_QUERIES, _LEAST_K, _GROWTH
+    first, k, growth = 0, _LEAST_K, _GROWTH
+    size = _FIRST_STREAMED_QUERIES if is_streamed else _FIRST_QUERIES
     while first < len(request.queries):
         block = request.of_queries(slice(first, first + size))
         size = len(block.queries)

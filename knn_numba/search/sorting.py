@@ -9,11 +9,22 @@ import numpy as np
 
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.instructions import append_where, count_bits
-from knn_numba.runtime.jit import copy, helper, subroutine
-from knn_numba.runtime.vector import Lanes, bits, first_lanes, load, zeros
+from knn_numba.runtime.jit import copy, helper, subroutine, unsigned
+from knn_numba.runtime.vector import (
+    Lanes,
+    bits,
+    fill,
+    first_lanes,
+    lane_max,
+    lane_min,
+    load,
+    store,
+    zeros,
+)
 
 PADDING = 32  # This is also the longest run that is sorted by counting each entry's predecessors.
 _LANES = 8
+_FULLEST_BUCKETS = 64  # Quicksort is the faster if the average entry shares its bucket with more.
 
 
 class Spare(NamedTuple):
@@ -72,11 +83,59 @@ def bring_forward(distances: Array, rows: Array, size: int, k: int, spare: Spare
         start, stop = start if pivot > k - 1 else pivot + 1, stop if pivot < k - 1 else pivot
 
 
+@subroutine
+def _sorts_by_buckets(
+    distances: Array, rows: Array, size: int, out_distances: Array, out_rows: Array, spare: Spare
+) -> bool:
+    """As `sort_into`, in linear time. If the distances are too uneven for that, return False.
+
+    The range of the distances is cut into as many equal *buckets* as there are entries. An entry's
+    place is then the start of its bucket, plus the number of its predecessors there.
+    """
+    like, row_like = zeros(np.float64, _LANES), zeros(np.int64, _LANES)
+    lows = highs = load(distances, size - _LANES, like)
+    for first in range(0, size - _LANES, _LANES):
+        lows = min(lows, load(distances, first, like))
+        highs = max(highs, load(distances, first, like))
+    low = lane_min(lows)
+    scale = (size - 1) / (lane_max(highs) - low)
+    if not 0 < scale < np.inf:
+        return False
+    starts, some, their_rows = spare.rows[1], spare.distances[0], spare.rows[0]
+    starts[: size + 1] = 0
+    for entry in range(unsigned(size)):
+        starts[unsigned(int((distances[entry] - low) * scale))] += 1
+    end = n_pairs = 0
+    for bucket in range(unsigned(size + 1)):
+        n_pairs, end = n_pairs + starts[bucket] * starts[bucket], end + starts[bucket]
+        starts[bucket] = end
+    if n_pairs > _FULLEST_BUCKETS * size:
+        return False
+    for entry in range(unsigned(size)):
+        bucket = unsigned(int((distances[entry] - low) * scale))
+        place = starts[bucket] = starts[bucket] - 1
+        some[unsigned(place)], their_rows[unsigned(place)] = distances[entry], rows[entry]
+    # What follows a bucket is farther than all of it, so a vector may run past the bucket's end.
+    store(some, size, fill(like, np.inf))
+    for entry in range(unsigned(size)):
+        distance, row = some[entry], their_rows[entry]
+        bucket = unsigned(int((distance - low) * scale))
+        place = first = starts[bucket]
+        while first < starts[bucket + unsigned(1)]:
+            others = load(some, unsigned(first), like), load(their_rows, unsigned(first), row_like)
+            place += count_bits(bits(before(others[0], others[1], distance, row)))
+            first += _LANES
+        out_distances[unsigned(place)], out_rows[unsigned(place)] = distance, row
+    return True
+
+
 @helper
 def sort_into(
     distances: Array, rows: Array, size: int, out_distances: Array, out_rows: Array, spare: Spare
 ) -> None:
-    """Write the ``size`` entries in order, by quicksort. Short runs are sorted by counting."""
+    """Write the ``size`` entries in order, by buckets or else by quicksort."""
+    if size > PADDING and _sorts_by_buckets(distances, rows, size, out_distances, out_rows, spare):
+        return
     start, stop, n_runs = 0, size, 0
     while True:
         while stop - start > PADDING:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_numba.distances.metric import Metric
+from knn_numba.distances.metric import Metric, Space
+from knn_numba.distances.minkowski import Euclidean
 from knn_numba.rows.sampling import sample_rows
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.threads import parallel_map, spans
@@ -26,14 +27,15 @@ _TIGHTNESS = 12  # A cluster is this many times smaller than the distances acros
 class Clusters(NamedTuple):
     """The central row of each cluster, as float64, and one radius that serves every cluster."""
 
+    metric: Metric
     centres: Array
     radius: float
 
-    def homes(self, metric: Metric, rows: Array, n_threads: int) -> Array:
+    def homes(self, rows: Array, n_threads: int) -> Array:
         """Return the number of each row's cluster, or -1 for a row that is in none."""
 
         def locate(span: slice) -> Array:
-            table = direct.table(metric, self.centres, rows[span])
+            table = direct.table(self.metric, self.centres, rows[span])
             return np.where(table.min(axis=0) <= self.radius, table.argmin(axis=0), -1)
 
         return np.concatenate(parallel_map(locate, spans(len(rows), _TASK_ROWS), n_threads))
@@ -41,6 +43,8 @@ class Clusters(NamedTuple):
 
 def find_clusters(metric: Metric, rows: Array, ids: Array) -> Clusters | None:
     """Return the tight clusters that a sample of ``rows[ids]`` shows, if there are any."""
+    if metric.space is Space.PRODUCT:  # Codes need rows that are near in space.
+        metric = Euclidean(np.ones(rows.shape[1]))
     count = min(_SAMPLE_ROWS, 16 + math.isqrt(_SAMPLE_PRODUCTS // rows.shape[1]))
     sample = read_only(rows[np.unique(sample_rows(ids, count))])
     table = direct.table(metric, Request(sample, 1).values(), sample)
@@ -52,4 +56,4 @@ def find_clusters(metric: Metric, rows: Array, ids: Array) -> Clusters | None:
             is_free &= ~own
     if not leaders or not 0 < radius < np.inf:
         return None
-    return Clusters(Request(sample[leaders], 1).values(), radius)
+    return Clusters(metric, Request(sample[leaders], 1).values(), radius)

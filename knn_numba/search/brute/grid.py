@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.distances.metric import Metric, Space, embed, in_space
-from knn_numba.distances.summation import fold
+from knn_numba.distances.summation import add, fold
 from knn_numba.rows.sampling import sample_rows
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.jit import dispatched, helper
@@ -29,6 +29,7 @@ _SAMPLE_VALUES = 2**19
 # the unit squared is then finite, and whatever underflows in a distance is far below the codec's
 # own allowance for underflow.
 _LARGEST_FACTOR = 2.0**300
+_LARGEST_STRETCH = 2.0**16  # A query is scaled to at most this many times a typical row.
 
 
 class _GridFields(NamedTuple):
@@ -37,7 +38,7 @@ class _GridFields(NamedTuple):
     error: float  # The rounding error that moving a point adds, even at the centre.
     # Only a `ProductGrid` uses the last two fields.
     centre_length: float = 0.0  # The length of the centre, in the grid's units.
-    # Each query is scaled so that its magnitudes sum to this size. At 0, no query is scaled.
+    # The sum of a typical row's magnitudes. At 0, no query is scaled.
     query_size: float = 0.0
 
 
@@ -62,17 +63,24 @@ class Grid(_GridFields):
 class ProductGrid(Grid):
     """The grid for inner products. A limit is ``|c|**2 - q.x`` in its units, where c is its centre.
 
-    Scaling a query does not change the order of its neighbours, so each query is scaled to the size
-    of a typical row. It then lies as near the centre as the rows do, and rounds no worse.
+    Scaling a query does not change the order of its neighbours, so any factor is exact. A query
+    rounds best if its gap from the centre is at right angles to the centre. Its offset is then 0
+    too, and cannot cancel against the limit.
     """
 
     def query_scale(self, query: Array) -> float:
-        size = 0.0
+        size = along = 0.0
         for column in range(len(query)):
             size += abs(np.float64(query[column]))
+            along = add(along, np.float64(query[column]) * (self.centre[column] * self.unit))
         if size == 0.0 or self.query_size == 0.0:
             return 1.0
-        return min(max(self.query_size / size, 1 / _LARGEST_FACTOR), _LARGEST_FACTOR)
+        # The query stays within reach of a typical row's size, whatever the centre is.
+        typical, factor = self.query_size / size, math.inf
+        if 0.0 < along < math.inf:
+            factor = self.centre_length * (self.centre_length / along) / self.unit
+        factor = min(max(factor, typical / 2), typical * _LARGEST_STRETCH)
+        return min(max(factor, 1 / _LARGEST_FACTOR), _LARGEST_FACTOR)
 
     def limit_for(self, metric: Metric, query: Array, distance: float) -> float:
         scaled = distance * (query_scale(self, query) * self.unit * self.unit)

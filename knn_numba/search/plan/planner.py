@@ -7,9 +7,6 @@ and says whether its estimate makes the step worth taking. `_steered` then has t
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
-from knn_numba.distances.metric import Space
 from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime import steering
 from knn_numba.search import costs
@@ -104,7 +101,9 @@ def _row_set(rows: RowSet, request: Request) -> Iterator[_Choice]:
     # A tree reads so few of the rows that a GPU, which scans them all, is unlikely to be faster.
     if rows.options.may_use_gpu and not rows.options.gpus and rows.algorithm == "brute":
         yield _gpu(rows, request, seconds)
-    if method == "brute":
+    if method in ("compressed", "clusters"):  # Brute force takes any queries that these leave.
+        yield _Choice(Step(method, rows.survey.reason, seconds))
+    if method in ("brute", "compressed", "clusters"):
         yield from _brute_force(rows, request)
     elif rows.survey.tree_seconds:
         budget = costs.TREE_TOLERANCE * (scan_seconds(rows) + costs.SCAN_OVERHEAD)
@@ -244,15 +243,13 @@ def _scans(rows: RowSet, request: Request, seconds: float, direct: Step) -> Iter
         return Step(name, reason, seconds, (price,), may_use - {"projection"})
 
     later = []
-    # Rows that are near by inner product need not be near in space.
-    may_divide = rows.survey.may_have_clusters and metric.space is not Space.PRODUCT
-    if may_divide and rows.n_rows >= costs.FEWEST_CODED_ROWS:
+    if rows.survey.may_have_clusters and rows.n_rows >= costs.FEWEST_CODED_ROWS:
         step = fallback("clusters", "perhaps since the rows lie in tight clusters", scan.seconds)
         later.append(_Choice(step, rows.n_rows >= costs.FEWEST_CLUSTERED_ROWS))
     if len(codecs) > 1:
         finer = rows.n_rows * pair_seconds(codecs[1:], metric, rows.rows.shape[1]) / n_threads
         later.append(_Choice(fallback("float32_scan", "and finer ones may", finer)))
-    if metric.next_smaller_distances(np.ones(1)) is not None and not request.within:
+    if not request.within:
         step = fallback("ties", "perhaps since many rows tie", scan.seconds)
         inner = _steered([_Choice(scan, is_needed=True), *later, _Choice(direct, is_needed=True)])
         yield _Choice(step._replace(inner=inner))

@@ -8,11 +8,12 @@ import numpy as np
 
 from knn_numba.distances.metric import Metric
 from knn_numba.rows.sparse import SparseRows, dense
-from knn_numba.runtime import steering
+from knn_numba.runtime import record, steering
 from knn_numba.runtime.arrays import Array, read_only
 from knn_numba.runtime.threads import parallel_map
 from knn_numba.search import costs
 from knn_numba.search.bit_scan import BitScan
+from knn_numba.search.brute.clusters import Clusters, find_clusters
 from knn_numba.search.brute.duplicates import Copies, group_copies
 from knn_numba.search.brute.pack import RowCodes, pack
 from knn_numba.search.nan_scan import NanScan
@@ -111,6 +112,33 @@ class RowSet:
 
         return self.ledger.get("groups of copies", group)
 
+    def clusters(self, n_threads: int) -> tuple[Clusters, dict[int, "RowSet"]] | None:
+        """Return any tight clusters, with the rows of each. Number -1 has the rows in none."""
+
+        def divide() -> tuple[Clusters, dict[int, RowSet]] | None:
+            if not (clusters := find_clusters(self.metric, self.rows, ids := self.ids)):
+                return None
+            own = self.rows if len(ids) == len(self.rows) else read_only(self.rows[ids])
+            homes, members = clusters.homes(own, n_threads), {}
+            for home in np.unique(homes).tolist():
+                own_ids, reason = ids[homes == home], "these rows are one cluster"
+                # A cluster that is nearly all the rows could be divided in the same way for ever.
+                is_smaller = 8 * len(own_ids) <= 7 * len(ids)
+                members[home] = self.among(own_ids, reason, may_have_clusters=is_smaller)
+            record.count("clusters found", len(clusters.centres))
+            return clusters, members
+
+        return self.ledger.get("clusters", divide)
+
+    def compressed(self, n_threads: int) -> "RowSet":
+        """Return a sparse copy of the rows."""
+
+        def compress() -> RowSet:
+            found = Survey("inverted_index", "these are the same rows without their zeros")
+            return RowSet(SparseRows.of(self.rows, n_threads), self.metric, Options(), found)
+
+        return self.ledger.get("compressed", compress)
+
     def gpu_index(self, gpu: int) -> Any:
         from knn_numba.search.cuda.index import CudaIndex  # This loads CUDA.
 
@@ -134,6 +162,12 @@ class RowSet:
                     self.codes(0, n_threads)
             case "distinct_rows":
                 self.distinct(n_threads)[1].prepare(n_threads)
+            case "clusters":
+                if divided := self.clusters(n_threads):
+                    for cluster in divided[1].values():
+                        cluster.prepare(n_threads)
+            case "compressed":
+                self.compressed(n_threads).prepare(n_threads)
             case "gpu":
                 self.gpu_index(*self.options.gpus)
             case "gpu_split":

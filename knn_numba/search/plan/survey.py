@@ -43,6 +43,9 @@ _WIDEST = {"kd_tree": 128, "cover_tree": _NARROW}  # On wider rows the trial its
 _TREELESS_CONTRAST, _CLUSTER_CONTRAST = 0.6, 0.1
 _CONTRAST_QUERIES, _CONTRAST_ROWS = 8, 384
 
+_ZEROS_SAMPLE_ROWS = 64
+_SPARSE_SPACES = Space.EUCLIDEAN, Space.PRODUCT, Space.MANHATTAN  # An inverted index bounds these.
+
 _WIDE = 1536  # Narrower rows are not worth the check that int8 can tell them apart.
 
 
@@ -89,6 +92,12 @@ def survey(rows: Array, metric: Metric, options: Options) -> Survey:
     if steering.decides("distinct_rows", n_copies >= costs.FEWEST_COPIES):
         reason = f"the average row has about {n_copies:,.0f} copies, which are measured as one"
         return found._replace(method="distinct_rows", reason=reason)
+    if metric.skips_zeros and metric.space in _SPARSE_SPACES and not options.may_use_gpu:
+        is_worth_it = len(rows) >= costs.FEWEST_CODED_ROWS and are_mostly_zeros(rows)
+        if steering.decides("compressed", is_worth_it):
+            return found._replace(method="compressed", reason="the rows are mostly zeros")
+    if len(rows) >= costs.FEWEST_CLUSTERED_ROWS and _lie_in_tight_clusters(rows, metric):
+        return found._replace(method="clusters", reason="the rows lie in a few tight clusters")
     return found
 
 
@@ -96,8 +105,17 @@ def stay_sparse(rows: Array, metric: type[Metric]) -> bool:
     """Say whether rows are sparse, and neither so narrow nor so full as to be faster dense."""
     if not isinstance(rows, SparseRows) or not issubclass(metric, Columnwise):
         return isinstance(rows, SparseRows) and issubclass(metric, Tabulated)
-    most_cells = costs.MOST_CELLS_PER_VALUE * (len(rows.values) + len(rows))
-    return steering.decides("inverted_index", len(rows) * rows.shape[1] > most_cells)
+    return steering.decides("inverted_index", _are_faster_sparse(rows.shape, len(rows.values)))
+
+
+def are_mostly_zeros(rows: Array) -> bool:
+    """Say whether a sample of dense rows would `stay_sparse` if it were sparse."""
+    sample = rows[:: max(1, len(rows) // _ZEROS_SAMPLE_ROWS) | 1]
+    return _are_faster_sparse(sample.shape, int(np.count_nonzero(sample != 0)))
+
+
+def _are_faster_sparse(shape: tuple[int, ...], n_values: int) -> bool:
+    return shape[0] * shape[1] > costs.MOST_CELLS_PER_VALUE * (n_values + shape[0])
 
 
 def pair_seconds(codecs: tuple[Codec, ...], metric: Metric, width: int) -> float:
@@ -114,17 +132,30 @@ def _codecs(rows: Array, metric: Metric) -> tuple[Codec, ...]:
     return (*codecs[len(codecs) > 1 and _too_wide_for_int8(rows, metric) :],)
 
 
+@np.errstate(all="ignore")
+def _gaps_in_errors(rows: Array, metric: Metric) -> Array:
+    """Return a few rows' distances to a sample, nearest first, in units of int8's typical error."""
+    points = embed_rows(metric, sample_rows(rows, 24))[0]
+    points -= points.mean(axis=0)
+    gaps = np.array([np.sort(np.linalg.norm(points - each, axis=1))[1:] for each in points[:6]])
+    error = np.median(np.abs(points).max(axis=1)) / 127 * math.sqrt(rows.shape[1] / 12)
+    return gaps / error  # type: ignore[no-any-return]
+
+
 def _too_wide_for_int8(rows: Array, metric: Metric) -> bool:
     """Say whether the errors of int8, which grow with the width, would blur most distances."""
     if rows.shape[1] < _WIDE or len(rows) < costs.FEWEST_CODED_ROWS:
         return False
-    points = embed_rows(metric, sample_rows(rows, 24))[0]
-    with np.errstate(all="ignore"):
-        points -= points.mean(axis=0)
-        gaps = np.array([np.sort(np.linalg.norm(points - each, axis=1))[1:] for each in points[:6]])
-        error = np.median(np.abs(points).max(axis=1)) / 127 * math.sqrt(rows.shape[1] / 12)
-        # A query's codes are coarser where their products must be added in 16 bits.
-        return bool(np.mean(gaps <= gaps[:, :1] + (2 if ISA.byte_dot else 3.6) * error) > 0.5)
+    gaps = _gaps_in_errors(rows, metric)
+    # A query's codes are coarser where their products must be added in 16 bits.
+    return bool(np.mean(gaps <= gaps[:, :1] + (2 if ISA.byte_dot else 3.6)) > 0.5)
+
+
+def _lie_in_tight_clusters(rows: Array, metric: Metric) -> bool:
+    """Say whether most rows have several in a small sample that int8 could not tell from them."""
+    if metric.space not in (Space.EUCLIDEAN, Space.PRODUCT) or rows.shape[1] <= _NARROW:
+        return False
+    return bool(np.mean(_gaps_in_errors(rows, metric)[:, 2] < 2) > 0.5)
 
 
 def _with_tree(brute: Survey, rows: Array, metric: Metric, leaf_size: int) -> Survey:

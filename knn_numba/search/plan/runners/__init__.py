@@ -26,6 +26,7 @@ RUNNERS: dict[str, Callable[..., Any]] = {
     "inverted_index": indexes.own_scan,
     "table": indexes.table,
     "distinct_rows": fallbacks.distinct_rows,
+    "compressed": fallbacks.compressed,
     "few_queries": scans.few_queries,
     "optimism": scans.try_optimism,
     "projection": scans.choose_projection,

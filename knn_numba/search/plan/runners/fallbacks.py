@@ -1,20 +1,18 @@
-"""The steps for data that defeat a plain scan: copies, long ties and tight clusters."""
+"""The steps for data that defeat a plain scan: zeros, copies, long ties and tight clusters."""
 
 from functools import partial
 
 import numpy as np
 
-from knn_numba.runtime import record
-from knn_numba.runtime.arrays import read_only
 from knn_numba.runtime.threads import map_on
 from knn_numba.search.brute import duplicates, ties
-from knn_numba.search.brute.clusters import Clusters, find_clusters
 from knn_numba.search.hits import offsets_of
 from knn_numba.search.index import query_blocks
 from knn_numba.search.merge import merge, merge_found
 from knn_numba.search.plan.row_set import RowSet
 from knn_numba.search.plan.runners.subsearch import Runner, Subsearch
 from knn_numba.search.plan.steps import Step
+from knn_numba.search.plan.survey import are_mostly_zeros
 from knn_numba.search.request import (
     EVERY_ROW,
     NO_ROW,
@@ -53,13 +51,25 @@ def distinct_rows(rows: RowSet, request: Request, step: Step) -> Runner:
         own = empty_found(request)
 
 
+def compressed(rows: RowSet, request: Request, step: Step) -> Runner:
+    """Search a sparse copy of rows that are mostly zeros, if the queries are so too."""
+    if not (step.is_forced or are_mostly_zeros(request.queries)):
+        return Answer()
+    sparse = rows.compressed(request.n_threads)
+    return Answer((yield Subsearch(sparse, request._replace(is_filtered=False))))
+
+
 def past_ties(rows: RowSet, request: Request, step: Step) -> Runner:
     """Take the earliest tied rows from a direct scan, and search only for nearer ones."""
-    check_rows = partial(ties.are_whole, rows.rows, request.n_threads)
-    if not (ties.are_whole(request.queries) and rows.ledger.get("are whole", check_rows)):
+    are_equidistant = rows.metric.are_equidistant(request.queries)
+    if not (are_equidistant.any() or _are_discrete(rows, request)):
         return Answer()
     first_rows = rows.among(rows.ids[: ties.n_earliest(rows.n_rows, request.k)], "")
     direct = step.inner[-1]._replace(reason="a tie goes to the earliest rows", seconds=0.0)
+    if len(ids := np.flatnonzero(are_equidistant)):  # No row is nearer than the earliest.
+        found = no_neighbors(request)
+        found.put(ids, (yield Subsearch(first_rows, request.of_queries(ids), (direct,))))
+        return Answer(found, np.flatnonzero(found.rows[:, -1] == NO_ROW))
     earliest = yield Subsearch(first_rows, request, (direct,))
     nearer = rows.metric.next_smaller_distances(earliest.distances[:, -1])
     if nearer is None or (earliest.rows == NO_ROW).any():
@@ -68,26 +78,17 @@ def past_ties(rows: RowSet, request: Request, step: Step) -> Runner:
     return Answer(ties.join_past_ties(earliest, nearer, inside))
 
 
-def _divide(rows: RowSet, n_threads: int) -> tuple[Clusters, dict[int, RowSet]] | None:
-    """Return any tight clusters, with the rows of each. Number -1 has the rows that are in none."""
-    if not (clusters := find_clusters(rows.metric, rows.rows, ids := rows.ids)):
-        return None
-    own = rows.rows if len(ids) == len(rows.rows) else read_only(rows.rows[ids])
-    homes, members = clusters.homes(rows.metric, own, n_threads), {}
-    for home in np.unique(homes).tolist():
-        own_ids = ids[homes == home]
-        # A cluster that is nearly all the rows could be divided in the same way for ever.
-        is_smaller = 8 * len(own_ids) <= 7 * len(ids)
-        members[home] = rows.among(
-            own_ids, "these rows are one cluster", may_have_clusters=is_smaller
-        )
-    record.count("clusters found", len(clusters.centres))
-    return clusters, members
+def _are_discrete(rows: RowSet, request: Request) -> bool:
+    """Say whether the metric can tell the next smaller distance between these queries and rows."""
+    if rows.metric.next_smaller_distances(np.ones(1)) is None:
+        return False
+    check_rows = partial(ties.are_whole, rows.rows, request.n_threads)
+    return ties.are_whole(request.queries) and rows.ledger.get("are whole", check_rows)
 
 
 def by_clusters(rows: RowSet, request: Request, step: Step) -> Runner:
     """Search each query's own cluster first. Its k-th distance there rules out the others."""
-    if not (divided := rows.ledger.get("clusters", partial(_divide, rows, request.n_threads))):
+    if not (divided := rows.clusters(request.n_threads)):
         return Answer()
     (clusters, members), found = divided, no_neighbors(request)
     if request.within:  # The radius rules the other clusters out from the start.
@@ -95,7 +96,7 @@ def by_clusters(rows: RowSet, request: Request, step: Step) -> Runner:
         for cluster in members.values():
             parts.append((yield Subsearch(cluster, request._replace(is_filtered=False))))
         return Answer(merge_found(parts, request))
-    homes = clusters.homes(rows.metric, request.values(), request.n_threads)
+    homes = clusters.homes(request.values(), request.n_threads)
     for at_home in (True, False):
         for home, cluster in members.items():
             if len(ids := np.flatnonzero((homes == home) == at_home)):
