@@ -137,7 +137,7 @@ FEW_QUERIES, FEW_ROWS, FEW_BYTES = 3, 2**14, 2**22
 SCAN_OVERHEAD = 4.5 * US  # A query costs a scan this much more than a tree, on any number of rows.
 DIRECT_SCANS_PER_PACKING = 16  # Packing the rows takes about as long as this many direct scans.
 FEWEST_COPIES = 16  # If the average row has fewer copies, grouping them costs more than it saves.
-FEWEST_CLUSTERED_ROWS = 8192  # The clusters of fewer rows would be too small to have codes.
+FEWEST_CLUSTERED_ROWS = 2048  # The clusters of fewer rows would not repay a search each.
 MOST_CELLS_PER_VALUE = 16  # A sparse matrix that is fuller than this is searched faster dense.
 
 TRIAL_QUERIES = 32  # A trial searches for this many of a request's queries.

@@ -44,6 +44,7 @@ _TREELESS_CONTRAST, _CLUSTER_CONTRAST = 0.6, 0.1
 _CONTRAST_QUERIES, _CONTRAST_ROWS = 8, 384
 
 _ZEROS_SAMPLE_ROWS = 64
+_FEWEST_CLUSTERED_VALUES = 2**19  # Looking for clusters would slow the fit of fewer values.
 _SPARSE_SPACES = Space.EUCLIDEAN, Space.PRODUCT, Space.MANHATTAN  # An inverted index bounds these.
 
 _WIDE = 1536  # Narrower rows are not worth the check that int8 can tell them apart.
@@ -96,7 +97,8 @@ def survey(rows: Array, metric: Metric, options: Options) -> Survey:
         is_worth_it = len(rows) >= costs.FEWEST_CODED_ROWS and are_mostly_zeros(rows)
         if steering.decides("compressed", is_worth_it):
             return found._replace(method="compressed", reason="the rows are mostly zeros")
-    if len(rows) >= costs.FEWEST_CLUSTERED_ROWS and _lie_in_tight_clusters(rows, metric):
+    is_large = len(rows) >= costs.FEWEST_CLUSTERED_ROWS and rows.size >= _FEWEST_CLUSTERED_VALUES
+    if is_large and _lie_in_tight_clusters(rows, metric):
         return found._replace(method="clusters", reason="the rows lie in a few tight clusters")
     return found
 
@@ -152,10 +154,10 @@ def _too_wide_for_int8(rows: Array, metric: Metric) -> bool:
 
 
 def _lie_in_tight_clusters(rows: Array, metric: Metric) -> bool:
-    """Say whether most rows have several in a small sample that int8 could not tell from them."""
+    """Say whether most rows have two in a small sample that int8 could not tell from them."""
     if metric.space not in (Space.EUCLIDEAN, Space.PRODUCT) or rows.shape[1] <= _NARROW:
         return False
-    return bool(np.mean(_gaps_in_errors(rows, metric)[:, 2] < 2) > 0.5)
+    return bool(np.mean(_gaps_in_errors(rows, metric)[:, 1] < 2) > 0.5)
 
 
 def _with_tree(brute: Survey, rows: Array, metric: Metric, leaf_size: int) -> Survey:

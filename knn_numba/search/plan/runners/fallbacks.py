@@ -1,6 +1,7 @@
 """The steps for data that defeat a plain scan: zeros, copies, long ties and tight clusters."""
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -87,23 +88,23 @@ def _are_discrete(rows: RowSet, request: Request) -> bool:
 
 
 def by_clusters(rows: RowSet, request: Request, step: Step) -> Runner:
-    """Search each query's own cluster first. Its k-th distance there rules out the others."""
+    """Search each query's own cluster first. Its k-th distance there mostly rules out the others."""
     if not (divided := rows.clusters(request.n_threads)):
         return Answer()
     (clusters, members), found = divided, no_neighbors(request)
-    if request.within:  # The radius rules the other clusters out from the start.
-        parts = []
-        for cluster in members.values():
-            parts.append((yield Subsearch(cluster, request._replace(is_filtered=False))))
-        return Answer(merge_found(parts, request))
-    homes = clusters.homes(request.values(), request.n_threads)
-    for at_home in (True, False):
-        for home, cluster in members.items():
-            if len(ids := np.flatnonzero((homes == home) == at_home)):
-                so_far = Neighbors(found.distances[ids], found.rows[ids])
-                some = request.of_queries(ids)._replace(
-                    radii=so_far.distances[:, -1], is_filtered=False
-                )
-                more = yield Subsearch(cluster, some)
-                found.put(ids, merge([so_far, more], request.k)[0])
-    return Answer(found)
+    request = request._replace(is_filtered=False)
+    gaps = clusters.gaps(request.values(), request.n_threads)
+    homes, parts = clusters.homes(gaps), []
+    for at_home, (home, cluster) in product((True, False), members.items()):
+        limits = request.radii if request.within else found.distances[:, -1]
+        is_near = clusters.may_hold(rows.metric, home, gaps, limits)
+        if not len(ids := np.flatnonzero(is_near & ((homes == home) == at_home))):
+            continue
+        more = yield Subsearch(cluster, request._replace(radii=limits).of_queries(ids))
+        if request.within:
+            parts.append(no_neighbors(request))
+            parts[-1].put(ids, more)
+        else:
+            so_far = Neighbors(found.distances[ids], found.rows[ids])
+            found.put(ids, more if at_home else merge([so_far, more], request.k)[0])
+    return Answer(merge_found(parts or [found], request))
