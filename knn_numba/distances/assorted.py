@@ -75,7 +75,7 @@ class NanEuclidean(Columnwise):
     """
 
     name = "nan_euclidean"
-    admits_nan = may_be_infinite = True
+    admits_nan = may_be_infinite = has_placeholders = True
     skips_zeros = False
 
     def terms(self, q: Lanes, x: Lanes, weight: float) -> tuple[Lanes, Lanes]:

@@ -14,7 +14,7 @@ _SHRINK = 2.0**-550  # With both rows scaled by this factor, no sum of products 
 class InnerProduct(Columnwise):
     name = "inner_product"
     space = Space.PRODUCT
-    may_be_negative = True
+    may_be_negative = has_placeholders = True
 
     def terms(self, q: Lanes, x: Lanes, weight: float) -> tuple[Lanes, Lanes]:
         return q * x, q * x

@@ -123,6 +123,8 @@ class RootedNorm(Norm):
     gives 0, and `distance` measures the pair again with `rescaled`.
     """
 
+    has_placeholders = True
+
     def distance(self, query: Array, row: Array) -> float:
         plain = summed(self, query, row)
         return plain if plain > 0.0 else rescaled(self, query, row)

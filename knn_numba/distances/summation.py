@@ -58,6 +58,8 @@ class Columnwise(_Parameters, Metric):
     # Whether the metric adds up a term that is made of one subtraction and at most one product
     # besides its weight. `panels` has a quicker way to do that.
     adds_differences: ClassVar[bool] = False
+    # Whether `finish` may give a placeholder (see `is_unmeasured`), which `distance` then replaces.
+    has_placeholders: ClassVar[bool] = False
 
     @classmethod
     def build(cls, given: Parameters, rows: Array) -> Metric:

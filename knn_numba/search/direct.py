@@ -45,10 +45,11 @@ class Scratch(NamedTuple):
     queries: Array  # Panels, as are the rows. There are none if rows are read where they lie.
     rows: Array
     is_unweighted: bool
+    has_placeholders: bool
     values: Array  # The distances from a panel of queries to a band, as ``[query, row]``.
 
 
-_UNPACKED = np.arange(0), np.empty((0, 0, 0, 0)), np.empty((0, 0, 0, 0)), False
+_UNPACKED = np.arange(0), np.empty((0, 0, 0, 0)), np.empty((0, 0, 0, 0)), False, False
 
 
 def _repays_packing(n_queries: int, n_rows: int, width: int) -> bool:
@@ -67,6 +68,7 @@ def scratch_for(metric: Metric, queries: Array, n_rows: int) -> Scratch:
         empty_panels(n_queries, width, PANEL_QUERIES),
         empty_panels(band, width, PANEL_ROWS),
         is_unweighted(metric),
+        metric.has_placeholders,
         np.empty((PANEL_QUERIES, band)),
     )
 
@@ -100,7 +102,7 @@ def _measure(
 @helper
 def _distance(metric: Metric, query: Array, row: Array, value: float, scratch: Scratch) -> float:
     """Return the distance for a value from `_measure`. Only panels give placeholders."""
-    return measured(value, metric, query, row) if len(scratch.rows) else value
+    return measured(value, metric, query, row) if scratch.has_placeholders else value
 
 
 @helper
@@ -205,7 +207,9 @@ def _tabulate(
                 else:
                     for at in range(start, len(band)):
                         own[at] = values[at]
-                doubts = bits(is_unmeasured(some) | (some == math.inf))
+                doubts = bits(abs(some) == math.inf)
+                if scratch.has_placeholders:
+                    doubts |= bits(is_unmeasured(some))
                 doubts &= _first_bits(len(band) - start)
                 while doubts:
                     at = start + lowest_bit(doubts)

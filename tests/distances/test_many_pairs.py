@@ -128,3 +128,12 @@ def test_the_direct_scan_keeps_the_first_of_tied_rows(name, width, fewest_packed
     model = NearestNeighbors(n_neighbors=15, metric=name, algorithm="brute").fit(rows)
     expected = expected_table(metric, queries, rows).argsort(axis=1, kind="stable")[:, :15]
     np.testing.assert_array_equal(model.kneighbors(queries, return_distance=False), expected)
+
+
+def test_gappy_rows_whose_squares_overflow_are_measured_again():
+    metric, rows = sample("nan_euclidean", "f8", 40, 5)
+    rows[::3, 1] = np.nan
+    assert (
+        all_distances(rows, rows, metric, 1).tobytes()
+        == expected_table(metric, rows, rows).tobytes()
+    )
