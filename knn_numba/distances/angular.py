@@ -6,6 +6,8 @@ with no direction (zeros for cosine, a constant for correlation) is at distance 
 
 import math
 
+import numpy as np
+
 from knn_numba.distances.metric import UNDERFLOW_ERROR, Space
 from knn_numba.distances.summation import Columnwise, ScaledRow, fold, scale_like, summed
 from knn_numba.runtime.arrays import Array
@@ -85,7 +87,7 @@ class Cosine(Columnwise):
         return UNDERFLOW_ERROR
 
     def are_equidistant(self, queries: Array) -> Array:
-        return ~queries.any(axis=1)  # type: ignore[no-any-return]
+        return np.count_nonzero(queries, axis=1) == 0  # type: ignore[no-any-return]
 
     def in_space(self, distance: float) -> float:
         return math.sqrt(2.0 * distance)

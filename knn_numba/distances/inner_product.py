@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from knn_numba.distances.metric import FAILED, Space
 from knn_numba.distances.summation import Columnwise, ScaledRow, fold, summed
 from knn_numba.runtime.arrays import Array
@@ -32,7 +34,7 @@ class InnerProduct(Columnwise):
         return None if plain.min() == FAILED else plain
 
     def are_equidistant(self, queries: Array) -> Array:
-        return ~queries.any(axis=1)  # type: ignore[no-any-return]
+        return np.count_nonzero(queries, axis=1) == 0  # type: ignore[no-any-return]
 
     def embed(self, row: Array, out: Array) -> float:
         copy(row, out)

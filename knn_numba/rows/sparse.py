@@ -30,13 +30,13 @@ class SparseRows:
         self.shape, self.dtype = (len(starts) - 1, width), values.dtype
 
     @classmethod
-    def of(cls, rows: Any, n_threads: int = 1) -> "SparseRows":
+    def of(cls, rows: Any, n_threads: int = 1) -> Any:
         """Compress a dense matrix. Sparse rows pass through."""
         if isinstance(rows, cls):
             return rows
         if len(rows) > (most := 1 + _BLOCK_CELLS // rows.shape[1]):
             blocks = [rows[span] for span in spans(len(rows), most)]
-            return stacked(parallel_map(cls.of, blocks, n_threads))  # type: ignore[no-any-return]
+            return stacked(parallel_map(cls.of, blocks, n_threads))
         # NumPy finds what is not 0 ten times as fast in a flat mask as in a matrix of numbers.
         owners, columns = np.divmod(np.flatnonzero(rows != 0), rows.shape[1])
         starts = np.searchsorted(owners, np.arange(len(rows) + 1))

@@ -23,6 +23,7 @@ from tests.differential.draws import (
     draw_steering,
     draw_values,
     one_of,
+    thin_out,
     true_table,
 )
 from tests.reference import assert_same
@@ -64,6 +65,12 @@ def check_within(rng, model, queries, table, eligible, where):
     found = model.radius_neighbors(queries, radii, where=where)
     assert_same([np.cumsum([0, *map(len, found[1])])], [offsets])
     assert_same(map(np.concatenate, found), expected)
+    # Votes and files take the hits in blocks, which are abandoned if they outgrow their room.
+    only_counts, request = rng.random() < 0.5, model._request(queries, where)
+    blocks = [*model._blocks_within(request, radii, only_counts=only_counts)]
+    counts, *streamed = map(np.concatenate, zip(*blocks, strict=True))
+    assert_same([counts], [np.diff(offsets)])
+    assert_same(streamed[:1], [expected[0][: 0 if only_counts else None]])
 
 
 def check_searches(rng, model, live, queries, table):
@@ -73,12 +80,14 @@ def check_searches(rng, model, live, queries, table):
     if queries is None:
         table, eligible = table[live], (eligible & ~np.eye(len(table), dtype=bool))[live]
     for check in (check_nearest, check_within):
-        with steer(**draw_steering(rng)):
+        with steer(**draw_steering(rng), block_neighbors=one_of(rng, 2000, 2**20)):
             check(rng, model, queries, table, eligible, where)
 
 
 def trial(rng, metric, dtypes):
     rows, queries = draw_values(rng, metric, one_of(rng, *dtypes))
+    if is_thin := METRICS[metric].skips_zeros and rng.random() < 0.1:
+        rows, queries = thin_out(rng, rows, queries)
     queries = draw_query_scale(rng, metric, queries)
     if leave_out := len(rows) > 1 and rows.size < 50_000 and len(rows) < 800 and rng.random() < 0.3:
         queries = rows
@@ -93,7 +102,8 @@ def trial(rng, metric, dtypes):
     model = NearestNeighbors(
         metric=metric, metric_params=parameters, algorithm=algorithm, **settings
     )
-    with steer(force=one_of(rng, [], [], ["distinct_rows"])):  # The survey reads this at `fit`.
+    surveyed = ["compressed"] if is_thin else one_of(rng, [], [], ["distinct_rows"])
+    with steer(force=surveyed):  # The survey reads this at `fit`.
         try:
             live = draw_history(rng, model, rows)
         except ValueError as error:

@@ -38,6 +38,7 @@ STEPS = {
     "nan_scan": (GAPS, {"metric": "nan_euclidean"}),
     "inverted_index": (THIN, {}),
     "distinct_rows": (WHOLE, {}),
+    "compressed": (THIN, {}),
     "projection": (FLAT, {}),
     "scan": (NARROW, {}),
     "ties": (WHOLE, {}),
@@ -58,6 +59,7 @@ OTHER_STEPS = {
 FEATURE_STEPS = {
     "plain": None,
     "radius": None,
+    "counts": None,
     "own rows": None,
     "filter": None,
     "subsets": "subsets",
@@ -84,13 +86,16 @@ def test_a_step_gives_the_reference_bits(step, feature, steer):
         pytest.skip("needs int8 codes")
     if (step, feature) == ("nan_scan", "sparse queries"):
         pytest.skip("nan_euclidean refuses sparse input")
-    if (step, feature) == ("ties", "radius"):
+    if step == "ties" and feature in ("radius", "counts"):
         pytest.skip("a radius takes every row that ties")
     values, parameters = STEPS[step]
     rows, queries = np.split(values.astype(np.float64), [N_ROWS])
     own_step = FEATURE_STEPS[feature]
     force = {step, *[own_step] * (own_step in ("subsets", "compact"))}
-    steer(force=force, forbid={"compact", "subsets", "subset_scan", "distinct_rows"} - force)
+    steer(
+        force=force,
+        forbid={"compact", "subsets", "subset_scan", "distinct_rows", "compressed"} - force,
+    )
     stored = sparse.csr_array(rows) if step == "inverted_index" else rows
     parameters = {"n_neighbors": K, "algorithm": "brute", **parameters}
     model = NearestNeighbors(**parameters).fit(stored)
@@ -114,6 +119,10 @@ def test_a_step_gives_the_reference_bits(step, feature, steer):
             radii = np.sort(table, axis=1)[:, 9]
             found = map(np.concatenate, model.radius_neighbors(queries, radii))
             assert_same(found, reference.within(table, radii[:, None])[1:])
+        elif feature == "counts":
+            radii = np.sort(table, axis=1)[:, 9]
+            (hits,) = model._blocks_within(model._request(queries), radii, only_counts=True)
+            assert_same([hits.counts], [(table <= radii[:, None]).sum(axis=1)])
         elif feature == "shared ties":
             # Each of the rows at the k-th distance has an equal share of the ranks that are left.
             kth = np.sort(table, axis=1)[:, K - 1 : K]

@@ -41,6 +41,37 @@ def test_few_rows_are_measured(name, metric):
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "metric", "step"),
+    [
+        ("zero_queries", "cosine", "ties"),
+        ("zero_queries", "correlation", "ties"),
+        ("zero_queries", "inner_product", "ties"),
+        ("two_ones", "cosine", "compressed"),
+        ("near_copies", "inner_product", "clusters"),
+        ("sentinel_in_a_column", "inner_product", "clusters"),
+    ],
+)
+def test_a_step_of_its_own_spares_the_direct_scan(name, metric, step):
+    rows, queries, _ = CLIFFS[name](N_ROWS)
+    table, seen = checked(index_of(rows.astype(np.float64), metric=metric), queries[:100])
+    assert seen.answered(step) == 100
+    assert seen.total("rows measured") < table.size / 10
+
+
+def test_full_queries_among_rows_that_are_mostly_zeros_are_scanned():
+    rows = CLIFFS["two_ones"](N_ROWS).rows.astype(np.float64)
+    queries = np.random.default_rng(0).standard_normal((40, rows.shape[1]))
+    assert checked(index_of(rows), queries)[1].answered("scan") == 40
+
+
+def test_a_query_of_zeros_gets_the_first_rows_that_are_eligible():
+    rows, queries, _ = CLIFFS["zero_queries"](N_ROWS)
+    model = NearestNeighbors(n_neighbors=3, metric="cosine").fit(rows.astype(np.float64))
+    mask = (np.arange(len(rows)) > 2000) | (np.arange(len(rows)) == 7)
+    assert (model.kneighbors(queries[:50], where=mask)[1] == [7, 2001, 2002]).all()
+
+
 def test_copies_of_which_few_are_eligible():
     rng = np.random.default_rng(0)
     rows = rng.integers(-2, 3, (40, 20))[rng.integers(40, size=3000)] * rng.choice(
@@ -70,14 +101,14 @@ def test_rows_too_wide_for_bytes_start_at_float32():
     assert (seen.answered("scan"), seen.total("rows scanned in int8")) == (20, 0)
 
 
-def test_a_radius_query_is_not_repeated_for_another_that_fills_up():
+def test_a_radius_is_searched_once_however_uneven_the_counts():
     rows, queries, _ = CLIFFS["radius_with_uneven_hits"](5000)
     index = index_of(rows.astype(np.float64))
     expected = reference.within(all_distances(queries, index.rows, index.metric, 2), 7.0)
     with recording() as seen:
         assert_same(search_within(index, queries, 7.0, 2), expected)
-    asked = [each.n_queries for each in seen.entries("search")]
-    assert sum(asked) <= len(queries) + 2 * np.sum(np.diff(expected[0]) >= 16) < 1.1 * len(queries)
+    assert sum(each.n_queries for each in seen.entries("search")) == len(queries)
+    assert seen.answered("scan") == len(queries)
 
 
 def test_auto_leaves_a_tree_that_does_badly_on_these_queries():

@@ -45,6 +45,12 @@ class Clusters(NamedTuple):
         """Return the number of each row's cluster, or -1 for a row that is in none."""
         return np.where(gaps.min(axis=0) <= self.radius, gaps.argmin(axis=0), -1)
 
+    def homes_of(self, rows: Array, n_threads: int) -> Array:
+        """Return the `homes` of many rows, without holding all their gaps."""
+        parts = [rows[span] for span in spans(len(rows), _TASK_ROWS)]
+        each = parallel_map(lambda part: self.homes(self.gaps(part, 1)), parts, n_threads)
+        return np.concatenate(each)
+
     @np.errstate(over="ignore")
     def may_hold(self, metric: Metric, home: int, gaps: Array, limits: Array) -> Array:
         """Mark the queries that may have a row of this cluster within their limits.

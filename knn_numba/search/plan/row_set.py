@@ -119,7 +119,7 @@ class RowSet:
             if not (clusters := find_clusters(self.metric, self.rows, ids := self.ids)):
                 return None
             own = self.rows if len(ids) == len(self.rows) else read_only(self.rows[ids])
-            homes, members = clusters.homes(clusters.gaps(own, n_threads)), {}
+            homes, members = clusters.homes_of(own, n_threads), {}
             for home in np.unique(homes).tolist():
                 own_ids, reason = ids[homes == home], "these rows are one cluster"
                 # A cluster that is nearly all the rows could be divided in the same way for ever.

@@ -2,6 +2,7 @@
 
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -88,7 +89,7 @@ def _are_discrete(rows: RowSet, request: Request) -> bool:
 
 
 def by_clusters(rows: RowSet, request: Request, step: Step) -> Runner:
-    """Search each query's own cluster first. Its k-th distance there mostly rules out the others."""
+    """Search each query's own cluster first. Its k-th distance there rules out the others."""
     if not (divided := rows.clusters(request.n_threads)):
         return Answer()
     (clusters, members), found = divided, no_neighbors(request)
@@ -96,7 +97,7 @@ def by_clusters(rows: RowSet, request: Request, step: Step) -> Runner:
     gaps = clusters.gaps(request.values(), request.n_threads)
     homes, parts = clusters.homes(gaps), []
     for at_home, (home, cluster) in product((True, False), members.items()):
-        limits = request.radii if request.within else found.distances[:, -1]
+        limits: Any = request.radii if request.within else found.distances[:, -1]
         is_near = clusters.may_hold(rows.metric, home, gaps, limits)
         if not len(ids := np.flatnonzero(is_near & ((homes == home) == at_home))):
             continue
