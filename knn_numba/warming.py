@@ -99,13 +99,15 @@ def _rows(kind: type[Metric], dtype: np.dtype[Any], n_rows: int, width: int) -> 
 
 
 def _ask(model: NearestNeighbors, queries: Any, n_rows: int) -> None:
-    """Ask about one query and many, for a k of each kind, with and without a filter."""
+    """Ask about one query and many, for a k of each kind and a radius, with and without a filter."""
     model.kneighbors(queries[:1])
-    for k in _SIZES:
-        model.kneighbors(queries, k)
+    radii = model.kneighbors(queries)[0][:, -1]
+    searches = [partial(model.kneighbors, queries, k) for k in _SIZES]
+    for search in *searches, partial(model.radius_neighbors, queries, radii):
+        search()
         for n_groups in (2, 64):
             groups = np.arange(n_rows) % n_groups
-            model.kneighbors(queries, k, where=Same(groups, groups[: len(queries)]))
+            search(where=Same(groups, groups[: len(queries)]))
 
 
 def _run_searches(choice: MetricChoice, dtype: np.dtype[Any]) -> None:
@@ -120,6 +122,7 @@ def _run_searches(choice: MetricChoice, dtype: np.dtype[Any]) -> None:
     _ask(searcher().fit(rows), rows[:300], len(rows))
     _ask(brute := searcher(algorithm="brute").fit(rows), rows[:300], len(rows))
     brute.partial_fit(rows[:8]).kneighbors(rows[:8])
+    brute.radius_neighbors(rows[:8], 1.0)
     _ask(brute.fit(rows[np.arange(len(rows)) % 50]), rows[:8], len(rows))
     if kind.skips_zeros:
         sparse: Any = SparseRows.of(rows_of(300, 300) * np.eye(300, dtype=dtype))
@@ -135,7 +138,7 @@ def _run_large_steps(model: NearestNeighbors, rows: Array) -> None:
     for steps in ["self_join"], ["projection", "self_join"], ["float32_scan"]:
         with steer(force=steps):
             model.fit(rows).kneighbors()
-            model.kneighbors(rows[:64])
+            model.radius_neighbors(rows[:64], model.kneighbors(rows[:64])[0][:, 0])
     with steer(force=["scan"], waking_seconds=1e-9):  # The threads then share one query's rows.
         model.kneighbors(rows[:1])
 

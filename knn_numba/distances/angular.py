@@ -5,13 +5,21 @@ with no direction (zeros for cosine, a constant for correlation) is at distance 
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from knn_numba.distances.metric import UNDERFLOW_ERROR, Space
-from knn_numba.distances.summation import Columnwise, ScaledRow, fold, scale_like, summed
+from knn_numba.distances.summation import (
+    Columnwise,
+    ScaledRow,
+    fold,
+    measure_views,
+    scale_like,
+    summed,
+)
 from knn_numba.runtime.arrays import Array
-from knn_numba.runtime.jit import as_float64, dispatched, helper, subroutine
+from knn_numba.runtime.jit import as_float64, dispatched, helper, subroutine, unsigned
 from knn_numba.runtime.vector import Lanes, maximum, minimum, select, sqrt
 
 # A row whose values are all smaller than this is scaled up first, as its length could be subnormal.
@@ -75,6 +83,9 @@ class Cosine(Columnwise):
     def view(self, row: Array) -> ScaledRow:
         return _normalised(self, row)
 
+    def remembering(self, n_rows: int) -> "_Remembering":
+        return _Remembering(self, np.full((n_rows, 2), np.nan))
+
     def stage(self, row: Array, out: Array) -> None:
         _write(_normalised(self, row), out)
 
@@ -106,6 +117,29 @@ class Correlation(Cosine):
 
     def centre(self, row: ScaledRow) -> float:
         return _reduce(_Sums(self.weights, self.p), row)[0] / len(row.values)
+
+
+class _Remembering(NamedTuple):
+    """Normalises each row only once, which is most of the work of measuring a pair.
+
+    Threads may share it. They write the same values, and trust a row only once both are there.
+    """
+
+    metric: Cosine
+    known: Array  # [row, (shift, scale)], NaN at first.
+
+    def view_of(self, rows: Array, row: int) -> ScaledRow:
+        if row < unsigned(len(self.known)):
+            shift, scale = self.known[row, 0], self.known[row, 1]
+            if shift == shift and scale == scale:
+                return ScaledRow(rows[row], origin(self.metric, rows[row]), 1.0, shift, scale)
+        unit = _normalised(self.metric, rows[row])
+        if row < unsigned(len(self.known)) and unit.factor == 1.0:
+            self.known[row, 0], self.known[row, 1] = unit.shift, unit.scale
+        return unit
+
+    def measure_rows(self, query: Array, rows: Array, ids: Array, out: Array) -> None:
+        measure_views(self.metric, self, query, rows, ids, out)
 
 
 origin = dispatched(Cosine.origin)

@@ -106,6 +106,13 @@ class Metric:
         """
         return self.distance(queries, rows)  # type: ignore[return-value]
 
+    def remembering(self, n_rows: int) -> Any:
+        """Return an owner of `measure_rows` that may keep what it learns of rows below ``n_rows``.
+
+        Its results have the same bits, and come sooner if many queries meet the same rows.
+        """
+        return self
+
     def measure_rows(self, query: Array, rows: Array, ids: Array, out: Array) -> None:
         """Write the `distance` from a query to each of ``rows[ids]``, at the start of ``out``."""
         for at, row in enumerate(ids):

@@ -61,7 +61,7 @@ def pack(metric: Columnwise, rows: Array, ids: Array, panels: Array) -> None:
     n_lanes, width, like = panels.shape[3], rows.shape[1], zeros(np.float64, N_PARTIALS)
     number = lane = 0
     for start in range(0, len(ids), 4):
-        group, ahead = viewed(metric, four_rows(rows, ids, start)), four_rows(rows, ids, start + 4)
+        group, ahead = viewed(metric, rows, ids, start), four_rows(rows, ids, start + 4)
         for step in range(panels.shape[2]):
             column = step * N_PARTIALS
             prefetch_column(ahead, column)

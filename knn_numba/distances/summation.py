@@ -91,14 +91,11 @@ class Columnwise(_Parameters, Metric):
         """Return the values that `stage` would write, without writing them."""
         return row
 
+    def view_of(self, rows: Array, row: int) -> "Row":
+        return view(self, rows[row])
+
     def measure_rows(self, query: Array, rows: Array, ids: Array, out: Array) -> None:
-        values = view(self, query)
-        for start in range(0, len(ids), ROWS_AT_ONCE):
-            group, ahead = four_rows(rows, ids, start), four_rows(rows, ids, start + ROWS_AT_ONCE)
-            firsts, seconds = _partial_sums(self, values, viewed(self, group), ahead)
-            found = finish(self, _totals(self, firsts), _totals(self, seconds))
-            for at in range(start, min(start + ROWS_AT_ONCE, len(ids))):
-                out[at] = measured(lane(found, at - start), self, query, rows[ids[at]])
+        measure_views(self, self, query, rows, ids, out)
 
     def stage(self, row: Array, out: Array) -> None:
         copy(row, out)
@@ -109,6 +106,7 @@ combine = dispatched(Columnwise.combine)
 finish = dispatched(Columnwise.finish)
 from_zeros = dispatched(Columnwise.from_zeros)
 view = dispatched(Columnwise.view)
+view_of = dispatched(Columnwise.view_of)
 
 
 @helper
@@ -125,10 +123,26 @@ def _id_at(ids: Array, at: int) -> int:
 
 
 @helper
-def viewed(metric: Columnwise, rows: tuple[Array, Array, Array, Array]) -> "Group":
-    """Return a group of the `Columnwise.view` of each row."""
-    a, b, c, d = rows
-    return (view(metric, a), view(metric, b)), (view(metric, c), view(metric, d))
+def viewed(viewer: Any, rows: Array, ids: Array, start: int) -> "Group":
+    """Return `four_rows` as a group of what the viewer's ``view_of`` makes of each."""
+    a, b = _id_at(ids, start), _id_at(ids, start + 1)
+    c, d = _id_at(ids, start + 2), _id_at(ids, start + 3)
+    upper = view_of(viewer, rows, a), view_of(viewer, rows, b)
+    return upper, (view_of(viewer, rows, c), view_of(viewer, rows, d))
+
+
+@helper
+def measure_views(
+    metric: Columnwise, viewer: Any, query: Array, rows: Array, ids: Array, out: Array
+) -> None:
+    """Do `Metric.measure_rows`, on the rows as they are `viewed`."""
+    values = view(metric, query)
+    for start in range(0, len(ids), ROWS_AT_ONCE):
+        group, ahead = viewed(viewer, rows, ids, start), four_rows(rows, ids, start + ROWS_AT_ONCE)
+        firsts, seconds = _partial_sums(metric, values, group, ahead)
+        found = finish(metric, _totals(metric, firsts), _totals(metric, seconds))
+        for at in range(start, min(start + ROWS_AT_ONCE, len(ids))):
+            out[at] = measured(lane(found, at - start), metric, query, rows[ids[at]])
 
 
 class ScaledRow(NamedTuple):

@@ -1,6 +1,6 @@
 """The decorators through which all CPU code is compiled.
 
-Compiled code never allocates, so it is built without reference counts, and passing or slicing an
+Compiled code makes no arrays, so it is built without reference counts, and passing or slicing an
 array costs nothing. It takes no fastmath flag: each operation rounds as written.
 """
 

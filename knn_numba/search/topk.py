@@ -197,7 +197,7 @@ def _nothing(best: Shortlists, query: int) -> int:
 # ``offer(best, query, distance, row)`` keeps a row if it is eligible and beats the worst one held.
 offer = _by_kind(_insert, _append, _list)
 # ``offer_lanes(best, query, distances, rows, hits)`` may take the lanes with a bit in ``hits`` at
-# once, as `measure_panel` gives their distances. It returns the bits of those still to be offered.
+# once, as `measure_panels` gives their distances. It returns the bits of those still to be offered.
 offer_lanes = _by_kind(_no_lanes, _no_lanes, _list_lanes)
 # ``settle(best, query)`` cuts a reservoir back to k, so that `worst` is the true k-th distance.
 settle = _by_kind(_nothing, lambda best, query: _cut_back(best, query), _nothing)

@@ -70,6 +70,17 @@ def test_scattered_rows(name, dtype, width):
             assert out.tobytes() == np.r_[expected[ids], np.ones(12 - count)].tobytes()
 
 
+@pytest.mark.parametrize("name", ["cosine", "correlation"])
+@pytest.mark.parametrize("n_remembered", [0, 11])
+def test_rows_that_are_remembered_keep_their_bits(name, n_remembered):
+    metric, rows = sample(name, "f8", 11, 45)
+    measurer, out = metric.remembering(n_remembered), np.empty(len(rows))
+    for query, expected in zip(rows, expected_table(metric, rows, rows), strict=True):
+        scattered(measurer, query, for_kernels(rows), np.arange(len(rows)), out)
+        assert out.tobytes() == expected.tobytes()
+    assert np.isfinite(measurer.known).all(axis=1).sum() == max(0, n_remembered - 1)  # One is tiny.
+
+
 @pytest.mark.parametrize(("name", "dtype"), CASES)
 @pytest.mark.parametrize("width", [3, 45, 136])
 @pytest.mark.parametrize("table_pairs", [50, 3000, 10**6])

@@ -211,13 +211,10 @@ def _enqueue(
     return size
 
 
-def refine(*a: Any) -> int:
-    return _refine(*a, np.empty(len(a[-1])))
-
-
 @kernel
-def _refine(
+def refine(
     metric: Metric,
+    measurer: Any,
     rows: Array,
     grid: Grid,
     queries: Array,
@@ -233,6 +230,8 @@ def _refine(
     ``queries`` has the numbers of the queries, and ``values`` their coordinates. They take turns on
     one *window* of the rows at a time, so that a row which several of them want is fetched from
     memory only once. Each query's outcome is then set, and is final if every row has been seen.
+
+    ``measurer`` is what `Metric.remembering` gave. ``queue`` and ``distances`` are scratch.
     """
     states, n_queries, n_refined = candidates.states, len(best.rows), 0
     if len(states) == n_queries:  # With several parts, `share_limits` has tightened the limits.
@@ -246,7 +245,7 @@ def _refine(
                 for number in range(query, len(states), n_queries):
                     size += _enqueue(candidates, number, sweep == 0, low, high, queue[size:])
                 n_before = n_hits(best, query)
-                measure_rows(metric, values[at], rows, queue[:size], distances)
+                measure_rows(measurer, values[at], rows, queue[:size], distances)
                 for entry in range(size):
                     if distances[entry] <= worst(best, query):
                         offer(best, query, distances[entry], queue[entry])

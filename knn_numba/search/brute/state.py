@@ -80,6 +80,8 @@ class ScanState:
         self._coded = empty_query_codes(packed, self.n_queries)
         self.projected = projection and empty_projected_queries(packed, projection, self.n_queries)
         self.n_measured = 0
+        meets_rows_again = self.n_queries * request.k >= len(scan.rows) // 2
+        self._measurer = scan.metric.remembering(len(scan.rows) * meets_rows_again)
 
     def code(self, first: int, values: Array) -> None:
         """Encode the queries from ``first`` on, whose coordinates are ``values``."""
@@ -165,9 +167,8 @@ class ScanState:
         n_windows = count_windows(rows, len(queries), self._n_expected)
         n_windows = steering.size("refine_windows", n_windows)
         rows = for_kernels(rows)
-        count = refine(
-            metric, rows, packed.grid, queries, values, n_windows, self.candidates, best, queue
-        )
+        arguments = metric, self._measurer, rows, packed.grid, queries, values, n_windows
+        count = refine(*arguments, self.candidates, best, queue, np.empty(len(queue)))
         self.n_measured += count
 
     def refine_at_end(self, values: Array, shared: bool, span: slice) -> None:
