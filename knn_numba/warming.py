@@ -99,7 +99,7 @@ def _rows(kind: type[Metric], dtype: np.dtype[Any], n_rows: int, width: int) -> 
 
 
 def _ask(model: NearestNeighbors, queries: Any, n_rows: int) -> None:
-    """Ask about one query and many, for a k of each kind and a radius, with and without a filter."""
+    """Ask about one query and many, for each kind of k and a radius, filtered and not."""
     model.kneighbors(queries[:1])
     radii = model.kneighbors(queries)[0][:, -1]
     searches = [partial(model.kneighbors, queries, k) for k in _SIZES]
