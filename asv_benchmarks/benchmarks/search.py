@@ -136,6 +136,27 @@ class Cliff(TimedJob):
         return searches.fit_and_search(work, metric=METRICS.get(name, "euclidean"))
 
 
+class GridCell(TimedJob):
+    """The worst kinds of job that the race's grid has found, at a smaller size."""
+
+    params = (
+        "outliers/8_clusters/euclidean/float32/3000x400/q0/k5",
+        "graph/skewed/cosine/float64/2000x1000/q0/k100",
+        "nearest/normal/cosine/float32/6000x384/q2000/k100",
+        "singly/8_clusters/cosine/float64/20000x200/q30/k100",
+        "imputer/normal/two_sources/float32/1000x100/q0/k20",
+        "imputer/one_hot/many_gaps/float32/1500x12/q0/k1",
+    )
+    param_names = ("cell",)
+
+    def job(self, name):
+        from asv_benchmarks.side_by_side.catalogue import case_named
+        from asv_benchmarks.side_by_side.race import US
+
+        case = case_named(name)
+        return case.contenders[US](case.load())
+
+
 _WITHIN = {"count": tools.count_within, "sorted": searches.within, "mean": tools.mean_within}
 
 

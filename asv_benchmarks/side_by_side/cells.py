@@ -140,7 +140,7 @@ def work_of(cell: Cell) -> float:
         slowness = 30 if cell.search == "imputer" else METRICS[cell.metric]
         work = slowness * cell.n_rows * max(width, 40) * max(n_queries, 30)
         work *= 10 if cell.search == "singly" or cell.kind in kinds.SPARSE else 1
-    return work + 1_000 * n_queries * cell.k
+    return work + 10_000 * n_queries * cell.k
 
 
 def _draw(search: str, metric: str, rng: random.Random) -> Cell:

@@ -33,7 +33,8 @@ from knn_numba.voting.vote import Vote, Weights, check_ties, check_weights
 
 _SPARE_NEIGHBORS = 6  # By default, a row's one search asks for this many more than twice k.
 # In a large batch, a sample of the rows is searched this many times as deep, to choose the depth.
-_SAMPLE_ROWS, _LARGE_BATCH, _SAMPLE_DEPTH = 32, 512, 16
+_SAMPLE_ROWS, _SAMPLE_DEPTH = 32, 16
+_MANY_ROWS, _MANY_CELLS = 256, 4096  # A batch is large if it has both of these to fill.
 _RANK_SECONDS = 10 * costs.NS  # Picking a cell's donors costs this for each row that was found.
 _BLOCK_NEIGHBORS = 2**20
 _LEAF_SIZE = 30
@@ -194,7 +195,7 @@ class KNNImputer(Transformer):
         if not len(receivers := np.flatnonzero(wanted.any(axis=1))):
             return
         depth = min(2 * self.n_neighbors + _SPARE_NEIGHBORS, len(self._rows))
-        if len(receivers) >= _LARGE_BATCH:
+        if len(receivers) >= _MANY_ROWS and np.count_nonzero(wanted) >= _MANY_CELLS:
             sample = sample_rows(receivers, _SAMPLE_ROWS)
             depth = self._best_depth(matrix[sample], wanted[sample], _SAMPLE_DEPTH * depth)
         for span in spans(len(receivers), 1 + _BLOCK_NEIGHBORS // depth):
@@ -246,7 +247,7 @@ class KNNImputer(Transformer):
                 means[queries[poll.has_voters]] = ballots.predictions()
 
         gives = is_donor[found.rows] & np.isfinite(found.distances)
-        distances, rows = _packed(found, gives)
+        distances, rows = _packed(found, gives, k)
         # A query may have donors beyond the rows found if it has too few, or if the last one ties.
         edge, reach = found.distances[:, -1], distances[:, k - 1]
         is_short = (reach >= edge if finder else reach > edge) & np.isfinite(edge)
@@ -289,10 +290,11 @@ class KNNImputer(Transformer):
         return tags
 
 
-def _packed(found: Neighbors, is_kept: Array) -> Neighbors:
-    """Move the kept neighbours to each query's first ranks, and pad the other ranks."""
-    packed = Neighbors(np.full(is_kept.shape, np.inf), np.full(is_kept.shape, NO_ROW))
-    is_filled = np.arange(is_kept.shape[1]) < np.count_nonzero(is_kept, axis=1)[:, None]
+def _packed(found: Neighbors, is_kept: Array, k: int) -> Neighbors:
+    """Move the kept neighbours to each query's first ranks, and pad them to k ranks or more."""
+    counts = np.count_nonzero(is_kept, axis=1)
+    is_filled = np.arange(max(k, counts.max()) + 1) < counts[:, None]
+    packed = Neighbors(np.full(is_filled.shape, np.inf), np.full(is_filled.shape, NO_ROW))
     sources = np.flatnonzero(is_kept)
     for target, source in zip(packed, found, strict=True):
         target[is_filled] = source.take(sources)
