@@ -2,7 +2,8 @@
 
 import gc
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -123,6 +124,18 @@ def _warm_job(case: Case, contender: str, work: Any) -> Job:
     return make(work)
 
 
+@contextmanager
+def _noting_failure(contender: str, entry: Entry) -> Iterator[None]:
+    """Let the race go on without a peer that is absent, refuses the job or breaks down."""
+    try:
+        yield
+    except Exception as error:
+        if contender == US:
+            raise
+        is_absent = isinstance(error, ModuleNotFoundError)
+        entry.failure = f"no module {error.name}" if is_absent else f"failed: {error}"
+
+
 def race(
     case: Case, libraries: Collection[str], repeats: int, n_rows: int | None = None
 ) -> dict[str, Entry]:
@@ -137,19 +150,17 @@ def race(
     entries = {name: Entry() for name in case.contenders if library(name) in {US, *libraries}}
     jobs, answers = {US: _warm_job(case, US, work)}, {}
     for name in filter(US.__ne__, entries):
-        try:
+        with _noting_failure(name, entries[name]):
             jobs[name] = _warm_job(case, name, work)
-        except ModuleNotFoundError as error:
-            entries[name].failure = f"no module {error.name}"
-        except ValueError as error:
-            entries[name].failure = f"refused: {error}"
 
     for _ in range(1 if case.is_long else repeats):
         for name, job in jobs.items():
-            seconds, result = timed(job, _spare_bytes(work))
-            entries[name].runs.append(seconds)
-            if case.judge:
-                answers[name] = case.answer(result)
+            with _noting_failure(name, entries[name]):
+                seconds, result = timed(job, _spare_bytes(work))
+                entries[name].runs.append(seconds)
+                if case.judge:
+                    answers[name] = case.answer(result)
+        jobs = {name: job for name, job in jobs.items() if not entries[name].failure}
         first = {name: entries[name].runs[0] for name in jobs if name != US}
         for name, seconds in first.items():
             if seconds > 2 * min(first.values()):

@@ -37,6 +37,16 @@ def test_the_ratio_is_the_fastest_chosen_peer_s_time_over_ours():
     assert record(contenders, [], most_seconds=0.5)["met"] is False
 
 
+def test_a_peer_may_break_down_but_we_may_not():
+    def broken(_):
+        return lambda: [][0]
+
+    found = record({US: taking(1), "quick": broken, "slow": taking(7)})
+    assert "quick (failed: list index out of range), slow 7 | 7.00" in report.race_row(found, 3)
+    with pytest.raises(IndexError):
+        record({US: broken, "slow": taking(7)})
+
+
 def test_a_wrong_answer_misses_any_target():
     found = record({US: taking(1, [1, 2.05, 3, 5]), "quick": taking(9)}, target=2)
     assert (found["contenders"][US]["share_wrong"], found["met"]) == (0.25, False)
