@@ -144,8 +144,8 @@ class GridCell(TimedJob):
         "graph/skewed/cosine/float64/2000x1000/q0/k100",
         "nearest/normal/cosine/float32/6000x384/q2000/k100",
         "singly/8_clusters/cosine/float64/20000x200/q30/k100",
+        "nearest/normal/euclidean/float64/6000x2/q30000/k20",
         "imputer/normal/two_sources/float32/1000x100/q0/k20",
-        "imputer/one_hot/many_gaps/float32/1500x12/q0/k1",
     )
     param_names = ("cell",)
 
