@@ -24,9 +24,15 @@ from knn_numba.search.request import Request
 NARROWEST, WIDEST = 64, 2**12  # A sample of wider rows would take more memory than a search may.
 FEWEST_ROWS = 512  # The samples below need about this many rows.
 MOST_AXES = 192
+_MOST_DIRECTIONS = 300  # Of rows that spread in more, that many axes would keep too little.
 _PROBE_ROWS, _TRIAL_ROWS = 96, 1024
-_FIT_VALUES, _FIT_ROWS = 2**20, (768, 4096)
+# The axes are fitted to this many values. Narrow rows give a share of all their values, if that is
+# more, since a long scan repays better axes.
+_FIT_VALUES, _FIT_ROWS, _FIT_SHARE, _MOST_FIT_ROWS = 2**20, (768, 4096), 1 / 24, 2**14
 _ROUNDS = 2
+# Up to this width, forming the covariance matrix costs less than those rounds do without it.
+# Further rounds are then nearly free.
+_WIDEST_COVARIANCE, _COVARIANCE_ROUNDS = 528, 4
 _ROUNDING = 0.02  # The short codes' errors add about this share of a query's length to its limit.
 _TASK_PRODUCTS = 2**24
 
@@ -150,15 +156,22 @@ def _looks_flat(metric: Metric, grid: Grid, rows: Array, ids: Array) -> bool:
     Directions drawn evenly from n dimensions have a mean squared cosine of 1 / n.
     """
     some, others = np.split(_points(metric, grid, rows[sample_rows(ids, _PROBE_ROWS)], True), 2)
-    return bool(np.mean(_product(some, others.T) ** 2) > 1.8 / rows.shape[1])
+    most_directions = min(rows.shape[1] / 1.8, _MOST_DIRECTIONS)
+    return bool(np.mean(_product(some, others.T) ** 2) > 1 / most_directions)
 
 
 def _fit(directions: Array, n_axes: int, n_threads: int) -> Array:
     """Return orthonormal axes by subspace iteration, with the most important ones first."""
     basis = directions[:n_axes].copy()
     _orthonormalise(basis)
-    for _ in range(_ROUNDS):
-        basis = _product(directions.T, _product(directions, basis.T, n_threads), n_threads).T.copy()
+    factors, n_rounds = [directions, directions.T], _ROUNDS
+    if directions.shape[1] <= _WIDEST_COVARIANCE:
+        factors, n_rounds = [_product(directions.T, directions, n_threads)], _COVARIANCE_ROUNDS
+    for _ in range(n_rounds):
+        columns = basis.T
+        for factor in factors:
+            columns = _product(factor, columns, n_threads)
+        basis = columns.T.copy()
         _orthonormalise(basis)
     _orthonormalise(basis)  # One pass leaves rows that were nearly parallel far from orthogonal.
     return basis
@@ -215,6 +228,8 @@ def find_axes(metric: Metric, grid: Grid, rows: Array, ids: Array, n_threads: in
         return None
     width = metric.embedded_width(rows.shape[1])
     n_fitted = min(max(_FIT_VALUES // width, _FIT_ROWS[0]), _FIT_ROWS[1])
+    if width <= _WIDEST_COVARIANCE:
+        n_fitted = max(n_fitted, min(int(_FIT_SHARE * len(ids)), _MOST_FIT_ROWS))
     sample = sample_rows(ids, n_fitted + _TRIAL_ROWS)
     fitted, tried = np.split(sample, [len(sample) * n_fitted // (n_fitted + _TRIAL_ROWS)])
     n_axes = min(MOST_AXES, width // 2, len(fitted)) // POINT_LANES * POINT_LANES
@@ -223,7 +238,13 @@ def find_axes(metric: Metric, grid: Grid, rows: Array, ids: Array, n_threads: in
 
 @np.errstate(all="ignore")
 def scan_shares(
-    metric: Metric, grid: Grid, rows: Array, axes: Axes, trial: Request, limits: Array
+    metric: Metric,
+    grid: Grid,
+    rows: Array,
+    axes: Axes,
+    trial: Request,
+    limits: Array,
+    weight: float,
 ) -> dict[int, float]:
     """Estimate the time of a scan on each number of the axes, as a share of a plain scan's.
 
@@ -234,7 +255,8 @@ def scan_shares(
     points = [_points(metric, grid, each) for each in (queries, rows[axes.trial_ids])]
     passes = _short_test(grid, points[0], limits, points[1])
     projected = [_product(each, axes.basis.T, trial.n_threads) for each in points]
-    return _costs_by_depth(passes, projected[0], projected[1], metric.embedded_width(rows.shape[1]))
+    width = metric.embedded_width(rows.shape[1])
+    return _costs_by_depth(passes, projected[0], projected[1], width)
 
 
 @np.errstate(all="ignore")
