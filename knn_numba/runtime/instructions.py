@@ -15,7 +15,7 @@ from numba import types
 from knn_numba.runtime import neon
 from knn_numba.runtime.arrays import CACHE_LINE, Array
 from knn_numba.runtime.cpu import ISA
-from knn_numba.runtime.jit import helper
+from knn_numba.runtime.jit import helper, subroutine
 from knn_numba.runtime.numba_internals import cgutils
 from knn_numba.runtime.vector import (
     I32,
@@ -36,7 +36,7 @@ DIFFERENCE_WORD: type = np.int32 if ISA.is_arm else np.int64
 LANE_BYTE: type = np.int8 if ISA.is_arm else np.uint8
 LANE_OFFSET = 0 if ISA.is_arm else 128
 
-# The side of the squares of `PRODUCT_WORD` that `transpose_square` copies.
+# The side of the squares in which `transpose` copies.
 SQUARE = ISA.register_bytes // np.dtype(PRODUCT_WORD).itemsize
 
 _PREFETCH_LINES = 64  # The most cache lines of one row that `prefetch_row` asks for.
@@ -225,7 +225,7 @@ def append_where(typing: Any, array: Any, size: Any, vector: Any, mask: Any) -> 
 
 
 @primitive
-def transpose_square(typing: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
+def _transpose_square(typing: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
     """Copy the square at ``source[row, column]``, transposed, to ``target[column, row]``."""
     assert source.dtype == target.dtype
 
@@ -254,6 +254,15 @@ def transpose_square(typing: Any, source: Any, target: Any, row: Any, column: An
             builder.store(values, at, align=1)
 
     return types.void(source, target, types.intp, types.intp), emit
+
+
+@subroutine
+def transpose(source: Array, target: Array) -> None:
+    """Copy ``source[i, j]`` to ``target[j, i]`` where both exist, which is a `SQUARE` or more."""
+    height, width = min(len(source), target.shape[1]), min(len(target), source.shape[1])
+    for top in range(0, height, SQUARE):
+        for left in range(0, width, SQUARE):
+            _transpose_square(source, target, min(top, height - SQUARE), min(left, width - SQUARE))
 
 
 @primitive

@@ -303,7 +303,9 @@ def _min_or_max(symbol: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.select(_comparison(symbol)(builder, b, a), b, a)
 
 
-for _name, _emit in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+for _function in operator.add, operator.iadd:
+    _lanewise(_function, _sum)
+for _name, _emit in {"sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     _lanewise(getattr(operator, _name), getattr(ir.IRBuilder, _emit))
     _lanewise(getattr(operator, f"i{_name}"), getattr(ir.IRBuilder, _emit))
 for _name, _symbol in {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "gt": ">"}.items():

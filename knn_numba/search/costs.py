@@ -149,13 +149,30 @@ STALE_SHARE = 1 / 16
 # cautious once the misses have cost several scans more than optimism has saved.
 OPTIMISM_SHARE, MISSES_BORNE = 1 / 8, 8
 
-FEWEST_PROJECTED_QUERIES = 32  # Fewer queries do not repay unpacking the panels.
+# A scan for fewer queries than this takes no less time, since it waits for the codes to be read.
+STREAMED_QUERIES = 10
+_FEW_TO_SHARE, _CACHED_BYTES = 64, 2**25
+PROJECTING_CALL = 100 * US  # A projection adds this much to a request, however small that is.
 PROJECTED_SHARE = 1 / 2  # A scan with a projection takes about this share of a plain scan's time.
-SCANS_PER_AXIS = 4  # Projecting the rows on one axis takes as long as this many plain scans.
+SCANS_PER_AXIS = 2  # Projecting the rows on one axis takes as long as this many plain scans.
 FINDING_AXES, CHOOSING_DEPTH = 105 * MS, 4 * MS
 LEAST_SPEED_UP = 1.15  # A projection that promises less is not made.
 MOST_WASTE = 0.08  # A projection is replaced if another would save more than this share of a scan.
 RESTING_SHARE = 1.15  # A scan rests a projection that passes too many pairs, and then takes this.
+
+
+def projection_saving(scan: float, n_queries: int) -> float:
+    """Estimate what a projection saves each query of a request, given the time of a plain scan."""
+    return (1 - PROJECTED_SHARE) * scan * max(1, STREAMED_QUERIES / max(1, n_queries))
+
+
+def passing_weight(n_queries: int, code_bytes: int) -> float:
+    """Estimate what a pair that passes on short codes costs a request, over its cost to a batch.
+
+    A batch shares the fetching of each row. A few queries fetch it from memory for one pair.
+    """
+    is_shared = n_queries > _FEW_TO_SHARE or code_bytes <= _CACHED_BYTES
+    return 1 if is_shared else min(n_queries, STREAMED_QUERIES)
 
 
 def joining(k: int) -> float:

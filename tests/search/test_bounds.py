@@ -19,7 +19,7 @@ from knn_numba.search.brute.blocks import search_in_blocks
 from knn_numba.search.brute.candidates import EXACT
 from knn_numba.search.brute.codes import Float32, Int8, codecs_for
 from knn_numba.search.brute.pack import ERROR, SCALE
-from knn_numba.search.brute.projection import project_rows
+from knn_numba.search.brute.projection import project_rows, unpacked
 from knn_numba.search.brute.state import Scan, ScanState
 from knn_numba.search.brute.tile import OWN_ERROR, WEIGHT
 from knn_numba.search.pairwise import all_distances
@@ -169,7 +169,7 @@ def test_one_query_on_few_rows_allows_for_the_errors_of_both_sides(steer):
 def projected(rows, axes, metric="euclidean"):
     index = index_of(rows, metric=metric)
     packed = packed_with(codecs_for(index.metric.space, rows.shape[1])[0], index)
-    return index, packed, project_rows(packed, axes[None].astype(np.float32), 1)
+    return index, packed, project_rows(unpacked(packed, 1), axes[None].astype(np.float32), 1)
 
 
 # On the second axes, the coordinates of rows with equal columns cancel to less than their rounding.
@@ -177,15 +177,21 @@ AXES = [np.linalg.qr(RNG(0).standard_normal((64, 16)))[0] * 0.999]
 AXES.append(np.vstack([AXES[0][:32], -AXES[0][:32][::-1]]) * 0.7)
 
 
+# Two layers of bytes keep only the first two columns of this axis, and the rows have neither.
+FADING = np.outer(np.r_[0.9, 3e-3, np.full(62, 1.1e-5)], np.eye(16)[0])
+RAMP = np.arange(64) - 31.0
+
+SHORT_ERRORS = {  # Rows and axes.
+    "both codecs' rounding": (RNG(1).standard_normal((64, 64)), AXES[0]),
+    "the float32 product": (np.outer(RAMP, np.ones(64)), AXES[1]),
+    "the rounding of the axes": (np.outer(RAMP, np.arange(64) >= 2), FADING),
+}
+
+
 @needs_bytes
-@pytest.mark.parametrize("which", [0, 1], ids=["both codecs' rounding", "the float32 product"])
-def test_short_errors_cover_all_that_was_lost(which):
-    rows = (
-        RNG(1).standard_normal((64, 64))
-        if which == 0
-        else np.outer(np.arange(64) - 31.0, np.ones(64))
-    )
-    index, packed, projection = projected(rows, AXES[which])
+@pytest.mark.parametrize(("rows", "axes"), SHORT_ERRORS.values(), ids=SHORT_ERRORS)
+def test_short_errors_cover_all_that_was_lost(rows, axes):
+    index, packed, projection = projected(rows, axes)
     axes, grid = exact(projection.axes[0]), packed.grid
     points = (exact(rows) - exact(grid.centre)) * Fraction(grid.unit) @ axes
     assert_covered(points[packed.rows.ravel()], *decoded(projection.short))

@@ -35,7 +35,7 @@ def steps_of(rows, n_queries, k=5):
 
 @needs_int8
 def test_a_plan_is_plain_data_and_planning_changes_nothing():
-    rows, queries, _ = gaussian(10_000, 64, 100)
+    rows, queries, _ = gaussian(10_000, 64, 200)
     row_set = index_of(rows).largest
     with recording() as seen:
         steps = plan(row_set, Request(queries, 5))
@@ -136,7 +136,6 @@ def test_a_projection_that_odd_queries_refused_is_made_for_the_next_batch(odd):
     assert axes_in_use(used, queries) == depth > 0
 
 
-@needs_int8
 def graded():
     """Return rows and queries whose columns matter less and less, so that k decides the depth."""
     values = np.random.default_rng(0).standard_normal((66_000, 256), np.float32)
@@ -152,6 +151,15 @@ def test_a_projection_made_for_odd_queries_is_replaced_and_then_seldom_reviewed(
     reviews = [axes_in_use(used, queries) for _ in range(12)]
     assert depth in reviews[:2]
     assert 3 <= reviews.count(None) < 11
+
+
+@needs_int8
+def test_single_queries_pay_for_a_projection_that_suits_more_than_the_last_of_them():
+    rows, queries = graded()
+    fresh, used = NearestNeighbors().fit(rows), NearestNeighbors().fit(rows)
+    depth, odd = axes_in_use(fresh, queries), np.pad(rows[:1, :2], [(0, 0), (0, 254)])
+    depths = (axes_in_use(used, odd) for _ in range(len(queries) // 8))
+    assert abs(next(filter(None, depths)) - depth) <= 16
 
 
 @needs_int8

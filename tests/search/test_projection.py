@@ -6,7 +6,10 @@ import pytest
 from asv_benchmarks.workloads import flat, gaussian
 from knn_numba.runtime.cpu import ISA
 from knn_numba.search.brute import axes
+from knn_numba.search.brute.blocks import search_in_blocks
+from knn_numba.search.brute.candidates import EXACT
 from knn_numba.search.brute.codes import codecs_for
+from knn_numba.search.brute.state import Scan
 from knn_numba.search.pairwise import all_distances
 from knn_numba.search.request import Request, leaving_out
 from tests import reference
@@ -52,6 +55,42 @@ def test_projecting_loses_no_neighbour(name):
     radii = np.sort(table, axis=1)[:, 5]
     counts = np.diff(search_within(index, queries, radii, 1)[0])
     np.testing.assert_array_equal(counts, (table <= radii[:, None]).sum(axis=1))
+
+
+@pytest.mark.parametrize("n_queries", [1, 7, 37, 100])
+def test_a_small_block_takes_its_panels_in_runs_and_rests_among_them(n_queries):
+    rows, queries, _ = flat(20_000, 128, 100)
+    index = index_of(rows)
+    recorded(index, Request(queries, 5))
+    projection = index.largest.ledger.peek("projection")
+    scan = Scan(index.metric, index.rows, len(rows), projection.whole.packed, projection, False)
+    queries[1::3] = 3 * gaussian(1, 128, 33).queries * rows.std()  # Most rows pass on short codes.
+    for some in queries[:n_queries], queries[1 : n_queries + 1]:
+        found, outcomes, _ = search_in_blocks(scan, Request(some, 20, 2))
+        settled = outcomes == EXACT  # A far query may pass too many rows on its whole code too.
+        assert settled.mean() > 0.9
+        table = all_distances(some[settled], index.rows, index.metric, 2)
+        assert_same([each[settled] for each in found], reference.nearest(table, 20))
+
+
+def test_the_whole_codes_are_kept_once_and_packed_again_if_their_panels_are_wanted(steer):
+    rows, queries = np.split(flat_values(256), [1601])
+    index = index_of(rows)
+    expected = recorded(index, Request(queries, 5))[0]
+    assert not index.largest.ledger.has(("codes", 0))
+    assert recorded(index, Request(queries, 5))[1].total("rows packed") == 0
+    steer(forbid=["projection"])
+    found, seen = recorded(index, Request(queries, 5))
+    assert_same(found, expected)
+    assert seen.total("rows packed") == len(rows)
+
+
+def test_no_axes_are_sought_for_wide_rows_that_spread_in_far_more_directions():
+    rng = np.random.default_rng(0)
+    rows = np.pad(rng.standard_normal((1601, 450)), [(0, 0), (0, 550)])
+    index = index_of(rows)
+    grid = packed_with(codecs_for(index.metric.space, 1000)[0], index).grid
+    assert axes.find_axes(index.metric, grid, index.rows, np.arange(len(rows)), 1) is None
 
 
 def depth_for(rows, queries):

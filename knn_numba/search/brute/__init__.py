@@ -10,6 +10,7 @@ distance beyond which it may skip rows. `search.plan` decides which of these mod
 ``tile``        tests six queries against one panel in registers.
 ``axes``        finds the directions along which the rows mostly vary, if there are few enough.
 ``projection``  makes short codes on those axes, so that few pairs need their whole codes compared.
+``pairs``       lists the pairs of one panel and one block of queries that pass, by either route.
 ``candidates``  holds the rows that pass the test, and measures those that nothing has ruled out.
 ``sweep``       says when a list of candidates is tightened, and when its query is given up.
 ``scan``        is the kernel that runs tiles over a range of panels and collects the candidates.

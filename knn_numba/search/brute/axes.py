@@ -190,7 +190,7 @@ def _short_test(grid: Grid, queries: Array, limits: Array, rows: Array) -> _Shor
 
 
 def _costs_by_depth(
-    passes: _ShortTest, queries: Array, rows: Array, width: int
+    passes: _ShortTest, queries: Array, rows: Array, width: int, weight: float
 ) -> dict[int, float]:
     """Do the work of `scan_shares`, given the trial points projected on all the axes."""
     products = np.zeros((len(rows), len(queries)), np.float32)
@@ -199,7 +199,7 @@ def _costs_by_depth(
     for span in spans(rows.shape[1], POINT_LANES):
         products += _product(rows[:, span], queries[:, span].T)
         passing = passes(products, q_squares[:, span.stop - 1], x_squares[:, span.stop - 1, None])
-        cost = tile_cost(span.stop) + float(np.mean(passing)) * pair_cost(width)
+        cost = tile_cost(span.stop) + float(np.mean(passing)) * weight * pair_cost(width)
         shares[span.stop] = cost / tile_cost(width)
     return shares
 
@@ -249,6 +249,7 @@ def scan_shares(
     """Estimate the time of a scan on each number of the axes, as a share of a plain scan's.
 
     The ``trial`` has a multiple of `POINT_LANES` queries, each with a typical limit on the grid.
+    A pair that passes costs ``weight`` times its `pair_cost`.
     """
     queries = trial.values()
     queries = queries * np.array([grid.query_scale(query) for query in queries])[:, None]
@@ -256,7 +257,7 @@ def scan_shares(
     passes = _short_test(grid, points[0], limits, points[1])
     projected = [_product(each, axes.basis.T, trial.n_threads) for each in points]
     width = metric.embedded_width(rows.shape[1])
-    return _costs_by_depth(passes, projected[0], projected[1], width)
+    return _costs_by_depth(passes, projected[0], projected[1], width, weight)
 
 
 @np.errstate(all="ignore")

@@ -3,7 +3,8 @@
 Projection moves no two points farther apart, and it changes their inner product by no more than the
 product of the lengths that it drops. So a row that fails the test on short codes is beyond the
 limit. The tile runs on the short codes, and only the pairs that pass are compared on their *whole*
-codes, which have every column.
+codes, which have every column. Those are then wanted one row at a time, so a projection keeps them
+row by row, and has no need of their panels.
 """
 
 import math
@@ -11,23 +12,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_numba.runtime.arrays import Array, aligned_zeros
+from knn_numba.runtime.arrays import CACHE_LINE, Array, aligned_zeros
+from knn_numba.runtime.cpu import ISA
 from knn_numba.runtime.instructions import (
     LANE_BYTE,
     LANE_OFFSET,
     PRODUCT_WORD,
-    SQUARE,
-    add_vector_byte_products,
-    count_bits,
-    lowest_bit,
-    transpose_square,
-    without_lowest_bit,
+    transpose,
 )
-from knn_numba.runtime.jit import copy, helper, kernel, unsigned
+from knn_numba.runtime.jit import copy, helper, kernel
 from knn_numba.runtime.threads import parallel_map, spans
-from knn_numba.runtime.vector import lane_sum, load, multiply_add, store, zeros
+from knn_numba.runtime.vector import cast, lane_sum, load, multiply_add, store, zeros
 from knn_numba.search.brute.axes import multiply
-from knn_numba.search.brute.codes import OUTLIER, POINT_LANES, Codec, Int8, Rounded, shortened
+from knn_numba.search.brute.codes import (
+    OUTLIER,
+    POINT_LANES,
+    SHORT_LANES,
+    TILE_QUERIES,
+    Codec,
+    Int8,
+    Rounded,
+    Terms,
+    encode,
+    shortened,
+)
 from knn_numba.search.brute.pack import (
     BASE,
     ERROR,
@@ -40,17 +48,34 @@ from knn_numba.search.brute.pack import (
     scratch_for,
     store_row,
 )
-from knn_numba.search.brute.tile import QueryCodes, empty_query_codes, store_query
+from knn_numba.search.brute.tile import (
+    QueryCodes,
+    ahead_of,
+    empty_query_codes,
+    group_totals,
+    store_query,
+)
 from knn_numba.search.index import MARGIN
 
-_WORDS = 64 // Int8.columns_per_word  # Whole codes are padded with zeros to a multiple of this.
-_BATCH_ROWS, _TASK_ROWS = 192, 3072
+LINE_WORDS = CACHE_LINE // Int8.columns_per_word
+# The tile projects the rows' codes, with the axes for its queries. An axis is the sum of this many
+# int8 *layers*, each of which rounds what those before it have left. AVX2 rounds queries coarsely.
+_LAYERS = 2 if ISA.byte_dot else 3
+_TASK_PANELS = 3072 // SHORT_LANES
+
+
+class WholeCodes(NamedTuple):
+    """The whole codes of the training rows, row by row."""
+
+    packed: RowCodes  # It has no panels of words.
+    by_row: Array  # [panel * lanes + lane, word], padded with zeros to whole cache lines.
 
 
 class Projection(NamedTuple):
-    """The short codes of the training rows, and the axes that make them."""
+    """The codes of the training rows, and the axes that make the short ones."""
 
     short: RowCodes
+    whole: WholeCodes
     axes: Array  # The axes, in the layout that `multiply` takes.
 
     @property
@@ -63,12 +88,13 @@ class ProjectedQueries(NamedTuple):
 
     short: RowCodes
     coded: QueryCodes  # The queries' short codes.
-    whole: Array  # [query, word]: their whole codes.
+    whole: WholeCodes
+    codes: Array  # [query, word]: their whole codes.
     starts: Array  # [query]: the initial value of a total on whole codes.
 
 
 class Points(NamedTuple):
-    """A batch of points that are being projected, before they are rounded to short codes."""
+    """A batch of queries that are being projected, before they are rounded to short codes."""
 
     values: Array  # [point, column], float32
     norms: Array
@@ -76,58 +102,46 @@ class Points(NamedTuple):
     projected: Array  # [point, axis], float32
 
 
-def room_for_codes(count: int, whole: RowCodes) -> Array:
+class _Layers(NamedTuple):
+    """The axes as the tile reads them. Query ``layer * depth + axis`` is one layer of an axis."""
+
+    coded: QueryCodes
+    scales: Array  # [query], float32
+    error: float = 0.0  # The layers' sum differs from the axes by this, in Frobenius' norm.
+
+
+def _room_for_codes(count: int, whole: RowCodes) -> Array:
     depth = whole.panels.shape[1]
-    return aligned_zeros((count, depth + -depth % _WORDS), PRODUCT_WORD)
+    return aligned_zeros((count, depth + -depth % LINE_WORDS), PRODUCT_WORD)
 
 
-def room_for_points(count: int, whole: RowCodes, projection: Projection) -> Points:
-    values = np.zeros((count, len(whole.grid.centre)), np.float32)
+def room_for_points(count: int, projection: Projection) -> Points:
+    values = np.zeros((count, len(projection.short.grid.centre)), np.float32)
     projected = np.empty((count, projection.depth), np.float32)
     return Points(values, np.empty(count), np.empty(count), projected)
 
 
-def empty_projected_queries(
-    whole: RowCodes, projection: Projection, count: int
-) -> ProjectedQueries:
-    coded, starts = empty_query_codes(projection.short, count), np.empty(count, np.int32)
-    return ProjectedQueries(projection.short, coded, room_for_codes(count, whole), starts)
+def empty_projected_queries(projection: Projection, count: int) -> ProjectedQueries:
+    short, whole, _ = projection
+    codes, starts = _room_for_codes(count, whole.packed), np.empty(count, np.int32)
+    return ProjectedQueries(short, empty_query_codes(short, count), whole, codes, starts)
 
 
-@helper
-def whole_total(row: Array, query: Array) -> int:
-    totals, like = zeros(np.int32, _WORDS), zeros(PRODUCT_WORD, _WORDS)
-    for start in range(0, len(query), _WORDS):
-        totals = add_vector_byte_products(totals, load(row, start, like), load(query, start, like))
-    return lane_sum(totals)  # type: ignore[no-any-return]
+@kernel
+def _unpack(panels: Array, by_row: Array) -> None:
+    for panel in range(len(panels)):
+        transpose(panels[panel], by_row[panel * SHORT_LANES :])
 
 
-@helper
-def unpack_panel(whole: RowCodes, panel: int, rows: Array) -> None:
-    """Copy a panel's codes to ``rows[lane, word]``."""
-    words = whole.panels[unsigned(panel)]
-    for word in range(0, len(words), SQUARE):
-        for lane in range(0, len(rows), SQUARE):
-            transpose_square(words, rows, min(word, len(words) - SQUARE), lane)
-
-
-@helper
-def list_set_bits(words: Array, positions: Array) -> int:
-    """List the positions of the set bits, and count them. ``positions`` needs four spare entries.
-
-    Most words have only a few bits set. Positions are written four at a time, even if fewer bits
-    are left, which saves a branch that could not be predicted.
-    """
-    count = 0
-    for number, word in enumerate(words):
-        at, count = unsigned(count), count + count_bits(word)
-        while True:
-            for _ in range(4):
-                positions[at] = 64 * number + lowest_bit(word | (-1 << 63))
-                word, at = without_lowest_bit(word), at + unsigned(1)
-            if not word:
-                break
-    return count
+def unpacked(packed: RowCodes, n_threads: int) -> WholeCodes:
+    """Lay int8 codes out row by row."""
+    by_row = _room_for_codes(packed.rows.size, packed)
+    parallel_map(
+        lambda span: _unpack(packed.panels[span], by_row[span.start * SHORT_LANES :]),
+        spans(len(packed.rows), _TASK_PANELS),
+        n_threads,
+    )
+    return WholeCodes(packed._replace(panels=packed.panels[:0].copy()), by_row)
 
 
 @helper
@@ -139,80 +153,120 @@ def _length(values: Array) -> float:
 
 
 @helper
-def _shorten(codec: Codec, points: Points, at: int, is_query: bool, scratch: Scratch) -> Rounded:
-    """Leave the short code of a projected point in ``scratch``."""
-    if not points.errors[at] < OUTLIER:
+def _float32_error(depth: int, width: int) -> float:
+    """Bound the float32 error of projecting a point, over its length.
+
+    That is one rounding of the point itself, and for each axis one for each term of a dot product.
+    """
+    return math.sqrt(depth) * (width + 2) * 1.125 * 2.0**-24
+
+
+@helper
+def _shorten(
+    codec: Codec, whole: Terms, length: float, error: float, is_query: bool, scratch: Scratch
+) -> Rounded:
+    """Round the projected point in ``scratch``, which is off by ``error`` times its ``length``."""
+    if not whole[1] < OUTLIER:
         return Rounded(0.0, 0.0, OUTLIER, 0)
-    length, width = _length(points.values[at]), points.values.shape[1]
-    # This bounds the float32 error of projecting: one rounding of the point itself, and for each
-    # axis one rounding for each term of a dot product.
-    rounding = math.sqrt(len(scratch.point)) * length * (width + 2) * 1.125 * 2.0**-24
-    copy(points.projected[at], scratch.point)
-    kept = max(_length(scratch.point) - rounding, 0.0)
+    kept = max(_length(scratch.point) - error * length, 0.0)
     dropped = length * length * MARGIN - kept * kept
-    short = round_point(codec, rounding, is_query, scratch)
-    norm, error = shortened(codec, short, (points.norms[at], points.errors[at]), max(dropped, 0.0))
+    short = round_point(codec, error * length, is_query, scratch)
+    norm, error = shortened(codec, short, whole, max(dropped, 0.0))
     return Rounded(short.scale, norm, error, short.start)
 
 
 @kernel
 def shorten_queries(
-    projection: Projection, points: Points, first: int, coded: QueryCodes, scratch: Scratch
+    codec: Codec, axes: Array, points: Points, first: int, coded: QueryCodes, scratch: Scratch
 ) -> None:
     """Make the short codes of the queries from ``first`` on."""
-    codec = projection.short.codec
-    multiply(points.values, projection.axes, points.projected)
+    multiply(points.values, axes, points.projected)
+    error = _float32_error(len(scratch.point), points.values.shape[1])
     for at in range(len(points.errors)):
-        rounded = _shorten(codec, points, at, True, scratch)
+        copy(points.projected[at], scratch.point)
+        whole = points.norms[at], points.errors[at]
+        rounded = _shorten(codec, whole, _length(points.values[at]), error, True, scratch)
         store_query(codec, coded, first + at, scratch.words, rounded)
 
 
 @kernel
+def _round_axes(codec: Codec, axes: Array, layers: _Layers, scratch: Scratch) -> float:
+    """Fill in the layers, and return their error."""
+    rest, codes, depth = scratch.point, scratch.words.view(np.int8), len(axes) * POINT_LANES
+    squares = 0.0
+    for axis in range(depth):
+        copy(axes[axis // POINT_LANES, :, axis % POINT_LANES], rest)
+        for query in range(axis, _LAYERS * depth, depth):
+            rounded = encode(codec, rest, True, scratch.parts)
+            store_query(codec, layers.coded, query, scratch.words, rounded)
+            layers.scales[query] = rounded.scale
+            for column in range(len(rest)):
+                rest[column] -= rounded.scale * codes[column]
+        squares += _length(rest) ** 2
+    return math.sqrt(squares)
+
+
+@helper
+def _code_length(code: Array) -> float:
+    squares = np.int32(0)
+    for part in code.view(LANE_BYTE):
+        squares += (np.int32(part) - LANE_OFFSET) ** 2
+    return math.sqrt(squares)
+
+
+@kernel
 def _shorten_panels(
-    whole: RowCodes,
-    span: tuple[int, int],
     projection: Projection,
-    codes: Array,
-    points: Points,
+    span: tuple[int, int],
+    layers: _Layers,
+    words: Array,
+    by_axis: Array,
+    by_lane: Array,
     scratch: Scratch,
 ) -> None:
-    """Make the short codes of a span of panels.
-
-    The points are decoded from the whole codes, which lie in order in memory and are far smaller
-    than the rows.
-    """
-    short, n_lanes, like = projection.short, len(codes), zeros(np.float32, POINT_LANES)
-    for first in range(span[0], span[1], len(points.errors) // n_lanes):
-        count = min(len(points.errors), (span[1] - first) * n_lanes)
-        for at in range(count):
-            panel, lane = first + at // n_lanes, at % n_lanes
-            if lane == 0:
-                unpack_panel(whole, panel, codes)
-            scale = whole.terms[panel, SCALE, lane]
-            points.norms[at] = whole.terms[panel, NORM, lane]
-            points.errors[at] = whole.terms[panel, ERROR, lane]
-            parts = codes[lane].view(LANE_BYTE)
-            for start in range(0, points.values.shape[1], POINT_LANES):
-                store(points.values, (at, start), (load(parts, start, like) - LANE_OFFSET) * scale)
-        multiply(points.values[:count], projection.axes, points.projected)
-        for at in range(count):
-            panel, lane = first + at // n_lanes, at % n_lanes
-            rounded = _shorten(short.codec, points, at, False, scratch)
+    """Make the short codes of a span of panels, from their whole codes. The rest is scratch."""
+    (short, (whole, by_row), _), like = projection, zeros(np.float32, SHORT_LANES)
+    depth, n_groups = len(scratch.point), len(layers.coded.words)
+    error = layers.error + _float32_error(depth, len(whole.grid.centre))
+    for panel in range(*span):
+        terms, first = whole.terms[panel], panel * SHORT_LANES
+        transpose(by_row[first:], words)
+        ahead = ahead_of(by_row[first + SHORT_LANES :][:SHORT_LANES], n_groups, len(words))
+        for group in range(n_groups):
+            totals = group_totals(short.codec, words, layers.coded.words[group], ahead, group)
+            for member, each in enumerate(totals):
+                query = group * TILE_QUERIES + member
+                store(by_axis, (query, 0), cast(each, np.float32) * layers.scales[query])
+        for axis in range(depth):
+            sums = load(by_axis, (axis, 0), like)
+            for layer in range(1, _LAYERS):
+                sums += load(by_axis, (layer * depth + axis, 0), like)
+            store(by_axis, (axis, 0), sums * load(terms, (SCALE, 0), like))
+        transpose(by_axis, by_lane)
+        for lane in range(SHORT_LANES):
+            copy(by_lane[lane], scratch.point)
+            length = _code_length(by_row[first + lane, : len(words)]) * terms[SCALE, lane]
+            own = np.float64(terms[NORM, lane]), np.float64(terms[ERROR, lane])
+            rounded = _shorten(short.codec, own, length, error, False, scratch)
             store_row(short, panel, lane, scratch.words, rounded)
             if whole.rows[panel, lane] < 0:
                 short.terms[panel, BASE, lane] = math.nan
 
 
-def project_rows(whole: RowCodes, axes: Array, n_threads: int) -> Projection:
+def project_rows(whole: WholeCodes, axes: Array, n_threads: int) -> Projection:
     """Make the short codes of int8 rows."""
-    depth, n_lanes = len(axes) * POINT_LANES, whole.rows.shape[1]
-    projection = Projection(empty_row_codes(whole.codec, whole.grid, whole.rows, depth), axes)
+    packed, depth = whole.packed, len(axes) * POINT_LANES
+    short = empty_row_codes(packed.codec, packed.grid, packed.rows, depth)
+    projection, coded = Projection(short, whole, axes), empty_query_codes(packed, _LAYERS * depth)
+    layers = _Layers(coded, np.zeros(len(coded.terms), np.float32))
+    layers = layers._replace(error=_round_axes(packed.codec, axes, layers, scratch_for(packed)))
 
     def shorten(span: slice) -> None:
-        codes = room_for_codes(n_lanes, whole)
-        points = room_for_points(_BATCH_ROWS, whole, projection)
-        scratch = scratch_for(whole, depth)
-        _shorten_panels(whole, (span.start, span.stop), projection, codes, points, scratch)
+        words = aligned_zeros(packed.panels.shape[1:], PRODUCT_WORD)
+        by_axis = aligned_zeros((len(coded.terms), SHORT_LANES), np.float32)
+        by_lane = aligned_zeros((SHORT_LANES, depth), np.float32)
+        scratch = words, by_axis, by_lane, scratch_for(packed, depth)
+        _shorten_panels(projection, (span.start, span.stop), layers, *scratch)
 
-    parallel_map(shorten, spans(len(whole.rows), _TASK_ROWS // n_lanes), n_threads)
+    parallel_map(shorten, spans(len(packed.rows), _TASK_PANELS), n_threads)
     return projection

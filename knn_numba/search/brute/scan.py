@@ -9,22 +9,24 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.distances.metric import Metric
-from knn_numba.runtime.arrays import CACHE_LINE, Array
-from knn_numba.runtime.instructions import align_stack, lowest_bit, prefetch, without_lowest_bit
+from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.instructions import align_stack, prefetch, transpose
 from knn_numba.runtime.jit import copy, helper, kernel, signed, unsigned
 from knn_numba.search.brute import codes
 from knn_numba.search.brute.axes import pair_cost, tile_cost
-from knn_numba.search.brute.candidates import Candidates, add, give_up, is_given_up
+from knn_numba.search.brute.candidates import LIST_LANES, Candidates, add, give_up, is_given_up
 from knn_numba.search.brute.codes import LONG_LANES, OUTLIER, SHORT_LANES, TILE_QUERIES, Int8
 from knn_numba.search.brute.grid import limit_for, move_row, query_scale, restate
 from knn_numba.search.brute.pack import ERROR, NORM, SCALE, RowCodes, Scratch, code_point
-from knn_numba.search.brute.projection import (
-    Points,
-    ProjectedQueries,
-    list_set_bits,
-    unpack_panel,
-    whole_total,
+from knn_numba.search.brute.pairs import (
+    ProjectedWorkspace,
+    Workspace,
+    list_masked_pairs,
+    mask_panel,
+    tile_pairs,
+    total_pairs,
 )
+from knn_numba.search.brute.projection import Points, ProjectedQueries
 from knn_numba.search.brute.sweep import Sweep, review
 from knn_numba.search.brute.tile import (
     N_TERMS,
@@ -32,35 +34,29 @@ from knn_numba.search.brute.tile import (
     OWN_NORM,
     WEIGHT,
     QueryCodes,
-    masked_tile,
-    pair_passes,
-    passing_lanes,
-    screened_tile,
     set_lane_limit,
     set_limit,
     store_query,
 )
+from knn_numba.search.costs import STREAMED_QUERIES
 from knn_numba.search.request import Eligible, is_eligible
 
-INT8_LANES, _INT8_COLUMNS = SHORT_LANES, Int8.columns_per_word
-_MASK = np.dtype(f"u{max(1, INT8_LANES // 8)}").type
-_NOT_LISTED = -1
-# When too many pairs pass on short codes, the projection filter is skipped for this many panels.
-_SKIPPED_PANELS = 8
+_INT8_COLUMNS = Int8.columns_per_word
+_NOT_LISTED = -1, -1
+# When too many pairs pass on short codes, the projection *rests* for this many panels.
+_RESTING_PANELS = 8
 
 
-class Workspace(NamedTuple):
-    """One thread's scratch. A *pair* is numbered ``(query - the block's first) * lanes + lane``."""
+class _Run(NamedTuple):
+    """The turns whose masks are made, and when to make more.
 
-    totals: Array  # [member, lane]
-    pairs: Array
-    pair_totals: Array
+    Runs grow while the projection pays, since their masks are made with the limits at their start.
+    """
 
-
-class ProjectedWorkspace(NamedTuple):
-    queries: ProjectedQueries
-    rows: Array  # [lane, word]: the whole codes of the current panel.
-    masks: Array  # int64: a bit for each pair of the block that passed on short codes.
+    start: int
+    stop: int
+    next_start: int  # This lies beyond ``stop`` if the projection is to rest.
+    next_length: int
 
 
 @kernel
@@ -83,7 +79,7 @@ def code_queries(
         store_query(packed.codec, coded, query, scratch.words, rounded)
         if for_projection is not None:
             projected, points = for_projection
-            copy(scratch.words, projected.whole[query])
+            copy(scratch.words, projected.codes[query])
             projected.starts[query] = rounded.start
             if error < OUTLIER:
                 copy(scratch.point, points.values[at])
@@ -94,101 +90,6 @@ def code_queries(
             state.estimate = math.inf
             if rounded.error == OUTLIER:
                 give_up(state)
-
-
-@helper
-def _prefetch_piece(packed: RowCodes, panel: int, piece: int) -> None:
-    """Prefetch one word of a panel and one row of its terms.
-
-    Each group of queries asks for the next piece, which spreads the loads over a turn.
-    """
-    for offset in range(0, INT8_LANES * _INT8_COLUMNS, CACHE_LINE):
-        if piece < packed.panels.shape[1]:
-            prefetch(packed.panels, (panel, piece, offset // packed.panels.itemsize))
-        if piece < packed.terms.shape[1]:
-            prefetch(packed.terms, (panel, piece, offset // packed.terms.itemsize))
-
-
-@helper
-def _dense_pairs(
-    packed: RowCodes,
-    panel: int,
-    coded: QueryCodes,
-    groups: tuple[int, int],
-    row_limits: Array | None,
-    work: Workspace,
-) -> int:
-    """List the pairs of a panel and some groups that pass, with their totals, and count them."""
-    count, n_lanes = 0, packed.rows.shape[1]
-    for group in range(*groups):
-        _prefetch_piece(packed, panel + 1, group - groups[0])
-        members = screened_tile(packed, panel, coded, group, row_limits, work.totals)
-        while members:
-            member = lowest_bit(members)
-            members = without_lowest_bit(members)
-            totals = work.totals[unsigned(member)]
-            own = coded.terms[unsigned(group * TILE_QUERIES + member)]
-            mask = passing_lanes(packed, panel, totals, own, row_limits)
-            while mask:
-                lane = lowest_bit(mask)
-                mask = without_lowest_bit(mask)
-                query = (group - groups[0]) * TILE_QUERIES + member
-                work.pairs[unsigned(count)] = query * n_lanes + lane
-                work.pair_totals[unsigned(count)] = totals[unsigned(lane)]
-                count += 1
-    return count
-
-
-@helper
-def _short_pairs(
-    packed: RowCodes,
-    panel: int,
-    groups: tuple[int, int],
-    row_limits: Array | None,
-    work: Workspace,
-    projected: ProjectedWorkspace,
-) -> int:
-    """List the pairs that pass on short codes, and count them."""
-    (short, coded, _, _), n_groups = projected.queries, groups[1] - groups[0]
-    words = projected.masks[: -(-n_groups * TILE_QUERIES * INT8_LANES // 64)]
-    words[-1], masks = 0, words.view(_MASK)
-    for group in range(n_groups):
-        if group < packed.panels.shape[1]:
-            _prefetch_piece(short, panel + 1, group)
-            _prefetch_piece(packed, panel, group)
-            _prefetch_piece(packed, panel, group + n_groups)
-        own_masks = masks[unsigned(group * TILE_QUERIES) :]
-        masked_tile(short, panel, coded, groups[0] + group, row_limits, own_masks)
-    return list_set_bits(words, work.pairs)
-
-
-@helper
-def _total_pairs(
-    packed: RowCodes,
-    panel: int,
-    coded: QueryCodes,
-    first: int,
-    count: int,
-    row_limits: Array | None,
-    work: Workspace,
-    projected: ProjectedWorkspace,
-) -> int:
-    """Test the listed pairs on their whole codes. Keep those that pass, and count them."""
-    unpack_panel(packed, panel, projected.rows)
-    terms, (_, _, whole, starts) = packed.terms[unsigned(panel)], projected.queries
-    pairs, totals, n_lanes, n_kept = work.pairs, work.pair_totals, unsigned(INT8_LANES), 0
-    # All the totals are computed before any is tested, so that no mispredicted branch stalls them.
-    for at in range(unsigned(count)):
-        query = unsigned(first) + unsigned(pairs[at]) // n_lanes
-        lane = unsigned(pairs[at]) % n_lanes
-        totals[at] = starts[query] + whole_total(projected.rows[lane], whole[query])
-    for at in range(unsigned(count)):
-        query = unsigned(first) + unsigned(pairs[at]) // n_lanes
-        lane = unsigned(pairs[at]) % n_lanes
-        if pair_passes(terms, lane, totals[at], coded.terms[query], row_limits):
-            pairs[unsigned(n_kept)], totals[unsigned(n_kept)] = pairs[at], totals[at]
-            n_kept += 1
-    return n_kept
 
 
 @helper
@@ -239,6 +140,41 @@ def _bounds(
 
 
 @helper
+def _judge_projection(
+    projected: ProjectedWorkspace, n_queries: int, count: int
+) -> tuple[bool, bool]:
+    """Weigh ``count`` pairs that have passed on short codes against a tile on the whole codes.
+
+    Say whether totalling just those pairs is the cheaper, and whether it repays the short tile too.
+    """
+    width, depth = len(projected.panel), projected.queries.short.panels.shape[1]
+    n_pairs = max(n_queries, STREAMED_QUERIES) * SHORT_LANES
+    saving = n_pairs * tile_cost(_INT8_COLUMNS * width) - count * pair_cost(_INT8_COLUMNS * width)
+    return saving > 0, saving >= n_pairs * tile_cost(_INT8_COLUMNS * depth)
+
+
+@helper
+def _entry(packed: RowCodes, panel: int, query: int, lane: int, side: int) -> tuple[int, int]:
+    """Return the query that a pair concerns on one side, and the row that it is offered."""
+    if side:
+        return panel * _lane_count(packed) + lane, packed.rows[_pair(packed, 0, query)]
+    return query, packed.rows[unsigned(panel), unsigned(lane)]
+
+
+@helper
+def _prefetch_admission(candidates: Candidates, eligible: Eligible, number: int, row: int) -> None:
+    """Prefetch a row's keys and the end of a list, or all of it if it is about to be tightened."""
+    prefetch(eligible.keys, (row, 0))
+    prefetch(eligible.ranges, (number, 0, 0))
+    state = candidates.states[unsigned(number)]
+    start = state.size if state.size + 1 < state.next_tightening else 0
+    for entry in range(start, state.size + 1 + (start == 0) * LIST_LANES, LIST_LANES):
+        prefetch(candidates.estimates, (number, entry))
+        prefetch(candidates.lowers, (number, entry))
+        prefetch(candidates.rows, (number, entry))
+
+
+@helper
 def _admit(
     candidates: Candidates,
     number: int,
@@ -279,12 +215,12 @@ def scan(
     assert coded.words.shape[2] == TILE_QUERIES
     assert coded.terms.shape[1] == N_TERMS
     n_turns, first, n_active = sweep.n_panels * -(-sweep.n_queries // sweep.block_queries), -1, 0
-    turn, overfull, n_to_skip, stop = sweep.first_turn, False, 0, 0
-    while turn < n_turns and not overfull:
+    next_turn, overfull, stop, run = sweep.first_turn, False, 0, _Run(0, 0, 0, 1)
+    while next_turn < n_turns and not overfull:
+        turn, next_turn = next_turn, next_turn + 1
         block, position = divmod(turn, sweep.n_panels)
         panel = sweep.first_panel + position
         seen = sweep.seen + (position + 1) * sweep.seen_per_panel
-        turn += 1
         if first != sweep.first_query + block * sweep.block_queries:
             first, n_active = sweep.first_query + block * sweep.block_queries, 0
             stop = min(first + sweep.block_queries, sweep.first_query + sweep.n_queries)
@@ -296,36 +232,48 @@ def scan(
             continue
         _set_lane_limits(packed, panel, states, row_limits)
 
-        count = _NOT_LISTED
-        if projected is not None:
-            short, n_to_skip = projected.queries.short, n_to_skip - 1
-            if n_to_skip < 0:
+        counts = _NOT_LISTED
+        if projected is None:
+            words = packed.panels[unsigned(panel)]
+            next_words = packed.panels[min(panel + 1, len(packed.panels) - 1)]
+        else:
+            short, masks, words = projected.queries.short, projected.masks, projected.panel
+            if turn >= run.next_start:
+                length = min(run.next_length, sweep.n_panels - position)
+                longest = len(masks) if row_limits is None else 1
+                run = _Run(turn, turn + length, turn + length, min(2 * length, longest))
                 _set_lane_limits(short, panel, states, short_row_limits)
-                n_short = _short_pairs(packed, panel, groups, short_row_limits, work, projected)
-                width, n_pairs = _INT8_COLUMNS * packed.panels.shape[1], (stop - first) * n_lanes
-                # ``spare`` is the work saved by totalling only the listed pairs, instead of the
-                # whole tile. If that does not repay the short codes, the next panels skip them.
-                spare = n_pairs * tile_cost(width) - n_short * pair_cost(width)
-                if spare < n_pairs * tile_cost(_INT8_COLUMNS * short.panels.shape[1]):
-                    n_to_skip = _SKIPPED_PANELS
-                if spare > 0:
-                    count = _total_pairs(
-                        packed, panel, coded, first, n_short, row_limits, work, projected
-                    )
-        if count == _NOT_LISTED:
-            count = _dense_pairs(packed, panel, coded, groups, row_limits, work)
+                for at in range(length):
+                    mask_panel(panel + at, groups, short_row_limits, projected, masks[at])
+            if turn < run.stop:
+                count = list_masked_pairs(masks[turn - run.start], groups, projected)
+                is_cheaper, repays = _judge_projection(projected, stop - first, count)
+                if not repays:
+                    run = _Run(run.start, run.stop, max(run.stop, turn + 1 + _RESTING_PANELS), 1)
+                if is_cheaper:
+                    counts = total_pairs(panel, coded, first, count, row_limits, work, projected)
+            by_row = projected.queries.whole.by_row[panel * n_lanes :]
+            next_words = by_row[n_lanes : 2 * n_lanes]
+            if counts == _NOT_LISTED:
+                transpose(by_row, words)
+        if counts == _NOT_LISTED:
+            counts = tile_pairs(packed, panel, words, next_words, coded, groups, row_limits, work)
 
-        for at in range(count):
-            query, lane = _pair(packed, first, work.pairs[at])
-            number, row = sweep.first_list + query, packed.rows[unsigned(panel), unsigned(lane)]
-            own = coded.terms[unsigned(query)]
-            bounds = _bounds(packed, panel, lane, own, work.pair_totals[at], sweep)
-            if _admit(candidates, number, eligible, query, row, bounds):
-                overfull |= review(candidates, number, sweep, seen)
-                _set_limits(packed, coded, projected, query, states[number].limit)
-                n_active -= is_given_up(states[number])
-            if row_limits is not None:
-                other, row = panel * n_lanes + lane, packed.rows[divmod(query, n_lanes)]
-                if _admit(candidates, other, eligible, other, row, bounds):
-                    overfull |= review(candidates, other, sweep, seen)
-    return turn
+        for side in range(1 if row_limits is None else 2):
+            if row_limits is not None:  # A self-join has far too many lists for any cache.
+                for pair in work.pairs[side, : counts[side]]:
+                    query, lane = _pair(packed, first, pair)
+                    number, row = _entry(packed, panel, query, lane, side)
+                    _prefetch_admission(candidates, eligible, number, row)
+            for at in range(counts[side]):
+                query, lane = _pair(packed, first, work.pairs[side, at])
+                own = coded.terms[unsigned(query)]
+                bounds = _bounds(packed, panel, lane, own, work.pair_totals[side, at], sweep)
+                query, row = _entry(packed, panel, query, lane, side)
+                number = sweep.first_list + query
+                if _admit(candidates, number, eligible, query, row, bounds):
+                    overfull |= review(candidates, number, sweep, seen)
+                    if not side:
+                        _set_limits(packed, coded, projected, query, states[number].limit)
+                        n_active -= is_given_up(states[number])
+    return next_turn

@@ -14,14 +14,14 @@ from knn_numba.search import costs, topk
 from knn_numba.search.brute.candidates import count_windows, empty_candidates, refine, share_limits
 from knn_numba.search.brute.codes import TILE_QUERIES
 from knn_numba.search.brute.pack import RowCodes, scratch_for
+from knn_numba.search.brute.pairs import projected_workspace, workspace
 from knn_numba.search.brute.projection import (
     Projection,
     empty_projected_queries,
-    room_for_codes,
     room_for_points,
     shorten_queries,
 )
-from knn_numba.search.brute.scan import ProjectedWorkspace, Workspace, code_queries
+from knn_numba.search.brute.scan import code_queries
 from knn_numba.search.brute.scan import scan as scan_panels
 from knn_numba.search.brute.sweep import Sweep
 from knn_numba.search.brute.tile import empty_query_codes
@@ -58,7 +58,7 @@ class Scan(NamedTuple):
     def block_queries(self) -> int:
         """The number of queries that meet each panel together.
 
-        Under a projection a panel must be unpacked, so blocks are larger, to share that cost.
+        A turn on short codes is quicker, so their blocks are larger.
         """
         most = _PROJECTED_BLOCK_QUERIES if self.projection else _BLOCK_QUERIES
         count = min(most, max(_FEWEST_BLOCK_QUERIES, _BLOCK_BYTES // self.code_bytes))
@@ -78,7 +78,7 @@ class ScanState:
         self._radii = self.best.distances[:, 0].copy()
         self.candidates = empty_candidates(n_parts * self.n_queries, capacity, packed.rows.dtype)
         self._coded = empty_query_codes(packed, self.n_queries)
-        self.projected = projection and empty_projected_queries(packed, projection, self.n_queries)
+        self.projected = projection and empty_projected_queries(projection, self.n_queries)
         self.n_measured = 0
         meets_rows_again = self.n_queries * request.k >= len(scan.rows) // 2
         self._measurer = scan.metric.remembering(len(scan.rows) * meets_rows_again)
@@ -88,10 +88,12 @@ class ScanState:
         metric, _, _, packed, projection, _ = self.scan
         arguments = metric, packed, values, first, self._coded, self._radii, self.candidates.states
         if projection and self.projected:
-            points = room_for_points(len(values), packed, projection)
+            points = room_for_points(len(values), projection)
             code_queries(*arguments, scratch_for(packed), (self.projected, points))
             scratch = scratch_for(packed, projection.depth)
-            shorten_queries(projection, points, first, self.projected.coded, scratch)
+            shorten_queries(
+                packed.codec, projection.axes, points, first, self.projected.coded, scratch
+            )
         else:
             code_queries(*arguments, scratch_for(packed), None)
 
@@ -130,16 +132,8 @@ class ScanState:
             queries = queries and queries._replace(
                 coded=queries.coded._replace(terms=queries.coded.terms.copy())
             )
-        n_lanes, total = packed.rows.shape[1], packed.codec.total
-        n_pairs = sweep.block_queries * n_lanes
-        work = Workspace(
-            np.empty((TILE_QUERIES, n_lanes), total),
-            np.empty(n_pairs + 4, np.int32),
-            np.empty(n_pairs, total),
-        )
-        projected = queries and ProjectedWorkspace(
-            queries, room_for_codes(n_lanes, packed), np.empty(n_pairs // 64 + 1, np.int64)
-        )
+        n_lanes, work = packed.rows.shape[1], workspace(packed, sweep.block_queries)
+        projected = queries and projected_workspace(queries, sweep.block_queries)
         row_limits = np.empty((2, 2, n_lanes), np.float32) if both_sides else (None, None)
         arguments = packed, coded, self.candidates, self.best.eligible, sweep, work, projected
         turn = scan_panels(*arguments, row_limits[0], row_limits[1])

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knn_numba.runtime.arrays import Array
+from knn_numba.runtime.arrays import CACHE_LINE, Array
 from knn_numba.runtime.cpu import ISA
-from knn_numba.runtime.instructions import add_paired_products, forget_loads, unpair
-from knn_numba.runtime.jit import helper, implement, unsigned
+from knn_numba.runtime.instructions import add_paired_products, forget_loads, prefetch, unpair
+from knn_numba.runtime.jit import helper, implement, signed, unsigned
 from knn_numba.runtime.vector import (
     Vector,
     any_at_most,
@@ -25,6 +25,7 @@ from knn_numba.runtime.vector import (
     zeros,
 )
 from knn_numba.search.brute.codes import (
+    PANEL_BYTES,
     SHORT_LANES,
     TILE_QUERIES,
     Codec,
@@ -43,8 +44,9 @@ from knn_numba.search.brute.pack import BASE, ERROR, NORM, SCALE, RowCodes
 # The columns of `QueryCodes.terms`. The first two are also the rows of ``row_limits``.
 SLOPE, THRESHOLD, WEIGHT, OWN_BASE, OWN_ERROR, OWN_NORM = range(N_TERMS := 6)
 
-assert TILE_QUERIES == 6, "`_totals` names one total for each query"
+assert TILE_QUERIES == 6, "`group_totals` names one total for each query"
 _HALF_LANES = SHORT_LANES // 2
+_PREFETCHES = max(1, PANEL_BYTES // CACHE_LINE // 2)  # For each run of words in a tile.
 
 
 class QueryCodes(NamedTuple):
@@ -52,6 +54,17 @@ class QueryCodes(NamedTuple):
 
     words: Array  # [group, word, member]. The last word is a total's initial value.
     terms: Array  # [query, term], float32. The last group is padded with NaNs, which pass no row.
+
+
+class Ahead(NamedTuple):
+    """The codes that the next turn reads, which the tiles of this turn prefetch as they go.
+
+    The processor would drop most of a burst of prefetches, so they are spread evenly.
+    """
+
+    words: Array  # It has two dimensions, but is walked as if it had one.
+    share: int  # The words that each tile prefetches.
+    step: int
 
 
 def empty_query_codes(packed: RowCodes, n_queries: int) -> QueryCodes:
@@ -90,15 +103,32 @@ def set_lane_limit(
     row_limits[SLOPE, lane], row_limits[THRESHOLD, lane] = terms
 
 
-def _totals(packed: RowCodes, panel: int, coded: QueryCodes, group: int) -> Any:
-    """Return a vector of the panel's totals for each member of a group."""
-    codec, like, end = packed.codec, lanes(packed.codec), unsigned(packed.panels.shape[1])
-    rows, q = packed.panels[unsigned(panel)], coded.words[unsigned(group)]
+@helper
+def ahead_of(words: Array, n_tiles: int, depth: int) -> Ahead:
+    """Share the prefetching of ``words`` among tiles that each run over ``depth`` words."""
+    share = -(-words.size // n_tiles)
+    return Ahead(words, share, -(-share // (depth * _PREFETCHES)))
+
+
+@helper
+def _prefetch_ahead(ahead: Ahead, tile: int, word: int) -> None:
+    for each in range(_PREFETCHES):
+        place = tile * ahead.share + (signed(word) * _PREFETCHES + each) * ahead.step
+        prefetch(ahead.words, (0, place))
+
+
+def group_totals(codec: Codec, rows: Array, q: Array, ahead: Ahead, tile: int) -> Any:
+    """Return a vector of totals for each member, given a panel's words and a group's.
+
+    ``tile`` counts the tiles of this turn, from 0.
+    """
+    like, end = lanes(codec), unsigned(len(rows))
     t0, t1, t2 = fill(like, q[end, 0]), fill(like, q[end, 1]), fill(like, q[end, 2])
     t3, t4, t5 = fill(like, q[end, 3]), fill(like, q[end, 4]), fill(like, q[end, 5])
     for first in range(unsigned(0), end, unsigned(run_words(codec))):
         s0, s1, s2 = open_run(codec, t0), open_run(codec, t1), open_run(codec, t2)
         s3, s4, s5 = open_run(codec, t3), open_run(codec, t4), open_run(codec, t5)
+        _prefetch_ahead(ahead, tile, first)
         for offset in range(run_words(codec)):
             x, own = load(rows, (first + unsigned(offset), 0), like), q[first + unsigned(offset)]
             s0, s1 = accumulate(codec, s0, x, own[0]), accumulate(codec, s1, x, own[1])
@@ -109,12 +139,12 @@ def _totals(packed: RowCodes, panel: int, coded: QueryCodes, group: int) -> Any:
     return t0, t1, t2, t3, t4, t5
 
 
-def _totals_in_pairs(packed: RowCodes, panel: int, coded: QueryCodes, group: int) -> Any:
-    """As `_totals`, where one instruction multiplies two members by two rows."""
-    rows, q = packed.panels[unsigned(panel)], coded.words[unsigned(group)]
+def _totals_in_pairs(codec: Codec, rows: Array, q: Array, ahead: Ahead, tile: int) -> Any:
+    """As `group_totals`, where one instruction multiplies two members by two rows."""
     half, pair = zeros(np.int64, _HALF_LANES), zeros(np.int64, 2)
     low0 = low2 = low4 = high0 = high2 = high4 = zeros(np.int32, SHORT_LANES)
     for word in range(unsigned(len(rows))):
+        _prefetch_ahead(ahead, tile, word)
         q0, q2, q4 = load(q, (word, 0), pair), load(q, (word, 2), pair), load(q, (word, 4), pair)
         # The totals leave too few registers for a whole panel's words, so half is loaded at a time.
         x = load(rows, (word, 0), half)
@@ -128,11 +158,11 @@ def _totals_in_pairs(packed: RowCodes, panel: int, coded: QueryCodes, group: int
     return unpair(low0, high0) + unpair(low2, high2) + unpair(low4, high4)
 
 
-def _takes_pairs(packed_type: Any) -> bool:
-    return bool(ISA.byte_matrix) and issubclass(packed_type[0].instance_class, Int8)
+def _takes_pairs(codec_type: Any) -> bool:
+    return bool(ISA.byte_matrix) and issubclass(codec_type.instance_class, Int8)
 
 
-implement(_totals, lambda *types: _totals_in_pairs if _takes_pairs(types[0]) else _totals)
+implement(group_totals, lambda *types: _totals_in_pairs if _takes_pairs(types[0]) else group_totals)
 
 
 @helper
@@ -145,16 +175,21 @@ def _exchanged_scores(products: Vector, own: Array, row_limits: Array, first: in
 
 
 @helper
-def _test(totals: Vector, terms: Array, first: int, own: Array, row_limits: Array | None) -> int:
-    """Return a bit for each lane from ``first`` on that passes. ``own`` is the query's terms."""
+def _test(
+    totals: Vector, terms: Array, first: int, own: Array, row_limits: Array | None
+) -> tuple[int, int]:
+    """Test the lanes from ``first`` on against the query's limit, and against their rows' limits.
+
+    Return a bit for each lane that passes each test. ``own`` is the query's terms.
+    """
     floats = cast(totals, np.float32)
     base, error = load(terms, (BASE, first), floats), load(terms, (ERROR, first), floats)
     products = floats * load(terms, (SCALE, first), floats)
     scores = multiply_add(products, own[WEIGHT], multiply_add(error, own[SLOPE], base))
-    passes = scores <= own[THRESHOLD]
+    exchanged = 0
     if row_limits is not None:
-        passes = passes | (_exchanged_scores(products, own, row_limits, first) <= -own[OWN_BASE])
-    return bits(passes)  # type: ignore[no-any-return]
+        exchanged = bits(_exchanged_scores(products, own, row_limits, first) <= -own[OWN_BASE])
+    return bits(scores <= own[THRESHOLD]), exchanged
 
 
 @helper
@@ -179,16 +214,17 @@ def _screen(totals: Vector, panel: Any, group: Any, row_limits: Array | None, me
 
 
 @helper
-def screened_tile(
+def screen_totals(
     packed: RowCodes,
     panel: int,
+    totals: tuple[Vector, ...],
     coded: QueryCodes,
     group: int,
     row_limits: Array | None,
     out: Array,
 ) -> int:
     """Return a bit for each member that may pass a row, and leave its totals in ``out[member]``."""
-    t0, t1, t2, t3, t4, t5 = _totals(packed, panel, coded, group)
+    t0, t1, t2, t3, t4, t5 = totals
     at = packed.terms[unsigned(panel)], packed.largest_errors[unsigned(panel)], out
     own = coded.terms, group * TILE_QUERIES
     members = _screen(t0, at, own, row_limits, 0) | _screen(t1, at, own, row_limits, 1)
@@ -199,20 +235,22 @@ def screened_tile(
 @helper
 def _mask(totals: Vector, terms: Array, own: Array, row_limits: Array | None) -> int:
     forget_loads()
-    return _test(totals, terms, 0, own, row_limits)
+    passes = _test(totals, terms, 0, own, row_limits)
+    return passes[0] | passes[1]
 
 
 @helper
-def masked_tile(
+def mask_totals(
     packed: RowCodes,
     panel: int,
+    totals: tuple[Vector, ...],
     coded: QueryCodes,
     group: int,
     row_limits: Array | None,
     masks: Array,
 ) -> None:
     """Write in ``masks[member]`` a bit for each row that passes, without branching on any test."""
-    t0, t1, t2, t3, t4, t5 = _totals(packed, panel, coded, group)
+    t0, t1, t2, t3, t4, t5 = totals
     terms, own = packed.terms[unsigned(panel)], coded.terms[unsigned(group * TILE_QUERIES) :]
     masks[0], masks[1] = _mask(t0, terms, own[0], row_limits), _mask(t1, terms, own[1], row_limits)
     masks[2], masks[3] = _mask(t2, terms, own[2], row_limits), _mask(t3, terms, own[3], row_limits)
@@ -222,13 +260,15 @@ def masked_tile(
 @helper
 def passing_lanes(
     packed: RowCodes, panel: int, totals: Array, own: Array, row_limits: Array | None
-) -> int:
-    """Return a bit for each row that passes, given the ``totals`` that `screened_tile` left."""
+) -> tuple[int, int]:
+    """Apply `_test` to the ``totals`` that `screen_totals` left."""
     terms = packed.terms[unsigned(panel)]
     return _test(load(totals, 0, lanes(packed.codec)), terms, 0, own, row_limits)
 
 
 @helper
-def pair_passes(terms: Array, lane: int, total: int, own: Array, row_limits: Array | None) -> bool:
-    """Test one row, given its panel's terms and its total with a query."""
-    return _test(fill(zeros(np.int32, 1), total), terms, lane, own, row_limits) != 0
+def pair_passes(
+    terms: Array, lane: int, total: int, own: Array, row_limits: Array | None
+) -> tuple[int, int]:
+    """Apply `_test` to one row, given its panel's terms and its total with a query."""
+    return _test(fill(zeros(np.int32, 1), total), terms, lane, own, row_limits)

@@ -209,23 +209,29 @@ def _preparations(rows: RowSet, request: Request, scan: float) -> Iterator[_Choi
     if not ledger.has("axes"):
         reason = "the rows may vary along so few axes that shorter codes would rule most out"
         seconds = costs.FINDING_AXES + costs.SCANS_PER_AXIS * axes.MOST_AXES * scan
-        price = Price(projection_name(request), seconds, (1 - costs.PROJECTED_SHARE) * scan)
+        price = Price(projection_name(request), seconds, costs.projection_saving(scan, n_queries))
     elif ledger.peek("axes"):
         reason = "the number of axes was chosen for earlier queries"
         seconds = costs.CHOOSING_DEPTH + costs.TRIAL_SCANS * scan
         price = Price(projection_name(request), seconds, costs.STALE_SHARE * scan)
     else:
         return  # The rows vary along too many axes, whatever the queries are.
-    is_batch = n_queries >= costs.FEWEST_PROJECTED_QUERIES
-    yield _Choice(Step("projection", reason, prices=(price,)), is_batch)
+    yield _Choice(Step("projection", reason, prices=(price,)), _may_project(request, scan))
+
+
+def _may_project(request: Request, scan: float) -> bool:
+    """Say whether a projection would save a request more than shortening its queries costs."""
+    n_queries = len(request.queries)
+    return n_queries * costs.projection_saving(scan, n_queries) > costs.PROJECTING_CALL
 
 
 def _scans(rows: RowSet, request: Request, seconds: float, direct: Step) -> Iterator[_Choice]:
     """Yield the scans of the first codes, and the steps for the queries that those give up."""
     metric, codecs, n_threads = rows.metric, rows.survey.codecs, request.n_threads
-    share = costs.PROJECTED_SHARE if projection_for(rows, request) else 1
+    projects = steering.decides("projection", _may_project(request, seconds))
+    share = costs.PROJECTED_SHARE if projects and projection_for(rows, request) else 1
     besides = costs.SCAN_OVERHEAD + costs.refining(metric, rows.rows.shape[1], request.k)
-    may_use = frozenset({"optimism", "projection"})
+    may_use = frozenset({"optimism", "projection"} if projects else {"optimism"})
     scan = Step(
         "scan", rows.survey.reason, (share * seconds + besides) / n_threads, may_use=may_use
     )
