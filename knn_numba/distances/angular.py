@@ -128,12 +128,12 @@ class _Remembering(NamedTuple):
     metric: Cosine
     known: Array  # [row, (shift, scale)], NaN at first.
 
-    def view_of(self, rows: Array, row: int) -> ScaledRow:
+    def view_of(self, values: Array, row: int) -> ScaledRow:
         if row < unsigned(len(self.known)):
             shift, scale = self.known[row, 0], self.known[row, 1]
             if shift == shift and scale == scale:
-                return ScaledRow(rows[row], origin(self.metric, rows[row]), 1.0, shift, scale)
-        unit = _normalised(self.metric, rows[row])
+                return ScaledRow(values, origin(self.metric, values), 1.0, shift, scale)
+        unit = _normalised(self.metric, values)
         if row < unsigned(len(self.known)) and unit.factor == 1.0:
             self.known[row, 0], self.known[row, 1] = unit.shift, unit.scale
         return unit

@@ -91,8 +91,9 @@ class Columnwise(_Parameters, Metric):
         """Return the values that `stage` would write, without writing them."""
         return row
 
-    def view_of(self, rows: Array, row: int) -> "Row":
-        return view(self, rows[row])
+    def view_of(self, values: Array, row: int) -> "Row":
+        """Return the `view` of a training row, whose number is ``row``."""
+        return view(self, values)
 
     def measure_rows(self, query: Array, rows: Array, ids: Array, out: Array) -> None:
         measure_views(self, self, query, rows, ids, out)
@@ -127,8 +128,8 @@ def viewed(viewer: Any, rows: Array, ids: Array, start: int) -> "Group":
     """Return `four_rows` as a group of what the viewer's ``view_of`` makes of each."""
     a, b = _id_at(ids, start), _id_at(ids, start + 1)
     c, d = _id_at(ids, start + 2), _id_at(ids, start + 3)
-    upper = view_of(viewer, rows, a), view_of(viewer, rows, b)
-    return upper, (view_of(viewer, rows, c), view_of(viewer, rows, d))
+    upper = view_of(viewer, rows[a], a), view_of(viewer, rows[b], b)
+    return upper, (view_of(viewer, rows[c], c), view_of(viewer, rows[d], d))
 
 
 @helper

@@ -24,6 +24,7 @@ from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import (
     Vector,
     bits,
+    cast,
     load,
     load_first,
     select,
@@ -48,7 +49,7 @@ from knn_numba.search.sorting import PADDING, Spare, before, bring_forward, sort
 Outcome = TypeVar("Outcome")
 Block: TypeAlias = slice | Array  # Some of a request's queries.
 
-SORTED_K = _LANES = 16
+_LANES, SORTED_K = 16, 32  # A sorted shortlist is a vector of one of these two lengths.
 _TASK_VALUES = 2**18
 _PREFETCH_QUERIES = 8
 
@@ -83,12 +84,12 @@ def start(request: Request) -> Shortlists:
     if within and radii is not None:
         edges = np.array(radii[:, None], order="C"), np.full((len(radii), 1), NO_ROW)
         return Shortlists(*edges, UNLIMITED, eligible, lists.empty_lists(len(radii), within))
-    width = _LANES if k <= _LANES else 1 + _capacity(k) + PADDING
+    width = _LANES if k <= _LANES else SORTED_K if k <= SORTED_K else 1 + _capacity(k) + PADDING
     distances, rows = empty_neighbors(len(queries), width)
-    distances[:, :_LANES] = np.inf if radii is None else radii[:, None]
-    rows[:, :_LANES] = NO_ROW
-    distances[:, k:_LANES] = np.nan  # Nothing beats the lanes beyond k, not even minus infinity.
-    if k <= _LANES:
+    distances[:, :SORTED_K] = np.inf if radii is None else radii[:, None]
+    rows[:, :SORTED_K] = NO_ROW
+    distances[:, k:SORTED_K] = np.nan  # Nothing beats the lanes beyond k, not even minus infinity.
+    if k <= SORTED_K:
         return Shortlists(distances, rows, int(k), eligible, None)
     reservoirs = _Reservoirs(np.zeros(len(queries), np.int64), spare_for(width))
     return Shortlists(distances, rows, int(k), eligible, reservoirs)
@@ -97,7 +98,7 @@ def start(request: Request) -> Shortlists:
 @helper
 def start_sorted(distances: Array, rows: Array, k: int) -> Shortlists:
     """Make one empty shortlist inside a kernel, for k up to `SORTED_K` and with no radius."""
-    for lane in range(_LANES):
+    for lane in range(SORTED_K):
         distances[0, lane], rows[0, lane] = np.inf if lane < k else np.nan, NO_ROW
     return Shortlists(distances, rows, k, EVERY_ROW, None)
 
@@ -123,7 +124,8 @@ def sure_position(request: Request) -> int:
 
     That is position 0, unless `Request.n_sure` says that the last ranks serve only to show a tie.
     """
-    return max(0, int(request.k - request.n_sure)) if request.n_sure and request.k <= _LANES else 0
+    is_sorted = request.k <= SORTED_K
+    return max(0, int(request.k - request.n_sure)) if request.n_sure and is_sorted else 0
 
 
 @helper
@@ -164,8 +166,16 @@ def _append(best: Any, query: int, distance: float, row: int) -> None:
 def _insert(best: Shortlists, query: int, distance: float, row: int) -> None:
     if not is_eligible(best.eligible, query, row):
         return
-    distances = load(best.distances, (query, 0), zeros(np.float64, _LANES))
-    rows = load(best.rows, (query, 0), zeros(np.int64, _LANES))
+    if best.k <= _LANES:
+        _shift_in(best, query, distance, row, zeros(np.float64, _LANES))
+    else:
+        _shift_in(best, query, distance, row, zeros(np.float64, SORTED_K))
+
+
+@helper
+def _shift_in(best: Shortlists, query: int, distance: float, row: int, like: Vector) -> None:
+    distances = load(best.distances, (query, 0), like)
+    rows = load(best.rows, (query, 0), cast(like, np.int64))
     beaten = before(distance, row, distances, rows)
     moves = shift_down(beaten)
     distances = select(moves, shift_down(distances), select(beaten, distance, distances))

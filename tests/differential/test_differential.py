@@ -41,7 +41,9 @@ ASKED_LEVEL = os.environ.get("KNN_NUMBA_ISA", "")
 
 
 def check_nearest(rng, model, queries, table, eligible, where):
-    k = min(one_of(rng, 1, 2, 5, 16, 17, 60, 2200), model.n_samples_fit_ - (queries is None))
+    k = min(
+        one_of(rng, 1, 2, 5, 16, 17, 32, 33, 60, 2200), model.n_samples_fit_ - (queries is None)
+    )
     distances, rows = expected = reference.padded_nearest(table, k, eligible)
     overflows = np.isinf(distances[rows < table.shape[1]]).any()
     if overflows and not METRICS[model.metric].may_be_infinite:

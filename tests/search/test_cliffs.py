@@ -59,10 +59,11 @@ def test_a_step_of_its_own_spares_the_direct_scan(name, metric, step):
     assert seen.total("rows measured") < table.size / 10
 
 
-def test_full_queries_among_rows_that_are_mostly_zeros_are_scanned():
+def test_full_queries_among_rows_that_are_mostly_zeros_go_to_brute_force():
     rows = CLIFFS["two_ones"](N_ROWS).rows.astype(np.float64)
     queries = np.random.default_rng(0).standard_normal((40, rows.shape[1]))
-    assert checked(index_of(rows), queries)[1].answered("scan") == 40
+    seen = checked(index_of(rows), queries)[1]
+    assert [each.n_answered for each in seen.entries("compressed")] == [0]
 
 
 def test_a_query_of_zeros_gets_the_first_rows_that_are_eligible():

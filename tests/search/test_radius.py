@@ -49,8 +49,8 @@ def test_a_count_lists_no_row():
 
 @pytest.mark.parametrize("algorithm", ["kd_tree", "brute"])
 def test_a_count_refuses_a_distance_that_overflows(algorithm):
-    rows = np.r_[ROWS, [[1.7e308, 1.7e308]]]
-    model = NearestNeighbors(algorithm=algorithm).fit(rows)
+    rows = np.r_[ROWS, [[1e200, 1e200]]]
+    model = NearestNeighbors(algorithm=algorithm, metric="sqeuclidean").fit(rows)
     with pytest.raises(ValueError, match="overflows"):
         list(model._blocks_within(model._request(QUERIES[:9]), np.inf, only_counts=True))
 
