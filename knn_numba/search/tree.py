@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from knn_numba.distances.metric import Metric
 from knn_numba.runtime import steering
@@ -19,7 +19,8 @@ _QUERIES_PER_PAUSE = 64  # A walk pauses to look at its budget after the work of
 
 # A walker takes the first query to search, and the number of visits after which to pause. It
 # returns the next query to search and the number of visits that it made.
-Walker = Callable[[int, int], tuple[int, int]]
+Progress = tuple[int, int]
+Walker = Callable[[int, int], Progress]
 
 
 class Budget(NamedTuple):
@@ -29,6 +30,9 @@ class Budget(NamedTuple):
     # This function is given the seconds by which a walk exceeded its budget, and says whether the
     # tree should stop.
     is_spent: Callable[[float], bool] = lambda excess: False
+
+
+_NO_BUDGET = Budget()
 
 
 class Trial(NamedTuple):
@@ -60,33 +64,35 @@ class TreeIndex(Index):
         n_visits = tree.fill(request, topk.start(request))[1] / len(request.queries)
         return Trial(n_visits, tree.visit_seconds, tree.most_visits)
 
+    def with_keys(self, keys: Array) -> Self:
+        """Return a tree for requests that have these `Eligible.keys`, and for no others."""
+        return self
+
     @abstractmethod
-    def _walker(self, request: Request, best: topk.Shortlists) -> Walker:
+    def walker(self, request: Request, best: topk.Shortlists) -> Walker:
         """Return the function that fills the shortlists of these queries."""
 
-    def _order(self, request: Request) -> Array | None:
+    def order(self, request: Request) -> Array | None:
         """Return the order in which to take the queries, if one is better than their own."""
         return None
 
-    def blocks(self, request: Request) -> list[Array]:
+    def blocks(self, request: Request, order: Array | None = None) -> list[Array]:
         # Small blocks balance the threads' work, but are worth their overhead only if the queries
         # might be slow.
         surely_quick = 4 * costs.TASK / (self.most_visits * self.visit_seconds)
         share = len(request.queries) / (_BLOCKS_PER_THREAD * request.n_threads)
         most = min(_BLOCK_QUERIES, max(surely_quick, share))
-        return query_blocks(request, most, order=self._order(request))
+        return query_blocks(request, most, order=self.order(request) if order is None else order)
 
-    def fill(
-        self,
-        block: Request,
-        best: topk.Shortlists,
-        budget: Budget = Budget(),  # noqa: B008 (A budget cannot be changed.)
-    ) -> tuple[int, int]:
-        """Fill shortlists while the budget lasts. Count the queries done, and the visits."""
-        walk, query, total = self._walker(block, best), 0, 0
+    def fill(self, block: Request, best: topk.Shortlists, budget: Budget = _NO_BUDGET) -> Progress:
+        return self.follow(self.walker(block, best), len(block.queries), budget)
+
+    def follow(self, walk: Walker, n_queries: int, budget: Budget = _NO_BUDGET) -> Progress:
+        """Fill shortlists while the budget lasts."""
+        query = total = 0
         longest = steering.size("walk_seconds", costs.TASK)
         pause = min(longest, _QUERIES_PER_PAUSE * budget.query_seconds) / self.visit_seconds
-        while query < len(block.queries):
+        while query < n_queries:
             checkpoint()
             before, (query, n_visits) = query, walk(query, int(pause))
             total += n_visits

@@ -110,7 +110,7 @@ class CoverTree(TreeIndex):
             return self.metric.absolute_errors(embed_rows(self.metric, rows, n_threads)[1])
         return np.full(len(rows), UNDERFLOW_ERROR)
 
-    def _walker(self, request: Request, best: Shortlists) -> Walker:
+    def walker(self, request: Request, best: Shortlists) -> Walker:
         queries = request.values()
         # A bound rests on up to four distances, and each distance has the errors of two rows.
         errors = 8 * np.maximum(self._errors(queries, 1), self._error)

@@ -2,11 +2,12 @@
 
 A run of leaves is always cut after the largest power of two that is less than its length. So the
 tree's shape follows from the row count alone, duplicates cannot stall the build, and every leaf but
-the last is full. Each aligned run of ``FAN ** level`` leaves is a subtree, so no node has pointers.
+the last is full. Each aligned run of ``FAN ** level`` leaves is a subtree, and makes one node.
 """
 
 import math
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +18,7 @@ from knn_numba.runtime.instructions import append_where, count_bits, lowest_bit,
 from knn_numba.runtime.jit import as_float64, copy, helper, kernel, subroutine, unsigned
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import bits, fill, lane_max, lane_min, load, load_first, store, zeros
-
-LEAF_ROWS = 32
-FAN = 16
+from knn_numba.search.kd_tree.nodes import LEAF_ROWS, START, STOP, Layout, Shape
 
 _LANES = 8
 SPREAD_SAMPLES = 16
@@ -34,17 +33,20 @@ class Cuts(NamedTuple):
 
 
 class Tree(NamedTuple):
-    """A node at level 0 has leaves for children; child ``c`` of node ``n`` is ``n * FAN + c``."""
+    """One tree, or all those of a forest."""
 
-    order: Array  # [leaf, lane]: the training row. The last leaf repeats its last row.
+    order: Array  # [leaf, lane]: the training row. A tree's last leaf repeats its last row.
     leaves: Array  # [leaf, column, lane], in the points' dtype.
-    lows: Array  # [slot, column, child], where slot = level_starts[level] + node.
+    lows: Array  # [node, column, child]
     highs: Array
-    first_rows: Array  # [slot, child]: the lowest training row below.
-    level_starts: Array
-    level_children: Array  # How many children each level has in all.
-    n_rows: int
-    cuts: Cuts
+    first_rows: Array  # [node, child]: the lowest training row below.
+    shape: Shape
+
+
+class _LeafBoxes(NamedTuple):
+    lows: Array  # [leaf, column]
+    highs: Array
+    first_rows: Array
 
 
 class _Scratch(NamedTuple):
@@ -140,95 +142,87 @@ def _cut(points: Array, weights: Array, order: Array, n_left: int, scratch: _Scr
 
 
 @kernel
-def _cut_run(
+def _cut_runs(
     points: Array,
     weights: Array,
     order: Array,
-    run: tuple[int, int],
+    runs: Array,
     finest: int,
     cuts: Cuts,
     scratch: _Scratch,
 ) -> None:
-    """Make the cuts within a run of leaves, down to those with ``finest`` leaves on their left."""
-    half = middle_leaf(run[0], run[1]) - run[0]
-    while half >= finest:
-        for middle in range(run[0] + half, run[1], 2 * half):
-            rows = order[(middle - half) * LEAF_ROWS : min(middle + half, run[1]) * LEAF_ROWS]
-            column, value = _cut(points, weights, rows, half * LEAF_ROWS, scratch)
-            cuts.columns[middle], cuts.values[middle] = column, value
-        half //= 2
+    """Cut each (start, stop) of ``order``, down to the cuts with ``finest`` leaves on the left."""
+    for run in range(len(runs)):
+        start, stop = runs[run, 0], runs[run, 1]
+        first, end = start // LEAF_ROWS, -(-stop // LEAF_ROWS)
+        half = middle_leaf(first, end) - first
+        while half >= finest:
+            for middle in range(first + half, end, 2 * half):
+                rows = order[(middle - half) * LEAF_ROWS : min((middle + half) * LEAF_ROWS, stop)]
+                column, value = _cut(points, weights, rows, half * LEAF_ROWS, scratch)
+                cuts.columns[middle], cuts.values[middle] = column, value
+            half //= 2
+        order[stop : end * LEAF_ROWS] = order[stop - 1]
 
 
 @kernel
-def _fill_leaves(points: Array, tree: Tree, first: int, stop: int) -> None:
+def _fill_leaves(
+    points: Array, order: Array, leaves: Array, boxes: _LeafBoxes, first: int, stop: int
+) -> None:
     """Copy rows into leaves ``first:stop`` and draw their boxes."""
     for leaf in range(first, stop):
         for lane in range(LEAF_ROWS):
-            prefetch_row(points, tree.order[min(leaf + 2, stop - 1), lane])
+            prefetch_row(points, order[min(leaf + 2, stop - 1), lane])
             for column in range(points.shape[1]):
-                tree.leaves[leaf, column, lane] = points[tree.order[leaf, lane], column]
-        node, child = leaf // FAN, leaf % FAN
-        rows = load(tree.order, (leaf, 0), zeros(np.int64, LEAF_ROWS))
-        tree.first_rows[node, child] = lane_min(rows)
+                leaves[leaf, column, lane] = points[order[leaf, lane], column]
+        boxes.first_rows[leaf] = lane_min(load(order, (leaf, 0), zeros(np.int64, LEAF_ROWS)))
         for column in range(points.shape[1]):
-            values = load(tree.leaves, (leaf, column, 0), zeros(np.float64, LEAF_ROWS))
-            tree.lows[node, column, child] = lane_min(values)
-            tree.highs[node, column, child] = lane_max(values)
+            values = load(leaves, (leaf, column, 0), zeros(np.float64, LEAF_ROWS))
+            boxes.lows[leaf, column], boxes.highs[leaf, column] = lane_min(values), lane_max(values)
 
 
-def _arrange(points: Array, weights: Array, n_leaves: int, n_threads: int) -> tuple[Array, Cuts]:
-    """Order the rows by leaf: the top cuts a level at a time, then whole subtrees."""
-    order = np.arange(n_leaves * LEAF_ROWS)
+def _arrange(points: Array, weights: Array, order: Array, runs: Array, n_threads: int) -> Cuts:
+    """Order each run's rows by leaf: the top cuts a level at a time, then whole subtrees."""
+    n_leaves = len(order) // LEAF_ROWS
     cuts = Cuts(np.zeros(n_leaves, np.int64), np.zeros(n_leaves))
 
-    def cut(run: slice, finest: int) -> None:
-        size = (run.stop - run.start) * LEAF_ROWS + _LANES
+    def cut(some: Array, finest: int) -> None:
+        size = (some[:, 1] - some[:, 0]).max() + _LANES
         scratch = _Scratch(np.empty(size), np.empty(size), np.empty((3, size), np.int64))
-        rows = order[: len(points)]
-        _cut_run(points, weights, rows, (run.start, run.stop), finest, cuts, scratch)
+        _cut_runs(points, weights, order, some, finest, cuts, scratch)
 
-    half = middle_leaf(0, n_leaves)
+    half = middle_leaf(0, -(-int((runs[:, 1] - runs[:, 0]).max()) // LEAF_ROWS))
     while 2 * half > _TASK_LEAVES:
-        parallel_map(partial(cut, finest=half), spans(n_leaves, 2 * half), n_threads)
+        long = runs[runs[:, 1] - runs[:, 0] > half * LEAF_ROWS]
+        parallel_map(partial(cut, finest=half), [*long[:, None]], n_threads)
+        middles = long[:, 0] + half * LEAF_ROWS
+        runs = np.sort(np.concatenate([runs.ravel(), middles, middles])).reshape(-1, 2)
         half //= 2
-    parallel_map(partial(cut, finest=1), spans(n_leaves, 2 * half), n_threads)
-    order[len(points) :] = order[len(points) - 1]
-    return order.reshape(n_leaves, LEAF_ROWS), cuts
+    edges = runs[:, 0].searchsorted(np.arange(0, len(order), _TASK_LEAVES * LEAF_ROWS))
+    tasks = [runs[start:stop] for start, stop in pairwise([*edges, len(runs)]) if start < stop]
+    parallel_map(partial(cut, finest=1), tasks, n_threads)
+    return cuts
 
 
-def _enclose(children: Array, n_children: int, combine: np.ufunc, parents: Array) -> None:
-    """Reduce each node's children to one child of the level above."""
-    children[-1, ..., (n_children - 1) % FAN + 1 :] = children[-1, ..., :1]
-    nodes = np.arange(len(children))
-    parents[nodes // FAN, ..., nodes % FAN] = combine.reduce(children, axis=-1)
+def build(
+    points: Array, weights: Array, layout: Layout, members: Array | None, n_threads: int
+) -> tuple[Tree, Cuts]:
+    """Build trees of the ``members``, which are each tree's rows in turn, or one of all the rows.
 
-
-def build(points: Array, weights: Array, n_threads: int) -> Tree:
-    """Build the tree; ``weights`` says how much each column's spread counts."""
-    n_rows, width = points.shape
-    counts = [-(-n_rows // LEAF_ROWS)]
-    while len(counts) == 1 or counts[-1] > 1:
-        counts.append(-(-counts[-1] // FAN))
-    starts = np.cumsum([0, *counts[1:]])
-    n_slots, dtype = int(starts[-1]), np.promote_types(points.dtype, np.float32)
-    points = for_kernels(points)
-    order, cuts = _arrange(points, weights, counts[0], n_threads)
-    tree = Tree(
-        order,
-        aligned_zeros((counts[0], width, LEAF_ROWS), points.dtype),
-        aligned_zeros((n_slots, width, FAN), dtype),
-        aligned_zeros((n_slots, width, FAN), dtype),
-        np.zeros((n_slots, FAN), np.int64),
-        starts[:-1],
-        np.array(counts[:-1]),
-        n_rows,
-        cuts,
-    )
-    runs = spans(counts[0], _TASK_LEAVES)
-    parallel_map(lambda run: _fill_leaves(points, tree, run.start, run.stop), runs, n_threads)
-    summaries = (tree.lows, np.minimum), (tree.highs, np.maximum), (tree.first_rows, np.minimum)
-    for level in range(len(starts) - 2):
-        start, stop = starts[level : level + 2]
-        for array, combine in summaries:
-            _enclose(array[start:stop], counts[level], combine, array[stop:])
-    return tree
+    ``weights`` says how much each column's spread counts.
+    """
+    n_leaves, width, runs = layout.n_leaves, points.shape[1], layout.shape.trees[:, [START, STOP]]
+    order = np.arange(n_leaves * LEAF_ROWS)
+    if members is not None:
+        paddings = np.append(runs[1:, 0], len(order)) - runs[:, 1]
+        shifts = np.repeat(paddings.cumsum() - paddings, runs[:, 1] + paddings - runs[:, 0])
+        order = members.take(order - shifts, mode="clip")
+    dtype, points = np.promote_types(points.dtype, np.float32), for_kernels(points)
+    cuts = _arrange(points, weights, order, np.ascontiguousarray(runs), n_threads)
+    order = order.reshape(n_leaves, LEAF_ROWS)
+    leaves = aligned_zeros((n_leaves, width, LEAF_ROWS), points.dtype)
+    boxes = _LeafBoxes(*np.empty((2, n_leaves, width), dtype), np.empty(n_leaves, np.int64))
+    fill_some = partial(_fill_leaves, points, order, leaves, boxes)
+    parallel_map(lambda run: fill_some(run.start, run.stop), spans(n_leaves, _TASK_LEAVES), n_threads)
+    enclosed = map(layout.enclose, boxes, (np.minimum, np.maximum, np.minimum))
+    return Tree(order, leaves, *enclosed, layout.shape), cuts  # type: ignore[call-arg]

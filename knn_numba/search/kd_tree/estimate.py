@@ -7,7 +7,8 @@ from knn_numba.distances.minkowski import Chebyshev, Manhattan, Minkowski
 from knn_numba.distances.summation import Columnwise
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.embedding import embed_rows
-from knn_numba.search.kd_tree.build import FAN, LEAF_ROWS, SPREAD_SAMPLES
+from knn_numba.search.kd_tree.build import SPREAD_SAMPLES
+from knn_numba.search.kd_tree.nodes import FAN, LEAF_ROWS
 
 # A query's k-th distance falls during its walk. Its average over the walk is about the k-th
 # distance among this many of the nearest leaves.

@@ -1,6 +1,8 @@
 """The KD-tree index."""
 
+import copy
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -11,10 +13,12 @@ from knn_numba.runtime.halves import for_kernels
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.search import costs, topk
 from knn_numba.search.embedding import embed_rows
-from knn_numba.search.kd_tree.build import FAN, LEAF_ROWS, build
+from knn_numba.search.kd_tree.build import build
 from knn_numba.search.kd_tree.estimate import estimate_visits
+from knn_numba.search.kd_tree.keys import NO_KEYS, key_boxes
+from knn_numba.search.kd_tree.nodes import FAN, LEAF_ROWS, Layout
 from knn_numba.search.kd_tree.walk import Geometry, Queries, Scratch, find_homes, walk
-from knn_numba.search.request import Request
+from knn_numba.search.request import EVERY_ROW, Request
 from knn_numba.search.tree import TreeIndex, Trial, Walker
 
 _FEWEST_TO_SORT = 256
@@ -23,7 +27,11 @@ _ROUNDING = 2.0**-52  # This covers one rounding of an embedded coordinate.
 
 
 class KDTree(TreeIndex):
-    """Serves the Minkowski family on its rows, and metrics that embed in Euclidean space."""
+    """Serves the Minkowski family on its rows, and metrics that embed in Euclidean space.
+
+    With ``subsets``, which are the rows of each in turn and their numbers, it is a forest with a
+    tree for each. Every query must then be given its tree.
+    """
 
     @staticmethod
     def serves(metric: Metric) -> bool:
@@ -36,7 +44,14 @@ class KDTree(TreeIndex):
         visit_seconds = costs.kd_tree_visit(metric, sample.shape[1], LEAF_ROWS)
         return Trial(n_visits, visit_seconds, len(sample) // LEAF_ROWS)
 
-    def __init__(self, rows: Array, metric: Metric, leaf_size: int, n_threads: int) -> None:
+    def __init__(
+        self,
+        rows: Array,
+        metric: Metric,
+        leaf_size: int,
+        n_threads: int,
+        subsets: tuple[Array, Array] | None = None,
+    ) -> None:
         super().__init__(rows, metric, leaf_size, n_threads)
         if isinstance(metric, Norm):
             self._geometry = Geometry(metric, True, not isinstance(metric, Minkowski))
@@ -45,9 +60,16 @@ class KDTree(TreeIndex):
             points, errors = self._embed(rows, n_threads)
             self._geometry = Geometry(Euclidean(np.ones(points.shape[1])), False, False)
             self._error = float(errors.max())
-        self._tree = build(read_only(points), self._geometry.norm.weights, n_threads)
+        members, sizes = subsets or (None, np.array([len(rows)]))
+        self._layout, self._keys, weights = Layout(sizes), NO_KEYS, self._geometry.norm.weights
+        self._tree, self._cuts = build(read_only(points), weights, self._layout, members, n_threads)
         self.visit_seconds = costs.kd_tree_visit(metric, rows.shape[1], LEAF_ROWS)
-        self.most_visits = len(self._tree.leaves)
+        self.most_visits = -(-int(sizes.max()) // LEAF_ROWS)
+
+    def with_keys(self, keys: Array) -> Self:
+        keyed = copy.copy(self)
+        keyed._keys = key_boxes(self._layout, self._tree.order, keys)
+        return keyed
 
     def _embed(self, rows: Array, n_threads: int) -> tuple[Array, Array]:
         points, errors = embed_rows(self.metric, rows, n_threads)
@@ -56,14 +78,16 @@ class KDTree(TreeIndex):
         errors += np.where(largest < np.inf, _ROUNDING * points.shape[1] * largest, np.inf)
         return np.nan_to_num(points, copy=False), errors
 
-    def _prepare(self, request: Request) -> Queries:
-        rows, sure_position = request.values(), topk.sure_position(request)
+    def _prepare(self, request: Request, trees: Array | None) -> Queries:
+        rows = request.values()
+        trees = np.zeros(len(rows), np.int64) if trees is None else trees
+        wishes = trees, request.eligible.ranges, topk.sure_position(request)
         if self._geometry.is_metric:
-            return Queries(rows, rows, np.full(len(rows), SUBNORMAL_ERROR), sure_position)
+            return Queries(rows, rows, np.full(len(rows), SUBNORMAL_ERROR), *wishes)
         points, errors = self._embed(rows, 1)
-        return Queries(rows, read_only(points), errors + self._error, sure_position)
+        return Queries(rows, read_only(points), errors + self._error, *wishes)
 
-    def _order(self, request: Request) -> Array | None:
+    def order(self, request: Request, trees: Array | None = None) -> Array | None:
         """Order the queries by their *home*, the leaf that each falls in.
 
         Consecutive queries then find their part of the tree in the cache.
@@ -73,16 +97,20 @@ class KDTree(TreeIndex):
         homes = np.empty(len(request.queries), np.uint16)  # NumPy sorts this dtype by radix.
 
         def locate(span: slice) -> None:
-            leaves = np.empty(span.stop - span.start, np.int64)
-            find_homes(self._tree.cuts, self._prepare(request.of_queries(span)).points, leaves)
+            queries = self._prepare(request.of_queries(span), None if trees is None else trees[span])
+            leaves, stops = np.empty((2, span.stop - span.start), np.int64)
+            find_homes(self._cuts, self._tree.shape.trees, queries, leaves, stops)
             homes[span] = leaves * 2**16 // len(self._tree.leaves)
 
         size = min(_HOME_QUERIES, max(1, _HOME_VALUES // self.rows.shape[1]))
         parallel_map(locate, spans(len(homes), size), request.n_threads)
         return np.argsort(homes, kind="stable")
 
-    def _walker(self, request: Request, best: topk.Shortlists) -> Walker:
-        n_levels = len(self._tree.level_starts)
-        scratch = Scratch(aligned_zeros((n_levels, FAN), np.float64), np.empty(LEAF_ROWS))
-        rows, queries = for_kernels(self.rows), self._prepare(request)
-        return partial(walk, self.metric, rows, self._tree, self._geometry, queries, best, scratch)
+    def walker(self, request: Request, best: topk.Shortlists, trees: Array | None = None) -> Walker:
+        depth, keys = len(self._layout.levels), self._keys
+        scratch = Scratch(aligned_zeros((depth, FAN), np.float64), np.empty(LEAF_ROWS))
+        if keys is not NO_KEYS:  # The walk offers only eligible rows.
+            best = best._replace(eligible=EVERY_ROW)
+        rows, queries = for_kernels(self.rows), self._prepare(request, trees)
+        tree = rows, self._tree, keys, self._geometry
+        return partial(walk, self.metric, *tree, queries, best, scratch)

@@ -27,7 +27,18 @@ from knn_numba.runtime.vector import (
     zeros,
 )
 from knn_numba.search.index import MARGIN
-from knn_numba.search.kd_tree.build import FAN, LEAF_ROWS, Cuts, Tree, middle_leaf
+from knn_numba.search.kd_tree.build import Cuts, Tree, middle_leaf
+from knn_numba.search.kd_tree.keys import KeyBoxes, eligible_boxes, eligible_lanes
+from knn_numba.search.kd_tree.nodes import (
+    FAN,
+    FIRST_CHILD,
+    LEAF_ROWS,
+    N_CHILDREN,
+    PARENT,
+    ROOT,
+    START,
+    STOP,
+)
 from knn_numba.search.topk import Shortlists, admits, offer, offer_lanes, worst
 
 _CHILDREN = np.arange(FAN, dtype=np.float64)
@@ -47,29 +58,34 @@ class Queries(NamedTuple):
     rows: Array
     points: Array
     errors: Array  # Each is the point's own error plus the largest among the tree's points.
+    trees: Array  # The tree that each query searches.
+    ranges: Array  # Those of `Eligible`.
     sure_position: int  # The entry of a shortlist that sets the ceiling.
 
 
 class Scratch(NamedTuple):
-    boxes: Array  # [level, child]: the totals of the nodes on the current path.
+    boxes: Array  # [depth, child]: the totals of the nodes on the current path.
     leaf: Array
 
 
 @kernel
-def find_homes(cuts: Cuts, points: Array, homes: Array) -> None:
-    """Write the leaf that each point falls in."""
-    n_leaves = len(cuts.columns)
+def find_homes(cuts: Cuts, trees: Array, queries: Queries, homes: Array, stops: Array) -> None:
+    """Write the leaf of its tree that each query falls in. ``stops`` is scratch."""
+    points, last, n_leaves = queries.points, len(cuts.columns) - 1, 0
+    for query, number in enumerate(queries.trees):
+        homes[query] = trees[number, START] // LEAF_ROWS
+        stops[query] = -(-trees[number, STOP] // LEAF_ROWS)
+        n_leaves = max(n_leaves, stops[query] - homes[query])
     half = middle_leaf(0, n_leaves)
     # Level by level, so that the loads of different points overlap.
-    homes[:] = 0
     while half:
         for query in range(len(points)):
             middle = homes[query] + half
-            cut = unsigned(min(middle, n_leaves - 1))
+            cut = unsigned(min(middle, last))
             gap = cuts.values[cut] - points[query, unsigned(cuts.columns[cut])]
             # The sign bit is spread over the word, since LLVM would compile a comparison to a jump.
             beyond = np.float64(gap).view(np.int64) >> 63
-            homes[query] += half & beyond & ((middle - n_leaves) >> 63)
+            homes[query] += half & beyond & ((middle - stops[query]) >> 63)
         half //= 2
 
 
@@ -82,10 +98,10 @@ def _ceiling(metric: Metric, norm: Norm, limit: float, error: float) -> float:
 
 
 @helper
-def _measure_boxes(norm: Norm, tree: Tree, level: int, node: int, point: Array) -> Vector:
-    like, slot = zeros(np.float64, FAN), unsigned(tree.level_starts[level] + node)
-    totals = fold_panel(norm, point, Boxes(tree.lows[slot], tree.highs[slot]), like)[0]
-    exists = first_lanes(like, tree.level_children[level] - node * FAN)
+def _measure_boxes(norm: Norm, tree: Tree, node: int, point: Array) -> Vector:
+    like = zeros(np.float64, FAN)
+    totals = fold_panel(norm, point, Boxes(tree.lows[node], tree.highs[node]), like)[0]
+    exists = first_lanes(like, tree.shape.nodes[node, N_CHILDREN])
     # `max` turns a NaN into 0, so that the nearest box is always one of the lanes.
     return select(exists, min(max(like, totals), _LARGEST_TOTAL), math.inf)
 
@@ -105,6 +121,7 @@ def walk(
     metric: Metric,
     rows: Array,
     tree: Tree,
+    keys: KeyBoxes,
     geometry: Geometry,
     queries: Queries,
     best: Shortlists,
@@ -113,48 +130,50 @@ def walk(
     budget: int,
 ) -> tuple[int, int]:
     """Fill shortlists, as a `Walker` that counts each leaf or node as one visit."""
-    norm, top, n_visits = geometry.norm, len(tree.level_starts) - 1, 0
+    norm, (nodes, trees, n_lowest), n_visits = geometry.norm, tree.shape, 0
     sure = unsigned(queries.sure_position)
     for query in range(first, len(queries.rows)):
         if n_visits > budget:
             return query, n_visits
         point, error = queries.points[query], queries.errors[query]
         ceiling = _ceiling(metric, norm, best.distances[query, sure], error)
-        level, node, entering = top, 0, True
+        own = trees[unsigned(queries.trees[query])]
+        node, stop, depth, entering = unsigned(own[ROOT]), own[STOP], 0, True
         boxes = zeros(np.float64, FAN)
         while True:
             if entering:
-                boxes, entering = _measure_boxes(norm, tree, level, node, point), False
+                boxes, entering = _measure_boxes(norm, tree, node, point), False
+                boxes = eligible_boxes(keys, queries.ranges, query, node, boxes)
                 n_visits += 1
             nearest = lane_min(boxes)
             if nearest > min(ceiling, _LARGEST_TOTAL):
-                if level == top:
+                if depth == 0:
                     break
-                level, node = level + 1, node // FAN
-                boxes = load(scratch.boxes, (level, 0), boxes)
+                node, depth = unsigned(nodes[node, PARENT]), depth - 1
+                boxes = load(scratch.boxes, (depth, 0), boxes)
                 continue
             child = lowest_bit(bits(boxes == nearest))
             boxes = select(load(_CHILDREN, 0, boxes) == child, math.inf, boxes)
             tied = geometry.bounds_exactly and ceiling <= 1.001 * nearest + SMALLEST_SAFE_TOTAL
             if tied or worst(best, query) == 0.0:
                 # The box can at best tie, as among duplicates, so only a lower row could win.
-                first_row = tree.first_rows[tree.level_starts[level] + node, child]
                 least = finish(norm, nearest, nearest) if tied else 0.0
-                if not admits(best, query, least, first_row):
+                if not admits(best, query, least, tree.first_rows[node, child]):
                     continue
-            if level > 0:
-                store(scratch.boxes, (level, 0), boxes)
-                level, node, entering = level - 1, node * FAN + child, True
+            below = nodes[node, FIRST_CHILD] + child
+            if node >= unsigned(n_lowest):
+                store(scratch.boxes, (depth, 0), boxes)
+                node, depth, entering = unsigned(below), depth + 1, True
                 continue
 
-            n_visits += 1
-            leaf = node * FAN + child
+            leaf, n_visits = below, n_visits + 1
             # The leaf's row numbers arrive in the cache while its rows are measured.
             prefetch_row(tree.order, leaf)
             like = zeros(np.float64, LEAF_ROWS)
             totals = fold_panel(norm, point, tree.leaves[unsigned(leaf)], like)[0]
-            n_lanes = min(LEAF_ROWS, tree.n_rows - leaf * LEAF_ROWS)
+            n_lanes = min(LEAF_ROWS, stop - leaf * LEAF_ROWS)
             hits = bits(totals <= ceiling) & ((1 << n_lanes) - 1)
+            hits = eligible_lanes(keys, queries.ranges, query, leaf, hits)
             if hits and geometry.is_metric:
                 own_rows = load(tree.order, (unsigned(leaf), 0), zeros(np.int64, LEAF_ROWS))
                 hits = offer_lanes(best, query, finish(norm, totals, totals), own_rows, hits)
