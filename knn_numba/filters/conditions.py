@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,9 +21,11 @@ from knn_numba.runtime.arrays import Array, read_only
 
 Where: TypeAlias = Any  # A `Filter`, a boolean mask, or None.
 
-# Takes what `locate` returns, and the number of ranks. Gives the first rank that each query wants,
-# and how many from there on. Ranges wrap around at 2**64, so -1 of them are all but the one before.
-_Wanted: TypeAlias = Callable[[Array, Array, int], tuple[Array, Array]]
+# The first rank that each query wants, and how many from there on. Ranges wrap around at 2**64, so
+# -1 of them are all but the one before.
+_Range: TypeAlias = tuple[Array, Array]
+# A function of what `locate` returns, and of the number of ranks.
+_Wanted: TypeAlias = Callable[[Array, Array, int], _Range]
 
 
 class _Comparison(NamedTuple):
@@ -187,30 +190,58 @@ class Translator:
         self._ranks = RecentColumns(
             partial(key_array, name="row_keys"), partial(rank, name="row_keys")
         )
-        self._latest: tuple[list[Any], Array] = [], np.empty(0)
+        self._latest: tuple[list[Any], Array, list[Ranks]] = [], np.empty(0), []
 
     def translate(self, where: Filter, sizes: Sizes) -> tuple[Array, Array]:
         """Return, as uint64, ``keys[row, condition]`` and ``ranges[query, condition]``.
 
-        A range is the first key that the query wants, and their count.
+        A range is the first key that the query wants, and their count. All the comparisons by
+        `Same` make one condition, so that the rows of a group lie together when sorted by its keys.
         """
+        comparisons = sorted(where.comparisons, key=lambda each: each.wanted is not _equal)
         masks = self._masks.of([*where.masks])
-        all_ranks = self._ranks.of([each.row_keys for each in where.comparisons])
+        all_ranks = self._ranks.of([each.row_keys for each in comparisons])
         for mask in masks:
             sizes.check_rows(mask, "The mask")
         for ranks in all_ranks:
             sizes.check_rows(ranks.codes, "row_keys")
-        sources = [sizes.live, *masks, *all_ranks, *(each.wanted for each in where.comparisons)]
-        known, keys = self._latest
+        sources = [sizes.live, *masks, *all_ranks, *(each.wanted for each in comparisons)]
+        known, keys, joints = self._latest
         if len(known) != len(sources) or not all(map(operator.is_, known, sources)):
-            keys = _key_table(where, masks, all_ranks, sizes)
-            self._latest = sources, keys
+            n_equal = sum(each.wanted is _equal for each in comparisons)
+            joints = [*accumulate(all_ranks[:n_equal], _joint)][1:]
+            keys = _key_table(comparisons, masks, all_ranks, joints, sizes)
+            self._latest = sources, keys, joints
+        wanted = [_range(*each, sizes) for each in zip(comparisons, all_ranks, strict=True)]
+        for joint, ranks in zip(joints, all_ranks[1:], strict=False):
+            wanted[:2] = [_joint_range(joint, ranks, *wanted[:2])]
         ranges = np.ones((sizes.n_queries, keys.shape[1], 2), np.uint64)  # As a mask has them.
-        for at, (comparison, ranks) in enumerate(zip(where.comparisons, all_ranks, strict=True)):
-            below, through = locate(ranks, _query_ranks(comparison, ranks, sizes))
-            first, count = comparison.wanted(below, through, len(ranks.distinct))
-            ranges[:, at, 0], ranges[:, at, 1] = first, np.where(below < 0, 0, count)
+        for at, (first, count) in enumerate(wanted):
+            ranges[:, at, 0], ranges[:, at, 1] = first, count
         return keys, ranges
+
+
+def _range(comparison: _Comparison, ranks: Ranks, sizes: Sizes) -> _Range:
+    below, through = locate(ranks, _query_ranks(comparison, ranks, sizes))
+    first, count = comparison.wanted(below, through, len(ranks.distinct))
+    return first, np.where(below < 0, 0, count)
+
+
+def _pair(first: Array, second: Array, of_second: Ranks) -> Array:
+    """Give each pair of ranks a number of its own, counting the rank of a missing key too."""
+    return first * (len(of_second.distinct) + 1) + second  # type: ignore[no-any-return]
+
+
+def _joint(first: Ranks, second: Ranks) -> Ranks:
+    """Rank the rows by a pair of keys."""
+    return rank(_pair(first.codes, second.codes, second), "row_keys")
+
+
+def _joint_range(joint: Ranks, of_second: Ranks, first: _Range, second: _Range) -> _Range:
+    """Return the range of the `_joint` ranks for queries that want one key, or none, of each."""
+    pairs = np.where(first[1] & second[1], _pair(first[0], second[0], of_second), -1)
+    below, through = locate(joint, rank(pairs, "query_keys"))
+    return below, through - below
 
 
 def _query_ranks(comparison: _Comparison, of_rows: Ranks, sizes: Sizes) -> Ranks:
@@ -221,10 +252,18 @@ def _query_ranks(comparison: _Comparison, of_rows: Ranks, sizes: Sizes) -> Ranks
     return rank(column, "query_keys")
 
 
-def _key_table(where: Filter, masks: list[Array], all_ranks: list[Ranks], sizes: Sizes) -> Array:
-    """Give each comparison a column, and all the masks together one more."""
-    columns = [ranks.codes for ranks in all_ranks]
-    for comparison, (_, distinct, codes) in zip(where.comparisons, all_ranks, strict=True):
+def _key_table(
+    comparisons: list[_Comparison],
+    masks: list[Array],
+    all_ranks: list[Ranks],
+    joints: list[Ranks],
+    sizes: Sizes,
+) -> Array:
+    """Give each condition a column. All the masks together make the last."""
+    columns = [ranks.codes for ranks in all_ranks[len(joints) :]]
+    if joints:
+        columns[0] = joints[-1].codes
+    for comparison, (_, distinct, codes) in zip(comparisons, all_ranks, strict=True):
         # Only a range that wraps around can reach the rank of a missing key.
         if comparison.wanted is _unequal and not (has_key := codes < len(distinct)).all():
             masks = [*masks, has_key]

@@ -2,6 +2,7 @@
 
 import datetime
 from decimal import Decimal
+from itertools import repeat
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -61,10 +62,21 @@ def rank(keys: Array, name: str) -> Ranks:
         return _zoned(rank(keys[UTC_FIELD], name))
     if keys.dtype.kind not in _KINDS:
         raise ValueError(f"{name} must be numbers, text or dates, not {keys.dtype}.")
+    if keys.dtype.kind in "iu" and len(keys) and int(keys.max()) - int(keys.min()) < 4 * len(keys):
+        return _rank_close_integers(keys)
     # NaN and NaT are sorted last, and count as one.
     distinct, codes = np.unique(keys, return_inverse=True)
     distinct = distinct[distinct == distinct]
     return Ranks(_KINDS[keys.dtype.kind] if len(distinct) else "", distinct, codes)
+
+
+def _rank_close_integers(keys: Array) -> Ranks:
+    """Mark which values occur, which is quicker than sorting the keys."""
+    least = keys.min()
+    offsets = np.subtract(keys, least, dtype=np.int64, casting="unsafe")
+    occurs = np.bincount(offsets) > 0
+    distinct = occurs.nonzero()[0].astype(keys.dtype) + least
+    return Ranks("numbers", distinct, (occurs.cumsum() - 1).take(offsets))
 
 
 def _zoned(in_utc: Ranks) -> Ranks:
@@ -86,8 +98,9 @@ def _in_one_unit(parts: list[Any]) -> list[Any]:
 
 def _rank_objects(keys: Array, name: str) -> Ranks:
     """Hash the keys and sort only the distinct ones: comparing objects is slow."""
+    cells = keys.tolist()
     try:
-        present = [key for key in set(keys) if not is_missing(key)]
+        present = [key for key in set(cells) if not is_missing(key)]
         if len(kinds := sorted({_kind_of(key) for key in present})) > 1:
             raise ValueError(f"{name} must be of one kind, but has {' and '.join(kinds)}.")
         kind = kinds[0] if kinds else ""
@@ -100,7 +113,8 @@ def _rank_objects(keys: Array, name: str) -> Ranks:
     except TypeError as error:
         raise ValueError(f"{name} must be numbers, text or dates: {error}.") from None
     code_of, missing = dict(zip(present, places.tolist(), strict=True)), len(distinct)
-    return Ranks(kind, distinct, np.array([code_of.get(key, missing) for key in keys], np.int64))
+    codes = np.fromiter(map(code_of.get, cells, repeat(missing)), np.int64, len(cells))
+    return Ranks(kind, distinct, codes)
 
 
 def _comparable(rows: Array, queries: Array) -> list[Array]:
@@ -119,12 +133,16 @@ def locate(rows: Ranks, queries: Ranks) -> tuple[Array, Array]:
     Both are -1 for a query whose key is missing.
     """
     below = through = np.zeros(len(queries.distinct), np.int64)
-    if rows.kind and queries.kind:
+    if queries.distinct is rows.distinct:
+        below = np.arange(len(rows.distinct))
+        through = below + 1
+    elif rows.kind and queries.kind:
         if rows.kind != queries.kind:
             raise ValueError(
                 f"row_keys are {rows.kind} and query_keys are {queries.kind}, "
                 "so they cannot be compared."
             )
         known, asked = _comparable(rows.distinct, queries.distinct)
-        below, through = known.searchsorted(asked, "left"), known.searchsorted(asked, "right")
+        below = known.searchsorted(asked)
+        through = below + (known.take(below, mode="clip") == asked)
     return np.append(below, -1)[queries.codes], np.append(through, -1)[queries.codes]

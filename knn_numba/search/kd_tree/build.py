@@ -223,6 +223,8 @@ def build(
     leaves = aligned_zeros((n_leaves, width, LEAF_ROWS), points.dtype)
     boxes = _LeafBoxes(*np.empty((2, n_leaves, width), dtype), np.empty(n_leaves, np.int64))
     fill_some = partial(_fill_leaves, points, order, leaves, boxes)
-    parallel_map(lambda run: fill_some(run.start, run.stop), spans(n_leaves, _TASK_LEAVES), n_threads)
+    parallel_map(
+        lambda run: fill_some(run.start, run.stop), spans(n_leaves, _TASK_LEAVES), n_threads
+    )
     enclosed = map(layout.enclose, boxes, (np.minimum, np.maximum, np.minimum))
     return Tree(order, leaves, *enclosed, layout.shape), cuts  # type: ignore[call-arg]

@@ -97,7 +97,9 @@ class KDTree(TreeIndex):
         homes = np.empty(len(request.queries), np.uint16)  # NumPy sorts this dtype by radix.
 
         def locate(span: slice) -> None:
-            queries = self._prepare(request.of_queries(span), None if trees is None else trees[span])
+            queries = self._prepare(
+                request.of_queries(span), None if trees is None else trees[span]
+            )
             leaves, stops = np.empty((2, span.stop - span.start), np.int64)
             find_homes(self._cuts, self._tree.shape.trees, queries, leaves, stops)
             homes[span] = leaves * 2**16 // len(self._tree.leaves)

@@ -6,13 +6,21 @@ import numpy as np
 
 from knn_numba.distances.sparse import pair_cost, scratch_for, stage_queries, stage_rows
 from knn_numba.distances.summation import Columnwise
+from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import spans
 from knn_numba.search import costs, topk
 from knn_numba.search.index import Index
 from knn_numba.search.request import Request, empty_neighbors
 from knn_numba.search.sparse.bounds import bound_for, points_of
 from knn_numba.search.sparse.postings import invert
-from knn_numba.search.sparse.scan import Block, complete, rank, scan_directly, sweep_for
+from knn_numba.search.sparse.scan import (
+    Block,
+    complete,
+    rank,
+    scan_directly,
+    scan_subsets,
+    sweep_for,
+)
 
 _BLOCK_QUERIES, _BLOCK_NEIGHBORS = 128, 2**18
 # Keeping this many keys beyond k saves a second sweep if a few rows tie at the limit.
@@ -32,7 +40,7 @@ class InvertedIndex(Index):
         if self._bound is not None:
             points = points_of(metric, self._bound, self._staged, n_threads)
             self._postings = invert(self._staged, points, rows.shape[1])
-        pair = costs.columns(pair_cost(metric, self._staged))
+        self.pair_seconds = pair = costs.columns(pair_cost(metric, self._staged))
         self.query_seconds = len(rows) * pair * (1 if self._bound is None else costs.BOUNDED_SHARE)
 
     def blocks(self, request: Request) -> list[slice]:
@@ -40,14 +48,21 @@ class InvertedIndex(Index):
         most = min(_BLOCK_QUERIES, _BLOCK_NEIGHBORS / request.k, costs.TASK / self.query_seconds)
         return spans(len(request.queries), max(1, int(min(most, share))))
 
+    def _block(self, request: Request, best: topk.Shortlists) -> Block:
+        queries = stage_queries(self.metric, request.queries)
+        return Block(queries, self._staged, best, scratch_for(self.metric, queries, self._staged))
+
+    def measure(self, order: Array, subsets: Array, block: Request, best: topk.Shortlists) -> int:
+        """Do as `subsets.measure` does for dense rows."""
+        scan_subsets(self.metric, self._block(block, best), order, subsets)
+        return int(subsets[:, 1].sum())
+
     def fill(self, request: Request, best: topk.Shortlists) -> None:
-        metric, rows, bound = self.metric, self._staged, self._bound
-        queries = stage_queries(metric, request.queries)
-        block = Block(queries, rows, best, scratch_for(metric, queries, rows))
+        metric, bound, block = self.metric, self._bound, self._block(request, best)
         if bound is None:
             scan_directly(metric, block)
             return
-        sweep = sweep_for(bound, self._postings, points_of(metric, bound, queries))
+        sweep = sweep_for(bound, self._postings, points_of(metric, bound, block.queries))
         if request.within:  # The radius is the final limit, so no keys need ranking first.
             complete(metric, block, sweep, empty_neighbors(len(request.queries), 0))
             return

@@ -23,6 +23,7 @@ from knn_numba.runtime.vector import any_at_most, bits, first_lanes, load, store
 from knn_numba.search.request import NO_ROW, Neighbors, is_eligible
 from knn_numba.search.sparse.bounds import OUTLIER, Bound, Points, finish_keys, overlap, threshold
 from knn_numba.search.sparse.postings import PANEL_ROWS, Postings
+from knn_numba.search.subsets import row_at
 from knn_numba.search.topk import Shortlists, offer, worst
 
 _TILE_ROWS = 4096  # The keys of this many rows stay in the first-level cache.
@@ -90,6 +91,14 @@ def scan_directly(metric: Columnwise, block: Block) -> None:
     """Offer every row to every query's shortlist."""
     for query in range(len(block.queries.starts) - 1):
         _measure_all(metric, block, query)
+
+
+@kernel
+def scan_subsets(metric: Columnwise, block: Block, order: Array, subsets: Array) -> None:
+    """Offer each query every row of its subset."""
+    for query in range(len(subsets)):
+        for position in range(subsets[query, 0], subsets[query, 0] + subsets[query, 1]):
+            _measure(metric, block, query, row_at(order, position), 1)
 
 
 @subroutine

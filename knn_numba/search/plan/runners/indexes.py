@@ -3,13 +3,16 @@
 import math
 import time
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
+from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.compiling import unless_compiling
 from knn_numba.search import costs, numpy_scan
 from knn_numba.search.index import fill_blocks
 from knn_numba.search.plan.devices import start_gpu
+from knn_numba.search.plan.ledger import Ledger
 from knn_numba.search.plan.planner import Searchable, direct_seconds
 from knn_numba.search.plan.row_set import RowSet
 from knn_numba.search.plan.runners.subsearch import Runner, Subsearch
@@ -17,7 +20,9 @@ from knn_numba.search.plan.small_jobs import charge_since
 from knn_numba.search.plan.steps import Step
 from knn_numba.search.request import Answer, Request
 from knn_numba.search.table import check_graph
-from knn_numba.search.tree import Budget
+from knn_numba.search.tree import Budget, TreeIndex
+
+AnyTree = TypeVar("AnyTree", bound=TreeIndex)
 
 
 def cached_kernels(rows: Searchable, request: Request, step: Step) -> Runner:
@@ -36,9 +41,19 @@ def in_numpy(rows: Searchable, request: Request, step: Step) -> Answer:
     return Answer(found, work={"rows measured": rows.n_rows * len(request.queries)})
 
 
+def keyed(index: AnyTree, keys: Array, ledger: Ledger, name: str) -> AnyTree:
+    """Return a tree for a filter's keys. That costs more than a few queries, so it is kept."""
+    latest: tuple[Array, AnyTree] | None = ledger.peek(("keyed", name))
+    if not latest or latest[0] is not keys:
+        ledger.put(("keyed", name), latest := (keys, index.with_keys(keys)))
+    return latest[1]
+
+
 def tree(rows: RowSet, request: Request, step: Step) -> Answer:
     """Walk a tree. One that a trial chose leaves the queries on which it loses to brute force."""
     index, budget = rows.index(request.n_threads), Budget()
+    if request.is_filtered:
+        index = keyed(index, request.eligible.keys, rows.ledger, step.name)
     if step.budget < math.inf:
         # Both must measure the k neighbours themselves, but only the tree's visits count that.
         budget = Budget(step.budget + request.k * index.visit_seconds, partial(_is_losing, rows))

@@ -1,12 +1,16 @@
 """The step for a filter that leaves some queries only a few rows.
 
 Each query takes the narrowest of its conditions' subsets, and is served in the cheapest of three
-ways: by an index of that subset, by measuring every row of it, or by the next step, on all rows.
+ways: by an index of that subset, by reading every row of it, or by the next step, on all rows.
 All three still obey the whole request, so the choice affects only speed. That choice depends on
 each query's own keys, and is therefore made here and not in the plan.
+
+Where a KD-tree holds the rows, the indexes are the trees of `forests`. Otherwise each is a row set,
+whose search is planned in turn.
 """
 
-from collections.abc import Generator, Iterator
+import math
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
@@ -14,13 +18,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_numba.distances.metric import Tabulated
+from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime import record
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import map_on
-from knn_numba.search import costs
+from knn_numba.search import costs, subset_screen, topk
+from knn_numba.search.hits import offsets_of
 from knn_numba.search.index import query_blocks
 from knn_numba.search.plan.ledger import Ledger
 from knn_numba.search.plan.row_set import RowSet
+from knn_numba.search.plan.runners import forests
 from knn_numba.search.plan.runners.subsearch import Runner, Subsearch, Together
 from knn_numba.search.plan.steps import Step
 from knn_numba.search.request import (
@@ -29,12 +36,14 @@ from knn_numba.search.request import (
     Eligible,
     Found,
     Request,
+    empty_found,
     no_neighbors,
 )
 from knn_numba.search.subsets import KeyOrder, measure
 
 _KEPT_TIMES = 2  # The indexes that are kept for one condition may hold the rows this many times.
 _COLUMN_BYTES = 20  # What an index of sparse rows takes for each column, however few its rows.
+_BLOCKS_PER_TASK = 32  # Subsets may differ much in length, so they are read in short tasks.
 
 _Subset = tuple[int, int]  # A start and a length.
 
@@ -45,6 +54,14 @@ class _Condition(NamedTuple):
     order: KeyOrder
     ledger: Ledger
     kept_bytes: dict[_Subset, float]  # The size of each index that the ledger keeps, oldest first.
+
+
+class _Asking(NamedTuple):
+    """The queries whose subsets are narrowest under one condition."""
+
+    number: int  # The condition's position in the request.
+    ids: Array
+    subsets: Array
 
 
 class _Task(NamedTuple):
@@ -69,72 +86,122 @@ def _narrowest(rows: RowSet, eligible: Eligible) -> tuple[list[_Condition], Arra
             for column in np.ascontiguousarray(eligible.keys.T)
         ]
         rows.ledger.put("conditions", (eligible.keys, conditions))
-    ranges = eligible.ranges
-    each = np.stack([own.order.subsets(ranges[:, at]) for at, own in enumerate(conditions)])
-    chosen = each[:, :, 1].argmin(axis=0)
-    return conditions, chosen, each[chosen, np.arange(len(chosen))]
+    starts, lengths = conditions[0].order.subsets(eligible.ranges[:, 0])
+    chosen = np.zeros(len(starts), np.int64)
+    for number, condition in enumerate(conditions[1:], 1):
+        own_starts, own_lengths = condition.order.subsets(eligible.ranges[:, number])
+        if (is_less := own_lengths < lengths).any():
+            starts, lengths = (
+                np.where(is_less, own_starts, starts),
+                np.minimum(own_lengths, lengths),
+            )
+            chosen = np.where(is_less, number, chosen)
+    return conditions, chosen, np.stack([starts, lengths], axis=1)
+
+
+def _longest(rows: RowSet) -> float:
+    """Return the most rows that a subset may have for this step to take its queries."""
+    is_tree = rows.survey.method == "kd_tree"
+    return rows.n_rows / forests.DILUTION if is_tree else rows.n_rows * costs.WIDEST_SUBSET
 
 
 def has_narrow(rows: RowSet, request: Request) -> bool:
     """Say whether any query's subset is narrow enough for this step to take the query."""
-    lengths = _narrowest(rows, request.eligible)[2][:, 1]
-    return bool(lengths.min() <= costs.WIDEST_SUBSET * rows.n_rows)
+    return bool(_narrowest(rows, request.eligible)[2][:, 1].min() <= _longest(rows))
 
 
 def subsets(rows: RowSet, request: Request, step: Step) -> Runner:
     conditions, chosen, subsets = _narrowest(rows, request.eligible)
-    is_left = subsets[:, 1] > 0  # A query with an empty subset has no neighbours.
-    is_narrow = is_left & (subsets[:, 1] <= costs.WIDEST_SUBSET * rows.n_rows)
-    found = no_neighbors(request)
-    for number in np.unique(chosen[is_narrow]).tolist():
-        ids, condition = np.flatnonzero(is_narrow & (chosen == number)), conditions[number]
-        tasks, measured = _choose(rows, request, step, condition, number, ids, subsets[ids])
-        if tasks:
-            yield from _search_indexes(rows, request, condition, tasks, found)
-        if len(measured):
-            _measure(rows, request, condition.order, measured, subsets, found)
-        for served in (measured, *(task.queries for task in tasks)):
-            is_left[served] = False
-    return Answer() if is_left.all() else Answer(found, np.flatnonzero(is_left))
+    if not (is_narrow := subsets[:, 1] <= _longest(rows)).any():
+        return Answer()
+    found, is_left = empty_found(request), subsets[:, 1] > 0
+    if len(empty := (~is_left).nonzero()[0]):
+        found.put(empty, no_neighbors(request.of_queries(empty)))
+    for number, condition in enumerate(conditions):
+        if not len(ids := (is_narrow & is_left & (chosen == number)).nonzero()[0]):
+            continue
+        own = _Asking(number, ids, subsets.take(ids, axis=0))
+        if rows.survey.method == "kd_tree":
+            is_indexed, reads = _search_forest(rows, request, step, condition, own, found)
+        else:
+            tasks, is_indexed, reads = _choose(rows, request, step, condition, own)
+            if tasks:
+                yield from _search_indexes(rows, request, condition, tasks, found)
+        if (is_read := reads & ~is_indexed).any():
+            _read(rows, request, condition.order, ids[is_read], own.subsets[is_read], found)
+        is_left[ids] = ~(is_indexed | reads)
+    return Answer() if is_left.all() else Answer(found, is_left.nonzero()[0])
+
+
+def _may_read(rows: RowSet, step: Step) -> bool:
+    return "subset_scan" in step.may_use and not isinstance(rows.metric, Tabulated)
+
+
+def _measured_pair(rows: RowSet) -> float:
+    """Estimate the measuring of one row of a subset, for one query."""
+    if rows.survey.method == "inverted_index":
+        return rows.index(1).pair_seconds  # type: ignore[no-any-return]
+    return costs.RowCosts.of(rows.rows, rows.metric).to_measure
+
+
+def _screened_pair(rows: RowSet, n_sharing: Any) -> Any:
+    """Estimate the screening of a row for one of the queries that share it, where that is exact."""
+    metric, width = rows.metric, rows.rows.shape[1]
+    if rows.survey.method == "inverted_index" or not subset_screen.serves(metric, width):
+        return math.inf
+    rounding = 1.5 * _measured_pair(rows)
+    return rounding / n_sharing + costs.scanned_pair(metric, width, "float32")
+
+
+def _search_forest(
+    rows: RowSet, request: Request, step: Step, condition: _Condition, own: _Asking, found: Found
+) -> tuple[Array, Array]:
+    """Return which queries a forest has answered, and which would do well to read their subsets."""
+    (number, ids, subsets), (order, ledger, _) = own, condition
+    pair = _measured_pair(rows) if _may_read(rows, step) else math.inf
+    reads, saving = forests.compare(rows, request, step, subsets[:, 1], pair)
+    is_held, counts = np.zeros(len(ids), bool), request.eligible.ranges[:, number, 1][ids]
+    if "subset_index" in step.may_use and (
+        forest := forests.paid_for(rows, order, ledger, counts, saving, request.n_threads)
+    ):
+        trees, is_held = forest.trees_for(subsets)
+        if is_held.any():
+            forests.search(forest, ledger, request, ids[is_held], trees[is_held], found)
+    return is_held, reads
 
 
 def _choose(
-    rows: RowSet,
-    request: Request,
-    step: Step,
-    condition: _Condition,
-    number: int,
-    ids: Array,
-    subsets: Array,
-) -> tuple[list[_Task], Array]:
-    """Return the tasks for indexes of subsets, and the queries that measure their subsets."""
-    n_rows, row = rows.n_rows, costs.RowCosts.of(rows.rows, rows.metric)
-    starts, lengths = subsets.T
+    rows: RowSet, request: Request, step: Step, condition: _Condition, own: _Asking
+) -> tuple[list[_Task], Array, Array]:
+    """Return the tasks for indexes, which queries they take, and which would do well to read."""
+    (number, ids, subsets), n_rows = own, rows.n_rows
+    (starts, lengths), row = subsets.T, costs.RowCosts.of(rows.rows, rows.metric)
     by_whole = n_rows * (row.to_scan + costs.REFUSALS * np.minimum(request.k / lengths, 0.1))
     by_whole = np.full(len(ids), np.inf) if step.is_forced else by_whole
-    is_dense = rows.survey.method != "inverted_index" and not isinstance(rows.metric, Tabulated)
-    measures = is_dense and "subset_scan" in step.may_use
-    by_measure = lengths * row.to_measure if measures else np.full(len(ids), np.inf)
     # The queries of `Before` all want different subsets. Rounded up in length, those are few.
     counts = request.eligible.ranges[ids, number, 1]
-    is_shared = (counts == 1) | (counts == np.iinfo(np.uint64).max)
-    lengths = np.where(is_shared, lengths, n_rows >> np.log2(n_rows / lengths).astype(int))
-    names, members = np.unique(starts * (n_rows + 1) + lengths, return_inverse=True)
-    savings = np.minimum(by_whole, by_measure) - lengths * row.to_scan
-    savings = np.bincount(members, np.where(lengths < n_rows, savings, 0)) - costs.CALL
+    is_shared = (counts == 1) | (counts == 2**64 - 1)
+    rounded = np.where(is_shared, lengths, n_rows >> np.log2(n_rows / lengths).astype(int))
+    names, members = np.unique(starts * (n_rows + 1) + rounded, return_inverse=True)
+    sizes, pair = np.bincount(members), _measured_pair(rows) if _may_read(rows, step) else math.inf
+    if pair < math.inf and len(names) < len(ids):
+        pair = np.minimum(pair, _screened_pair(rows, np.where(is_shared, sizes[members], 1)))
+    by_reading = lengths * pair
+    savings = np.minimum(by_whole, by_reading) - rounded * row.to_scan
+    savings = np.bincount(members, np.where(rounded < n_rows, savings, 0)) - costs.CALL
     gaining = np.flatnonzero(savings > 0).tolist() if "subset_index" in step.may_use else []
     wanted = {divmod(int(names[each]), n_rows + 1): each for each in gaining}
 
     tasks, is_served = [], np.zeros(len(ids), bool)
-    by_member, ends = np.argsort(members, kind="stable"), np.cumsum([0, *np.bincount(members)])
+    by_member, ends = np.argsort(members, kind="stable"), offsets_of(sizes)
     for subset, is_kept in _paid_for(
         rows, condition, {key: savings[at] for key, at in wanted.items()}
     ):
-        own = by_member[ends[wanted[subset]] : ends[wanted[subset] + 1]]
-        is_implied = request.eligible.keys.shape[1] == 1 and is_shared[own].all()
-        tasks.append(_Task(subset, ids[own], bool(is_implied), is_kept))
-        is_served[own] = True
-    return tasks, ids[~is_served & (by_measure < by_whole)]
+        some = by_member[ends[wanted[subset]] : ends[wanted[subset] + 1]]
+        is_implied = request.eligible.keys.shape[1] == 1 and is_shared[some].all()
+        tasks.append(_Task(subset, ids[some], bool(is_implied), is_kept))
+        is_served[some] = True
+    return tasks, is_served, by_reading < by_whole
 
 
 def _paid_for(
@@ -190,13 +257,26 @@ def _search_indexes(
         found.put(task.queries, own)
 
 
-def _measure(
+def _read(
     rows: RowSet, request: Request, order: KeyOrder, ids: Array, subsets: Array, found: Found
 ) -> None:
-    ids = ids[np.argsort(subsets[ids, 0], kind="stable")]  # Like queries then share their rows.
-    lengths, row = subsets[ids, 1], costs.RowCosts.of(rows.rows, rows.metric)
-    some = request._replace(queries=np.broadcast_to(0, (len(ids), rows.rows.shape[1])))
-    blocks = query_blocks(some, costs.TASK / 16 / row.to_measure / lengths.mean(), order=ids)
-    each = partial(measure, rows.metric, rows.rows, order, subsets, request, found)
-    list(map_on(min(request.n_threads, len(blocks)))(each, blocks))
-    record.count("rows measured", int(lengths.sum()))
+    """Measure or screen every row in the ``subsets`` of the queries ``ids``."""
+    fill: Callable[..., int] = partial(measure, rows.metric, rows.rows)
+    if rows.survey.method == "inverted_index":
+        fill = rows.index(request.n_threads).measure
+    blocks, by_key = [np.arange(1)], order.rows
+
+    def read(positions: Array) -> int:
+        own = partial(fill, by_key, subsets.take(positions, axis=0))
+        return topk.collect(own, request, found, ids[positions])
+
+    if len(ids) > 1:  # Like queries are brought together, to share their rows.
+        names, pair = subsets[:, 0] * (rows.n_rows + 1) + subsets[:, 1], _measured_pair(rows)
+        n_subsets = 1 + np.count_nonzero(np.diff(names[by_name := names.argsort()]))
+        if (screened := _screened_pair(rows, len(ids) / n_subsets)) < pair:
+            fill, pair = partial(subset_screen.screen, rows.metric, rows.rows), screened
+        query = pair * (subsets[:, 1].mean() + request.k)
+        width = 0 if isinstance(request.queries, SparseRows) else request.queries.shape[1]
+        some = request._replace(queries=np.broadcast_to(0, (len(ids), width)))
+        blocks = query_blocks(some, costs.TASK / _BLOCKS_PER_TASK / query, order=by_name)
+    record.count("rows measured", sum(map_on(min(request.n_threads, len(blocks)))(read, blocks)))
