@@ -6,7 +6,7 @@ rest exceed its *ceiling*. ``docs/internals/proofs.md`` shows that no neighbour 
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,15 @@ from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array, aligned_zeros
 from knn_numba.runtime.cpu import ISA
 from knn_numba.runtime.halves import for_kernels
-from knn_numba.runtime.instructions import count_bits, lowest_bit, prefetch, without_lowest_bit
-from knn_numba.runtime.jit import helper, kernel, subroutine, unsigned
+from knn_numba.runtime.instructions import (
+    count_bits,
+    lowest_bit,
+    prefetch,
+    prefetch_row,
+    without_lowest_bit,
+)
+from knn_numba.runtime.jit import helper, kernel, subroutine
+from knn_numba.runtime.shuffles import deal, repeat, stretch
 from knn_numba.runtime.vector import (
     Vector,
     bits,
@@ -36,8 +43,9 @@ from knn_numba.search.subsets import offer_rows, row_at
 from knn_numba.search.topk import Shortlists, settle, worst
 
 _NARROWEST = 16  # Narrower rows are measured as soon as they would be screened.
-_LANES = ISA.register_bytes // 4
-_TILE_QUERIES, _TILE_ROWS = 2, 4
+_LANES, _TILE_ROWS = 16, 4
+_TILE_QUERIES = 4 if ISA.register_bytes == 64 else 1  # A tile's sums must stay in registers.
+_ROW_LANES, _QUERY_LANES = _TILE_ROWS * _LANES, _TILE_QUERIES * _LANES
 _QUERIES, _ROWS = 64, 1024  # The totals of this many pairs stay in the second-level cache.
 _TOTAL_LANES, _BISECTIONS = 32, 16
 _ROUNDING, _SMALLEST = 2.0**-24, 2.0**-149  # Of float32.
@@ -45,9 +53,10 @@ _ROUNDING, _SMALLEST = 2.0**-24, 2.0**-149  # Of float32.
 
 class _Scratch(NamedTuple):
     point: Array  # This and the float32 points are padded with zeros to whole vectors.
-    queries: Array
-    rows: Array
+    queries: Array  # [tile, run of columns, query, lane]
+    rows: Array  # [run of columns, row, lane]
     errors: Array  # [query]
+    tile: Array  # The totals of one tile.
     totals: Array  # [query, row]. NaN marks padding, and the rows that a query is done with.
     ids: Array  # [row]
     queue: Array
@@ -59,47 +68,49 @@ def serves(metric: Metric, width: int) -> bool:
 
 
 @subroutine
-def _round(metric: Metric, row: Array, point: Array, out: Array) -> float:
-    """Write a row's point in float32, and return the error that it had in float64."""
+def _round(metric: Metric, row: Array, point: Array, tile: Array, at: int) -> float:
+    """Write a row's point in float32 to a tile, and return the error that it had in float64."""
     error = embed(metric, row, point)
-    for column in range(0, len(out), _LANES):
-        store(out, column, load(point, column, zeros(np.float64, _LANES)))
+    for run in range(len(tile)):
+        store(tile, (run, at, 0), load(point, run * _LANES, zeros(np.float64, _LANES)))
     return error if error < math.inf else math.inf
 
 
 @helper
-def _add_squares(totals: Any, query: Vector, rows: Any) -> Any:
-    a, b, c, d = query - rows[0], query - rows[1], query - rows[2], query - rows[3]
-    first, second = multiply_add(a, a, totals[0]), multiply_add(b, b, totals[1])
-    return first, second, multiply_add(c, c, totals[2]), multiply_add(d, d, totals[3])
+def _add_adjacent(sums: Vector) -> Vector:
+    evens, odds = deal(sums)
+    return evens + odds
 
 
 @helper
-def _total_tile(scratch: _Scratch, query: int, first: int, ahead: Array) -> None:
-    """Total two queries against the rounded rows, and prefetch the row ``ahead`` meanwhile."""
-    like, points = zeros(np.float32, _LANES), scratch.rows
-    upper = lower = like, like, like, like
-    for column in range(unsigned(0), unsigned(points.shape[1]), unsigned(_LANES)):
-        prefetch(ahead, column)
-        a, b = load(points, (0, column), like), load(points, (1, column), like)
-        rows = a, b, load(points, (2, column), like), load(points, (3, column), like)
-        upper = _add_squares(upper, load(scratch.queries, (query, column), like), rows)
-        lower = _add_squares(lower, load(scratch.queries, (query + 1, column), like), rows)
-    for row in range(_TILE_ROWS):
-        scratch.totals[unsigned(query), unsigned(first + row)] = lane_sum(upper[row])
-        scratch.totals[unsigned(query + 1), unsigned(first + row)] = lane_sum(lower[row])
+def _total_tile(queries: Array, rows: Array, ahead: Array) -> Vector:
+    """Total a tile of pairs, as lanes [query, row], and prefetch the row ``ahead`` meanwhile."""
+    x, q = zeros(np.float32, _ROW_LANES), zeros(np.float32, _QUERY_LANES)
+    sums = stretch(q, _LANES, x)
+    for run in range(len(rows)):
+        prefetch(ahead, run * _LANES)
+        x, q = load(rows, (run, 0, 0), x), load(queries, (run, 0, 0), q)
+        gaps = stretch(q, _LANES, x) - repeat(x, sums)
+        sums = multiply_add(gaps, gaps, sums)
+    return _add_adjacent(_add_adjacent(_add_adjacent(_add_adjacent(sums))))
 
 
 @helper
 def _total(metric: Metric, rows: Array, ids: Array, n_queries: int, scratch: _Scratch) -> float:
     """Write the totals of ``rows[ids]``, and return the largest error among their points."""
-    error, last = 0.0, len(ids) - 1
+    error, last, n_tiles = 0.0, len(ids) - 1, -(-n_queries // _TILE_QUERIES)
     for first in range(0, len(ids), _TILE_ROWS):
         for at, row in enumerate(ids[first : first + _TILE_ROWS]):
-            error = max(error, _round(metric, rows[row], scratch.point, scratch.rows[at]))
-        for tile, query in enumerate(range(0, n_queries, _TILE_QUERIES)):
-            ahead = ids[min(first + _TILE_ROWS + min(tile, _TILE_ROWS), last)]
-            _total_tile(scratch, query, first, rows[ahead])
+            error = max(error, _round(metric, rows[row], scratch.point, scratch.rows, at))
+        # Each tile prefetches one of the next rows, since a burst of requests would stall.
+        for at in range(n_tiles, _TILE_ROWS):
+            prefetch_row(rows, ids[min(first + _TILE_ROWS + at, last)])
+        for tile in range(n_tiles):
+            ahead = rows[ids[min(first + _TILE_ROWS + min(tile, _TILE_ROWS), last)]]
+            store(scratch.tile, 0, _total_tile(scratch.queries[tile], scratch.rows, ahead))
+            for at in range(_TILE_QUERIES):
+                four = load(scratch.tile, at * _TILE_ROWS, zeros(np.float32, _TILE_ROWS))
+                store(scratch.totals, (tile * _TILE_QUERIES + at, first), four)
     return error
 
 
@@ -170,7 +181,8 @@ def _screen(
         for query in range(first, min(first + _QUERIES, len(queries))):
             if subsets[query, 0] != start or subsets[query, 1] != length:
                 break
-            error = _round(metric, queries[query], scratch.point, scratch.queries[n_queries])
+            tile, at = divmod(n_queries, _TILE_QUERIES)
+            error = _round(metric, queries[query], scratch.point, scratch.queries[tile], at)
             squares = like = zeros(np.float64, _LANES)
             for column in range(0, width, _LANES):
                 values = load(scratch.point, column, like)
@@ -206,12 +218,13 @@ def screen(
 ) -> int:
     """As `subsets.measure`, for queries that are sorted by subset. Count the rows measured."""
     width, n_rows = metric.embedded_width(rows.shape[1]), steering.size("screen_rows", _ROWS)
-    width += -width % _LANES
+    n_runs = -(-width // _LANES)
     scratch = _Scratch(
-        aligned_zeros((width,), np.float64),
-        aligned_zeros((_QUERIES, width), np.float32),
-        aligned_zeros((_TILE_ROWS, width), np.float32),
+        aligned_zeros((n_runs * _LANES,), np.float64),
+        aligned_zeros((_QUERIES // _TILE_QUERIES, n_runs, _TILE_QUERIES, _LANES), np.float32),
+        aligned_zeros((n_runs, _TILE_ROWS, _LANES), np.float32),
         np.empty(_QUERIES),
+        np.empty(_TILE_QUERIES * _TILE_ROWS, np.float32),
         np.empty((_QUERIES, n_rows + _TOTAL_LANES), np.float32),
         *np.empty((2, n_rows), np.int64),
         np.empty(n_rows),

@@ -75,21 +75,21 @@ def _walk_seconds(rows: RowSet, n_rows: int, k: float) -> float:
 
 
 def compare(
-    rows: RowSet, request: Request, step: Step, lengths: Array, to_measure: float
+    rows: RowSet, step: Step, lengths: Array, n_read: float, to_measure: float
 ) -> tuple[Array, float]:
     """Say which subsets are sooner measured than all rows walked, and what a forest would save.
 
-    Subsets whose lengths have as many bits are judged together.
+    A query wants its nearest ``n_read`` rows of a subset. Lengths of as many bits are judged alike.
     """
     counts, saving = np.bincount(n_bits := np.frexp(lengths)[1]), 0.0
     measures = np.zeros(len(counts), bool)
     for each in counts.nonzero()[0].tolist():
         length = 3 << each >> 2
-        by_whole = _walk_seconds(rows, rows.n_rows, request.k * rows.n_rows / length)
+        by_whole = _walk_seconds(rows, rows.n_rows, n_read * rows.n_rows / length)
         by_whole = math.inf if step.is_forced else by_whole
         measures[each] = length * to_measure < by_whole
         if length >= _FEWEST_ROWS:
-            by_tree = _walk_seconds(rows, length, request.k)
+            by_tree = _walk_seconds(rows, length, n_read)
             saving += counts[each] * max(0, min(by_whole, length * to_measure) - by_tree)
     return measures[n_bits], saving
 

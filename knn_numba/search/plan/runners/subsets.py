@@ -62,6 +62,7 @@ class _Asking(NamedTuple):
     number: int  # The condition's position in the request.
     ids: Array
     subsets: Array
+    n_read: float  # The rows of a subset that hold k eligible ones, on average.
 
 
 class _Task(NamedTuple):
@@ -73,9 +74,10 @@ class _Task(NamedTuple):
     is_kept: bool
 
 
-def _narrowest(rows: RowSet, eligible: Eligible) -> tuple[list[_Condition], Array, Array]:
+def _narrowest(rows: RowSet, eligible: Eligible) -> tuple[list[_Condition], Array, Array, Array]:
     """Return the conditions, and each query's narrowest condition and its subset there.
 
+    Last comes the number of rows that each query would admit if its conditions were independent.
     Sorting the rows costs more than a few queries do, so the latest conditions are kept.
     """
     keys, conditions = rows.ledger.peek("conditions") or (None, [])
@@ -87,16 +89,17 @@ def _narrowest(rows: RowSet, eligible: Eligible) -> tuple[list[_Condition], Arra
         ]
         rows.ledger.put("conditions", (eligible.keys, conditions))
     starts, lengths = conditions[0].order.subsets(eligible.ranges[:, 0])
-    chosen = np.zeros(len(starts), np.int64)
+    chosen, n_eligible = np.zeros(len(starts), np.int64), lengths
     for number, condition in enumerate(conditions[1:], 1):
         own_starts, own_lengths = condition.order.subsets(eligible.ranges[:, number])
+        n_eligible = n_eligible * (own_lengths / rows.n_rows)
         if (is_less := own_lengths < lengths).any():
             starts, lengths = (
                 np.where(is_less, own_starts, starts),
                 np.minimum(own_lengths, lengths),
             )
             chosen = np.where(is_less, number, chosen)
-    return conditions, chosen, np.stack([starts, lengths], axis=1)
+    return conditions, chosen, np.stack([starts, lengths], axis=1), n_eligible
 
 
 def _longest(rows: RowSet) -> float:
@@ -111,7 +114,7 @@ def has_narrow(rows: RowSet, request: Request) -> bool:
 
 
 def subsets(rows: RowSet, request: Request, step: Step) -> Runner:
-    conditions, chosen, subsets = _narrowest(rows, request.eligible)
+    conditions, chosen, subsets, n_eligible = _narrowest(rows, request.eligible)
     if not (is_narrow := subsets[:, 1] <= _longest(rows)).any():
         return Answer()
     found, is_left = empty_found(request), subsets[:, 1] > 0
@@ -120,7 +123,9 @@ def subsets(rows: RowSet, request: Request, step: Step) -> Runner:
     for number, condition in enumerate(conditions):
         if not len(ids := (is_narrow & is_left & (chosen == number)).nonzero()[0]):
             continue
-        own = _Asking(number, ids, subsets.take(ids, axis=0))
+        some = subsets.take(ids, axis=0)
+        thinning = some[:, 1].sum() / n_eligible[ids].sum() if len(conditions) > 1 else 1
+        own = _Asking(number, ids, some, request.k * thinning)
         if rows.survey.method == "kd_tree":
             is_indexed, reads = _search_forest(rows, request, step, condition, own, found)
         else:
@@ -157,9 +162,9 @@ def _search_forest(
     rows: RowSet, request: Request, step: Step, condition: _Condition, own: _Asking, found: Found
 ) -> tuple[Array, Array]:
     """Return which queries a forest has answered, and which would do well to read their subsets."""
-    (number, ids, subsets), (order, ledger, _) = own, condition
+    (number, ids, subsets, n_read), (order, ledger, _) = own, condition
     pair = _measured_pair(rows) if _may_read(rows, step) else math.inf
-    reads, saving = forests.compare(rows, request, step, subsets[:, 1], pair)
+    reads, saving = forests.compare(rows, step, subsets[:, 1], n_read, pair)
     is_held, counts = np.zeros(len(ids), bool), request.eligible.ranges[:, number, 1][ids]
     if "subset_index" in step.may_use and (
         forest := forests.paid_for(rows, order, ledger, counts, saving, request.n_threads)
@@ -174,9 +179,9 @@ def _choose(
     rows: RowSet, request: Request, step: Step, condition: _Condition, own: _Asking
 ) -> tuple[list[_Task], Array, Array]:
     """Return the tasks for indexes, which queries they take, and which would do well to read."""
-    (number, ids, subsets), n_rows = own, rows.n_rows
+    (number, ids, subsets, n_read), n_rows = own, rows.n_rows
     (starts, lengths), row = subsets.T, costs.RowCosts.of(rows.rows, rows.metric)
-    by_whole = n_rows * (row.to_scan + costs.REFUSALS * np.minimum(request.k / lengths, 0.1))
+    by_whole = n_rows * (row.to_scan + costs.REFUSALS * np.minimum(n_read / lengths, 0.1))
     by_whole = np.full(len(ids), np.inf) if step.is_forced else by_whole
     # The queries of `Before` all want different subsets. Rounded up in length, those are few.
     counts = request.eligible.ranges[ids, number, 1]
