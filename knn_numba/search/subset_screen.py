@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.distances.metric import Metric, Space, embed, in_space
-from knn_numba.runtime import steering
+from knn_numba.runtime import record, steering
 from knn_numba.runtime.arrays import Array, aligned_zeros
 from knn_numba.runtime.cpu import ISA
 from knn_numba.runtime.halves import for_kernels
@@ -42,7 +42,7 @@ from knn_numba.search.request import Request, is_eligible
 from knn_numba.search.subsets import offer_rows, row_at
 from knn_numba.search.topk import Shortlists, settle, worst
 
-_NARROWEST = 16  # Narrower rows are measured as soon as they would be screened.
+_NARROWEST = 16  # Screening narrower rows would take as long as measuring them.
 _LANES, _TILE_ROWS = 16, 4
 _TILE_QUERIES = 4 if ISA.register_bytes == 64 else 1  # A tile's sums must stay in registers.
 _ROW_LANES, _QUERY_LANES = _TILE_ROWS * _LANES, _TILE_QUERIES * _LANES
@@ -229,4 +229,5 @@ def screen(
         *np.empty((2, n_rows), np.int64),
         np.empty(n_rows),
     )
+    record.count("rows screened", int(subsets[:, 1].sum()))
     return _screen(metric, for_kernels(rows), order, subsets, block.values(), best, scratch)

@@ -105,6 +105,14 @@ def test_one_key_may_stand_for_every_query(keys):
     assert graph.indices.tolist() == [1, 1, 1]
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int64, np.uint64, ">i4"])
+def test_integer_keys_may_lie_at_either_end_of_their_dtype(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    for start in (low, high - 255):
+        keys = np.array([start + 255 - 3 * row for row in range(86)], dtype)
+        assert admitted(Before(keys, keys[[83, 85]]), 86, 2) == [[84, 85], []]
+
+
 def test_before_refuses_categories_whose_order_it_would_ignore():
     levels = ["low", "high"]
     ordered = pd.Series(pd.Categorical(levels, levels, ordered=True))
@@ -245,12 +253,12 @@ def test_an_index_of_a_group_is_built_once():
 def test_small_groups_are_searched_without_the_other_rows():
     rows, groups = rng.standard_normal((20_000, 32)), rng.integers(50, size=20_000)
     model = NearestNeighbors(algorithm="brute").fit(rows)
-    for n_queries in (2, 6000):  # Few measure their rows, and many get an index of them.
+    for n_queries in (2, 6000):  # Few measure their rows, and many screen them.
         own = groups[:n_queries]
         with recording() as seen:
             distances, found = model.kneighbors(rows[:n_queries], where=Same(groups, own))
         assert seen.answered("subsets") == n_queries
-        assert seen.total("subsets indexed") == (50 if n_queries > 2 else 0)
+        assert bool(seen.total("rows screened")) == (n_queries > 2)
         table = reference.euclidean(rows[:2], rows)
         assert_same(
             [distances[:2], found[:2]], reference.nearest(table, 5, own[:2, None] == groups)

@@ -18,7 +18,7 @@ from knn_numba.runtime.instructions import append_where, count_bits, lowest_bit,
 from knn_numba.runtime.jit import as_float64, copy, helper, kernel, subroutine, unsigned
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import bits, fill, lane_max, lane_min, load, load_first, store, zeros
-from knn_numba.search.kd_tree.nodes import LEAF_ROWS, START, STOP, Layout, Shape
+from knn_numba.search.kd_tree.nodes import LEAF_ROWS, START, STOP, Shape, enclose
 
 _LANES = 8
 SPREAD_SAMPLES = 16
@@ -39,7 +39,7 @@ class Tree(NamedTuple):
     leaves: Array  # [leaf, column, lane], in the points' dtype.
     lows: Array  # [node, column, child]
     highs: Array
-    first_rows: Array  # [node, child]: the lowest training row below.
+    first_rows: Array  # [node, 0, child]: the lowest training row below.
     shape: Shape
 
 
@@ -175,7 +175,7 @@ def _fill_leaves(
             prefetch_row(points, order[min(leaf + 2, stop - 1), lane])
             for column in range(points.shape[1]):
                 leaves[leaf, column, lane] = points[order[leaf, lane], column]
-        boxes.first_rows[leaf] = lane_min(load(order, (leaf, 0), zeros(np.int64, LEAF_ROWS)))
+        boxes.first_rows[leaf, 0] = lane_min(load(order, (leaf, 0), zeros(np.int64, LEAF_ROWS)))
         for column in range(points.shape[1]):
             values = load(leaves, (leaf, column, 0), zeros(np.float64, LEAF_ROWS))
             boxes.lows[leaf, column], boxes.highs[leaf, column] = lane_min(values), lane_max(values)
@@ -205,26 +205,31 @@ def _arrange(points: Array, weights: Array, order: Array, runs: Array, n_threads
 
 
 def build(
-    points: Array, weights: Array, layout: Layout, members: Array | None, n_threads: int
+    points: Array, weights: Array, shape: Shape, members: Array | None, n_threads: int
 ) -> tuple[Tree, Cuts]:
     """Build trees of the ``members``, which are each tree's rows in turn, or one of all the rows.
 
     ``weights`` says how much each column's spread counts.
     """
-    n_leaves, width, runs = layout.n_leaves, points.shape[1], layout.shape.trees[:, [START, STOP]]
+    runs, width = shape.trees.take([START, STOP], axis=1), points.shape[1]
+    n_leaves = -(-int(runs[-1, 1]) // LEAF_ROWS)
     order = np.arange(n_leaves * LEAF_ROWS)
     if members is not None:
         paddings = np.append(runs[1:, 0], len(order)) - runs[:, 1]
         shifts = np.repeat(paddings.cumsum() - paddings, runs[:, 1] + paddings - runs[:, 0])
         order = members.take(order - shifts, mode="clip")
     dtype, points = np.promote_types(points.dtype, np.float32), for_kernels(points)
-    cuts = _arrange(points, weights, order, np.ascontiguousarray(runs), n_threads)
+    cuts = _arrange(points, weights, order, runs, n_threads)
     order = order.reshape(n_leaves, LEAF_ROWS)
     leaves = aligned_zeros((n_leaves, width, LEAF_ROWS), points.dtype)
-    boxes = _LeafBoxes(*np.empty((2, n_leaves, width), dtype), np.empty(n_leaves, np.int64))
+    boxes = _LeafBoxes(*np.empty((2, n_leaves, width), dtype), np.empty((n_leaves, 1), np.int64))
     fill_some = partial(_fill_leaves, points, order, leaves, boxes)
     parallel_map(
         lambda run: fill_some(run.start, run.stop), spans(n_leaves, _TASK_LEAVES), n_threads
     )
-    enclosed = map(layout.enclose, boxes, (np.minimum, np.maximum, np.minimum))
-    return Tree(order, leaves, *enclosed, layout.shape), cuts  # type: ignore[call-arg]
+    lows, highs = (
+        enclose(shape, boxes.lows, is_least=True),
+        enclose(shape, boxes.highs, is_least=False),
+    )
+    first_rows = enclose(shape, boxes.first_rows, is_least=True)
+    return Tree(order, leaves, lows, highs, first_rows, shape), cuts

@@ -15,9 +15,9 @@ from knn_numba.search import costs, topk
 from knn_numba.search.embedding import embed_rows
 from knn_numba.search.kd_tree.build import build
 from knn_numba.search.kd_tree.estimate import estimate_visits
-from knn_numba.search.kd_tree.keys import NO_KEYS, key_boxes
-from knn_numba.search.kd_tree.nodes import FAN, LEAF_ROWS, Layout
-from knn_numba.search.kd_tree.walk import Geometry, Queries, Scratch, find_homes, walk
+from knn_numba.search.kd_tree.keys import KeyBoxes, key_boxes
+from knn_numba.search.kd_tree.nodes import LEAF_ROWS, MOST_LEVELS, shape_of
+from knn_numba.search.kd_tree.walk import Geometry, Queries, find_homes, walk
 from knn_numba.search.request import EVERY_ROW, Request
 from knn_numba.search.tree import TreeIndex, Trial, Walker
 
@@ -61,14 +61,15 @@ class KDTree(TreeIndex):
             self._geometry = Geometry(Euclidean(np.ones(points.shape[1])), False, False)
             self._error = float(errors.max())
         members, sizes = subsets or (None, np.array([len(rows)]))
-        self._layout, self._keys, weights = Layout(sizes), NO_KEYS, self._geometry.norm.weights
-        self._tree, self._cuts = build(read_only(points), weights, self._layout, members, n_threads)
+        weights, shape = self._geometry.norm.weights, shape_of(sizes)
+        self._tree, self._cuts = build(read_only(points), weights, shape, members, n_threads)
+        self._keys: KeyBoxes | None = None
         self.visit_seconds = costs.kd_tree_visit(metric, rows.shape[1], LEAF_ROWS)
         self.most_visits = -(-int(sizes.max()) // LEAF_ROWS)
 
     def with_keys(self, keys: Array) -> Self:
         keyed = copy.copy(self)
-        keyed._keys = key_boxes(self._layout, self._tree.order, keys)
+        keyed._keys = key_boxes(self._tree.shape, self._tree.order, keys)
         return keyed
 
     def _embed(self, rows: Array, n_threads: int) -> tuple[Array, Array]:
@@ -81,11 +82,11 @@ class KDTree(TreeIndex):
     def _prepare(self, request: Request, trees: Array | None) -> Queries:
         rows = request.values()
         trees = np.zeros(len(rows), np.int64) if trees is None else trees
-        wishes = trees, request.eligible.ranges, topk.sure_position(request)
+        sure_position = topk.sure_position(request)
         if self._geometry.is_metric:
-            return Queries(rows, rows, np.full(len(rows), SUBNORMAL_ERROR), *wishes)
+            return Queries(rows, rows, np.full(len(rows), SUBNORMAL_ERROR), trees, sure_position)
         points, errors = self._embed(rows, 1)
-        return Queries(rows, read_only(points), errors + self._error, *wishes)
+        return Queries(rows, read_only(points), errors + self._error, trees, sure_position)
 
     def order(self, request: Request, trees: Array | None = None) -> Array | None:
         """Order the queries by their *home*, the leaf that each falls in.
@@ -109,10 +110,11 @@ class KDTree(TreeIndex):
         return np.argsort(homes, kind="stable")
 
     def walker(self, request: Request, best: topk.Shortlists, trees: Array | None = None) -> Walker:
-        depth, keys = len(self._layout.levels), self._keys
-        scratch = Scratch(aligned_zeros((depth, FAN), np.float64), np.empty(LEAF_ROWS))
-        if keys is not NO_KEYS:  # The walk offers only eligible rows.
-            best = best._replace(eligible=EVERY_ROW)
+        # Aligning the scratch would be a noticeable part of a single query's time.
+        allocate = aligned_zeros if len(request.queries) > 1 else np.empty
+        scratch, ranges = allocate((MOST_LEVELS, LEAF_ROWS), np.float64), None
+        if self._keys:  # The walk offers only eligible rows, so the collector need not check them.
+            ranges, best = request.eligible.ranges, best._replace(eligible=EVERY_ROW)
         rows, queries = for_kernels(self.rows), self._prepare(request, trees)
-        tree = rows, self._tree, keys, self._geometry
+        tree = rows, self._tree, self._keys, ranges, self._geometry
         return partial(walk, self.metric, *tree, queries, best, scratch)

@@ -7,29 +7,29 @@ import numpy as np
 from knn_numba.runtime.arrays import Array, aligned_zeros
 from knn_numba.runtime.jit import helper, signed, unsigned
 from knn_numba.runtime.vector import Vector, bits, load, select, zeros
-from knn_numba.search.kd_tree.nodes import FAN, LEAF_ROWS, Layout
+from knn_numba.search.kd_tree.nodes import FAN, LEAF_ROWS, Shape, enclose
 
 _ABOVE_KEYS = 2**63 - 1  # Every key is less. Vectors compare only signed integers.
 
 
 class KeyBoxes(NamedTuple):
     leaves: Array  # [leaf, condition, lane]
-    nodes: Array  # [node, (least, greatest), condition, child]
+    lows: Array  # [node, condition, child]
+    highs: Array
 
 
-NO_KEYS = KeyBoxes(np.empty((0, 0, LEAF_ROWS), np.int64), np.empty((0, 2, 0, FAN), np.int64))
-
-
-def key_boxes(layout: Layout, order: Array, keys: Array) -> KeyBoxes:
+def key_boxes(shape: Shape, order: Array, keys: Array) -> KeyBoxes:
     """Lay out `Eligible.keys` for a tree whose rows are ``order[leaf, lane]``."""
     leaves = aligned_zeros((len(order), keys.shape[1], LEAF_ROWS), np.int64)
     leaves[:] = keys.view(np.int64).take(order, axis=0).swapaxes(1, 2)
     starts = np.arange(0, leaves.size, LEAF_ROWS)
-    ends = [
-        layout.enclose(combine.reduceat(leaves.ravel(), starts).reshape(len(order), -1), combine)
-        for combine in (np.minimum, np.maximum)
-    ]
-    return KeyBoxes(leaves, np.stack(ends, axis=1))
+    lows, highs = (
+        extreme.reduceat(leaves.ravel(), starts).reshape(len(order), -1)
+        for extreme in (np.minimum, np.maximum)
+    )
+    return KeyBoxes(
+        leaves, enclose(shape, lows, is_least=True), enclose(shape, highs, is_least=False)
+    )
 
 
 @helper
@@ -46,8 +46,8 @@ def _overlaps(ranges: Array, query: int, condition: int, least: Vector, greatest
 def eligible_boxes(keys: KeyBoxes, ranges: Array, query: int, node: int, totals: Vector) -> Vector:
     """Make infinite the totals of a node's children that can hold no eligible row."""
     for condition in range(keys.leaves.shape[1]):
-        least = load(keys.nodes, (node, 0, condition, 0), zeros(np.int64, FAN))
-        greatest = load(keys.nodes, (node, 1, condition, 0), least)
+        least = load(keys.lows, (node, condition, 0), zeros(np.int64, FAN))
+        greatest = load(keys.highs, (node, condition, 0), least)
         totals = select(_overlaps(ranges, query, condition, least, greatest), totals, np.inf)
     return totals
 

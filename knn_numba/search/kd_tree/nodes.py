@@ -1,7 +1,7 @@
 """How leaves are gathered into nodes, and nodes into trees. Only the trees' sizes decide that.
 
-The trees of a *forest* share their arrays. Each starts on a leaf of its own, and the nodes of all
-are numbered level by level, from those whose children are leaves.
+The trees of a *forest* share their arrays. Each starts on a leaf of its own, and a node's number is
+higher than those of its children.
 """
 
 from typing import NamedTuple
@@ -9,55 +9,67 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_numba.runtime.arrays import Array, aligned_zeros
-from knn_numba.search.hits import offsets_of
+from knn_numba.runtime.jit import kernel
 
 LEAF_ROWS = 32
 FAN = 16
+MOST_LEVELS = 15  # So many hold more rows than an int64 can count.
 
-FIRST_CHILD, N_CHILDREN, PARENT = range(3)  # The columns of `Shape.nodes`.
+FIRST_CHILD, N_CHILDREN, PARENT, LEVEL = range(4)  # The columns of `Shape.nodes`.
 START, STOP, ROOT = range(3)  # The columns of `Shape.trees`.
 
 
 class Shape(NamedTuple):
-    nodes: Array  # A root is its own parent.
+    nodes: Array  # The children of a node at level 0 are leaves.
     trees: Array  # A tree's rows lie from ``START`` to ``STOP`` among the lanes of all the leaves.
-    n_lowest: int  # The children of this many nodes are leaves.
 
 
-class Layout:
-    """The shape of trees with these numbers of rows."""
+@kernel
+def _link(sizes: Array, nodes: Array, trees: Array) -> int:
+    """Fill a `Shape`, and count its nodes."""
+    n_leaves = n_nodes = 0
+    for tree, size in enumerate(sizes):
+        trees[tree, START], trees[tree, STOP] = n_leaves * LEAF_ROWS, n_leaves * LEAF_ROWS + size
+        first, level = n_leaves, 0
+        stop = n_leaves = first + -(-size // LEAF_ROWS)
+        while level == 0 or stop - first > 1:
+            first_parent = n_nodes
+            for child in range(first, stop, FAN):
+                node, count = nodes[n_nodes], min(FAN, stop - child)
+                node[FIRST_CHILD], node[N_CHILDREN], node[LEVEL] = child, count, level
+                for below in range(child, child + count if level else child):
+                    nodes[below, PARENT] = n_nodes
+                n_nodes += 1
+            first, stop, level = first_parent, n_nodes, level + 1
+        trees[tree, ROOT] = first
+    return n_nodes
 
-    def __init__(self, sizes: Array) -> None:
-        counts = -(-sizes // LEAF_ROWS)
-        firsts = offsets_of(counts)
-        self.n_leaves = int(firsts[-1])
-        trees = np.empty((len(sizes), 3), np.int64)
-        trees[:, START] = firsts[:-1] * LEAF_ROWS
-        trees[:, STOP] = trees[:, START] + sizes
-        # Each level is [node, child]: a position in the level below. A node's last child repeats.
-        self.levels: list[Array] = []
-        unfinished, firsts, links, n_below, n_nodes = np.arange(len(sizes)), firsts[:-1], [], 0, 0
-        while len(unfinished):
-            n_parents = -(-counts // FAN)
-            offsets = offsets_of(n_parents)
-            first = np.repeat(firsts - FAN * offsets[:-1], n_parents) + FAN * np.arange(offsets[-1])
-            count = np.minimum(np.repeat(firsts + counts, n_parents) - first, FAN)
-            self.levels.append(first[:, None] + np.minimum(np.arange(FAN), count[:, None] - 1))
-            own = n_nodes + np.arange(len(first))
-            if links:
-                links[-1][self.levels[-1], PARENT] = own[:, None]
-            links.append(np.stack([n_below + first, count, own], axis=1))
-            trees[unfinished, ROOT] = n_nodes + offsets[:-1]
-            goes_on, n_below, n_nodes = n_parents > 1, n_nodes, n_nodes + len(first)
-            unfinished, firsts, counts = (a[goes_on] for a in (unfinished, offsets[:-1], n_parents))
-        self.shape = Shape(np.concatenate(links), trees, len(links[0]))
 
-    def enclose(self, of_leaves: Array, combine: np.ufunc) -> Array:
-        """Turn a value for each ``[leaf, ...]`` into one for each ``[node, ..., child]``."""
-        nodes = aligned_zeros((len(self.shape.nodes), *of_leaves.shape[1:], FAN), of_leaves.dtype)
-        start, below = 0, of_leaves
-        for children in self.levels:
-            level = nodes[start : start + len(children)]
-            level[:] = below.take(children, axis=0).swapaxes(1, -1)
-            start, below = start + len(children), combine.reduce(level, axis=-1)
-        return nodes
+def shape_of(sizes: Array) -> Shape:
+    """Return the shape of trees with these numbers of rows."""
+    # A tree of n leaves has at most 1 + n // (FAN // 2) nodes.
+    most = len(sizes) + (int(sizes.sum()) // LEAF_ROWS + len(sizes)) // (FAN // 2)
+    nodes, trees = np.zeros((most, 4), np.int64), np.empty((len(sizes), 3), np.int64)
+    return Shape(nodes[: _link(sizes, nodes, trees)], trees)
+
+
+@kernel
+def _enclose(nodes: Array, of_leaves: Array, is_least: bool, out: Array) -> None:
+    for node in range(len(nodes)):
+        for child in range(nodes[node, N_CHILDREN]):
+            below = nodes[node, FIRST_CHILD] + child
+            for column in range(out.shape[1]):
+                if nodes[node, LEVEL] == 0:
+                    out[node, column, child] = of_leaves[below, column]
+                    continue
+                end = out[below, column, 0]
+                for value in out[below, column, : nodes[below, N_CHILDREN]]:
+                    end = min(end, value) if is_least else max(end, value)
+                out[node, column, child] = end
+
+
+def enclose(shape: Shape, of_leaves: Array, *, is_least: bool) -> Array:
+    """Return the least or greatest ``of_leaves[leaf, column]`` below ``[node, column, child]``."""
+    out = aligned_zeros((len(shape.nodes), of_leaves.shape[1], FAN), of_leaves.dtype)
+    _enclose(shape.nodes, of_leaves, is_least, out)
+    return out

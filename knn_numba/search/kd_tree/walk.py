@@ -33,6 +33,7 @@ from knn_numba.search.kd_tree.nodes import (
     FAN,
     FIRST_CHILD,
     LEAF_ROWS,
+    LEVEL,
     N_CHILDREN,
     PARENT,
     ROOT,
@@ -59,13 +60,7 @@ class Queries(NamedTuple):
     points: Array
     errors: Array  # Each is the point's own error plus the largest among the tree's points.
     trees: Array  # The tree that each query searches.
-    ranges: Array  # Those of `Eligible`.
     sure_position: int  # The entry of a shortlist that sets the ceiling.
-
-
-class Scratch(NamedTuple):
-    boxes: Array  # [depth, child]: the totals of the nodes on the current path.
-    leaf: Array
 
 
 @kernel
@@ -121,16 +116,21 @@ def walk(
     metric: Metric,
     rows: Array,
     tree: Tree,
-    keys: KeyBoxes,
+    keys: KeyBoxes | None,
+    ranges: Array | None,
     geometry: Geometry,
     queries: Queries,
     best: Shortlists,
-    scratch: Scratch,
+    scratch: Array,
     first: int,
     budget: int,
 ) -> tuple[int, int]:
-    """Fill shortlists, as a `Walker` that counts each leaf or node as one visit."""
-    norm, (nodes, trees, n_lowest), n_visits = geometry.norm, tree.shape, 0
+    """Fill shortlists, as a `Walker` that counts each leaf or node as one visit.
+
+    ``keys`` and ``ranges`` are those of a filter, if there is one. The first line of ``scratch`` is
+    for a leaf's totals, and the others are for those of the node at each level of the current path.
+    """
+    norm, (nodes, trees), n_visits = geometry.norm, tree.shape, 0
     sure = unsigned(queries.sure_position)
     for query in range(first, len(queries.rows)):
         if n_visits > budget:
@@ -138,19 +138,21 @@ def walk(
         point, error = queries.points[query], queries.errors[query]
         ceiling = _ceiling(metric, norm, best.distances[query, sure], error)
         own = trees[unsigned(queries.trees[query])]
-        node, stop, depth, entering = unsigned(own[ROOT]), own[STOP], 0, True
+        node, stop, entering = unsigned(own[ROOT]), own[STOP], True
+        level = top = nodes[node, LEVEL]
         boxes = zeros(np.float64, FAN)
         while True:
             if entering:
                 boxes, entering = _measure_boxes(norm, tree, node, point), False
-                boxes = eligible_boxes(keys, queries.ranges, query, node, boxes)
+                if keys is not None:
+                    boxes = eligible_boxes(keys, ranges, query, node, boxes)
                 n_visits += 1
             nearest = lane_min(boxes)
             if nearest > min(ceiling, _LARGEST_TOTAL):
-                if depth == 0:
+                if level == top:
                     break
-                node, depth = unsigned(nodes[node, PARENT]), depth - 1
-                boxes = load(scratch.boxes, (depth, 0), boxes)
+                node, level = unsigned(nodes[node, PARENT]), level + 1
+                boxes = load(scratch, (level, 0), boxes)
                 continue
             child = lowest_bit(bits(boxes == nearest))
             boxes = select(load(_CHILDREN, 0, boxes) == child, math.inf, boxes)
@@ -158,12 +160,12 @@ def walk(
             if tied or worst(best, query) == 0.0:
                 # The box can at best tie, as among duplicates, so only a lower row could win.
                 least = finish(norm, nearest, nearest) if tied else 0.0
-                if not admits(best, query, least, tree.first_rows[node, child]):
+                if not admits(best, query, least, tree.first_rows[node, 0, child]):
                     continue
             below = nodes[node, FIRST_CHILD] + child
-            if node >= unsigned(n_lowest):
-                store(scratch.boxes, (depth, 0), boxes)
-                node, depth, entering = unsigned(below), depth + 1, True
+            if level > 0:
+                store(scratch, (level, 0), boxes)
+                node, level, entering = unsigned(below), level - 1, True
                 continue
 
             leaf, n_visits = below, n_visits + 1
@@ -173,13 +175,14 @@ def walk(
             totals = fold_panel(norm, point, tree.leaves[unsigned(leaf)], like)[0]
             n_lanes = min(LEAF_ROWS, stop - leaf * LEAF_ROWS)
             hits = bits(totals <= ceiling) & ((1 << n_lanes) - 1)
-            hits = eligible_lanes(keys, queries.ranges, query, leaf, hits)
+            if keys is not None:
+                hits = eligible_lanes(keys, ranges, query, leaf, hits)
             if hits and geometry.is_metric:
                 own_rows = load(tree.order, (unsigned(leaf), 0), zeros(np.int64, LEAF_ROWS))
                 hits = offer_lanes(best, query, finish(norm, totals, totals), own_rows, hits)
             if not hits:
                 continue
-            store(scratch.leaf, 0, totals)
+            store(scratch, (0, 0), totals)
             # The nearest rows are offered first, since they may rule out the rest of the leaf.
             turn = hits & _nearest_lanes(totals, best.k) if count_bits(hits) > 2 * best.k else hits
             while hits:
@@ -187,9 +190,9 @@ def walk(
                 while turn:
                     lane = unsigned(lowest_bit(turn))
                     turn = without_lowest_bit(turn)
-                    row, total = tree.order[unsigned(leaf), lane], scratch.leaf[lane]
+                    row, total = tree.order[unsigned(leaf), lane], scratch[0, lane]
                     value = finish(norm, total, total) if geometry.is_metric else 0.0
                     offer(best, query, measured(value, metric, queries.rows[query], rows[row]), row)
                 ceiling = _ceiling(metric, norm, best.distances[query, sure], error)
-                turn = hits = hits & bits(load(scratch.leaf, 0, like) <= ceiling)
+                turn = hits = hits & bits(load(scratch, (0, 0), like) <= ceiling)
     return len(queries.rows), n_visits
