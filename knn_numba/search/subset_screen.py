@@ -6,7 +6,7 @@ rest exceed its *ceiling*. ``docs/internals/proofs.md`` shows that no neighbour 
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -140,7 +140,8 @@ def _span(totals: Array, size: int) -> tuple[float, float]:
 def _bisect(totals: Array, count: int, low: float, high: float) -> float:
     """Return a value that about ``count`` of the totals are within, or else ``high``."""
     for _ in range(_BISECTIONS):
-        middle, n_within = np.float32(0.5 * (low + high)), 0
+        middle: Any = np.float32(0.5 * (low + high))
+        n_within = 0
         for start in range(0, len(totals), _TOTAL_LANES):
             n_within += count_bits(
                 bits(load(totals, start, zeros(np.float32, _TOTAL_LANES)) <= middle)
@@ -226,7 +227,8 @@ def screen(
         np.empty(_QUERIES),
         np.empty(_TILE_QUERIES * _TILE_ROWS, np.float32),
         np.empty((_QUERIES, n_rows + _TOTAL_LANES), np.float32),
-        *np.empty((2, n_rows), np.int64),
+        np.empty(n_rows, np.int64),
+        np.empty(n_rows, np.int64),
         np.empty(n_rows),
     )
     record.count("rows screened", int(subsets[:, 1].sum()))

@@ -69,13 +69,13 @@ def test_a_forest_is_built_once_and_gives_the_reference_bits(name, metric, k, st
 
 
 def test_few_queries_read_their_subsets_until_a_forest_is_paid_for():
-    model, groups = NearestNeighbors().fit(ROWS), np.arange(N_ROWS) % 200
+    model, groups = NearestNeighbors().fit(ROWS), np.arange(N_ROWS) % 500
     with recording() as seen:
         model.kneighbors(QUERIES[:2], where=Same(groups, [3, 4]))
-    assert (seen.total("subsets indexed"), seen.total("rows measured")) == (0, 200)
+    assert (seen.total("subsets indexed"), seen.total("rows measured")) == (0, 80)
     with recording() as seen:
         model.kneighbors(where=Same(groups))
-    assert (seen.total("subsets indexed"), seen.total("rows measured")) == (200, 0)
+    assert (seen.total("subsets indexed"), seen.total("rows measured")) == (500, 0)
 
 
 @pytest.mark.parametrize(

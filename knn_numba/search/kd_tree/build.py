@@ -18,6 +18,7 @@ from knn_numba.runtime.instructions import append_where, count_bits, lowest_bit,
 from knn_numba.runtime.jit import as_float64, copy, helper, kernel, subroutine, unsigned
 from knn_numba.runtime.threads import parallel_map, spans
 from knn_numba.runtime.vector import bits, fill, lane_max, lane_min, load, load_first, store, zeros
+from knn_numba.search.hits import offsets_of
 from knn_numba.search.kd_tree.nodes import LEAF_ROWS, START, STOP, Shape, enclose
 
 _LANES = 8
@@ -213,23 +214,21 @@ def build(
     """
     runs, width = shape.trees.take([START, STOP], axis=1), points.shape[1]
     n_leaves = -(-int(runs[-1, 1]) // LEAF_ROWS)
-    order = np.arange(n_leaves * LEAF_ROWS)
-    if members is not None:
-        paddings = np.append(runs[1:, 0], len(order)) - runs[:, 1]
-        shifts = np.repeat(paddings.cumsum() - paddings, runs[:, 1] + paddings - runs[:, 0])
-        order = members.take(order - shifts, mode="clip")
+    order: Array = np.arange(n_leaves * LEAF_ROWS)
+    if members is not None:  # Each tree's rows move up by the padding of the trees before it.
+        spaces = np.diff(runs[:, 0], append=len(order))
+        shifts = runs[:, 0] - offsets_of(runs[:, 1] - runs[:, 0])[:-1]
+        order = members.take(order - np.repeat(shifts, spaces), mode="clip")
     dtype, points = np.promote_types(points.dtype, np.float32), for_kernels(points)
     cuts = _arrange(points, weights, order, runs, n_threads)
     order = order.reshape(n_leaves, LEAF_ROWS)
     leaves = aligned_zeros((n_leaves, width, LEAF_ROWS), points.dtype)
-    boxes = _LeafBoxes(*np.empty((2, n_leaves, width), dtype), np.empty((n_leaves, 1), np.int64))
+    lows, highs = np.empty((2, n_leaves, width), dtype)
+    boxes = _LeafBoxes(lows, highs, np.empty((n_leaves, 1), np.int64))
     fill_some = partial(_fill_leaves, points, order, leaves, boxes)
     parallel_map(
         lambda run: fill_some(run.start, run.stop), spans(n_leaves, _TASK_LEAVES), n_threads
     )
-    lows, highs = (
-        enclose(shape, boxes.lows, is_least=True),
-        enclose(shape, boxes.highs, is_least=False),
-    )
+    lows, highs = enclose(shape, lows, is_least=True), enclose(shape, highs, is_least=False)
     first_rows = enclose(shape, boxes.first_rows, is_least=True)
     return Tree(order, leaves, lows, highs, first_rows, shape), cuts

@@ -5,7 +5,7 @@ is a total above which nothing that is wanted can enter the shortlist.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -117,7 +117,7 @@ def walk(
     rows: Array,
     tree: Tree,
     keys: KeyBoxes | None,
-    ranges: Array | None,
+    ranges: Any,
     geometry: Geometry,
     queries: Queries,
     best: Shortlists,

@@ -13,6 +13,7 @@ from knn_numba.runtime import record
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import map_on
 from knn_numba.search import costs, topk
+from knn_numba.search.hits import offsets_of
 from knn_numba.search.kd_tree.index import KDTree
 from knn_numba.search.kd_tree.nodes import LEAF_ROWS
 from knn_numba.search.plan.ledger import Ledger
@@ -52,19 +53,21 @@ class _Family(NamedTuple):
         """Return the rows of each subset in turn, rising within each."""
         if self.kind != "each key":
             return np.concatenate([*map(order.ids, self.starts, self.lengths)])
-        skipped = self.starts - (self.lengths.cumsum() - self.lengths)
-        return order.rows.take(np.repeat(skipped, self.lengths) + np.arange(self.lengths.sum()))
+        offsets = offsets_of(self.lengths)
+        positions = np.repeat(self.starts - offsets[:-1], self.lengths) + np.arange(offsets[-1])
+        members: Array = order.rows.take(positions)
+        return members
 
 
 class Forest(NamedTuple):
     family: _Family
-    index: KDTree
+    kd_tree: KDTree
     names: Array  # A rising number for each subset, from its start and its length.
 
     def trees_for(self, subsets: Array) -> tuple[Array, Array]:
         """Return the smallest tree that holds each subset from its start, and whether any does."""
         (starts, lengths), (_, own_starts, own_lengths) = subsets.T, self.family
-        trees = self.names[:-1].searchsorted(starts * len(self.index.rows) + lengths)
+        trees = self.names[:-1].searchsorted(starts * len(self.kd_tree.rows) + lengths)
         return trees, (own_starts[trees] == starts) & (own_lengths[trees] >= lengths)
 
 
@@ -121,7 +124,7 @@ def search(
     forest: Forest, ledger: Ledger, request: Request, ids: Array, trees: Array, found: Found
 ) -> None:
     """Walk the ``trees`` for the queries ``ids``, and write their neighbours to ``found``."""
-    index = keyed(forest.index, request.eligible.keys, ledger, forest.family.kind)
+    index = keyed(forest.kd_tree, request.eligible.keys, ledger, forest.family.kind)
     some = request if len(ids) == len(request.queries) else request.of_queries(ids)
 
     def walk(positions: Array) -> int:
