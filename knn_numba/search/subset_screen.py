@@ -23,7 +23,7 @@ from knn_numba.runtime.instructions import (
     without_lowest_bit,
 )
 from knn_numba.runtime.jit import helper, kernel, subroutine
-from knn_numba.runtime.shuffles import deal, repeat, stretch
+from knn_numba.runtime.shuffles import deal, join, repeat, split
 from knn_numba.runtime.vector import (
     Vector,
     bits,
@@ -43,9 +43,10 @@ from knn_numba.search.subsets import offer_rows, row_at
 from knn_numba.search.topk import Shortlists, settle, worst
 
 _NARROWEST = 16  # Screening narrower rows would take as long as measuring them.
-_LANES, _TILE_ROWS = 16, 4
-_TILE_QUERIES = 4 if ISA.register_bytes == 64 else 1  # A tile's sums must stay in registers.
-_ROW_LANES, _QUERY_LANES = _TILE_ROWS * _LANES, _TILE_QUERIES * _LANES
+_LANES, _TILE_QUERIES = 16, 4
+_TILE_ROWS = 4 if ISA.register_bytes == 64 else 1  # A tile's sums must stay in registers.
+_QUERY_LANES, _ROW_LANES = _TILE_QUERIES * _LANES, _TILE_ROWS * _LANES
+_TILE_LANES = _TILE_QUERIES * _ROW_LANES
 _QUERIES, _ROWS = 64, 1024  # The totals of this many pairs stay in the second-level cache.
 _TOTAL_LANES, _BISECTIONS = 32, 16
 _ROUNDING, _SMALLEST = 2.0**-24, 2.0**-149  # Of float32.
@@ -56,7 +57,6 @@ class _Scratch(NamedTuple):
     queries: Array  # [tile, run of columns, query, lane]
     rows: Array  # [run of columns, row, lane]
     errors: Array  # [query]
-    tile: Array  # The totals of one tile.
     totals: Array  # [query, row]. NaN marks padding, and the rows that a query is done with.
     ids: Array  # [row]
     queue: Array
@@ -85,12 +85,13 @@ def _add_adjacent(sums: Vector) -> Vector:
 @helper
 def _total_tile(queries: Array, rows: Array, ahead: Array) -> Vector:
     """Total a tile of pairs, as lanes [query, row], and prefetch the row ``ahead`` meanwhile."""
-    x, q = zeros(np.float32, _ROW_LANES), zeros(np.float32, _QUERY_LANES)
-    sums = stretch(q, _LANES, x)
+    sums = zeros(np.float32, _TILE_LANES)
     for run in range(len(rows)):
         prefetch(ahead, run * _LANES)
-        x, q = load(rows, (run, 0, 0), x), load(queries, (run, 0, 0), q)
-        gaps = stretch(q, _LANES, x) - repeat(x, sums)
+        x = load(rows, (run, 0, 0), zeros(np.float32, _ROW_LANES))
+        a, b, c, d = split(load(queries, (run, 0, 0), zeros(np.float32, _QUERY_LANES)), _LANES)
+        q = join(join(repeat(a, x), repeat(b, x)), join(repeat(c, x), repeat(d, x)))
+        gaps = q - repeat(x, q)
         sums = multiply_add(gaps, gaps, sums)
     return _add_adjacent(_add_adjacent(_add_adjacent(_add_adjacent(sums))))
 
@@ -107,10 +108,9 @@ def _total(metric: Metric, rows: Array, ids: Array, n_queries: int, scratch: _Sc
             prefetch_row(rows, ids[min(first + _TILE_ROWS + at, last)])
         for tile in range(n_tiles):
             ahead = rows[ids[min(first + _TILE_ROWS + min(tile, _TILE_ROWS), last)]]
-            store(scratch.tile, 0, _total_tile(scratch.queries[tile], scratch.rows, ahead))
+            totals = split(_total_tile(scratch.queries[tile], scratch.rows, ahead), _TILE_ROWS)
             for at in range(_TILE_QUERIES):
-                four = load(scratch.tile, at * _TILE_ROWS, zeros(np.float32, _TILE_ROWS))
-                store(scratch.totals, (tile * _TILE_QUERIES + at, first), four)
+                store(scratch.totals, (tile * _TILE_QUERIES + at, first), totals[at])
     return error
 
 
@@ -225,7 +225,6 @@ def screen(
         aligned_zeros((_QUERIES // _TILE_QUERIES, n_runs, _TILE_QUERIES, _LANES), np.float32),
         aligned_zeros((n_runs, _TILE_ROWS, _LANES), np.float32),
         np.empty(_QUERIES),
-        np.empty(_TILE_QUERIES * _TILE_ROWS, np.float32),
         np.empty((_QUERIES, n_rows + _TOTAL_LANES), np.float32),
         np.empty(n_rows, np.int64),
         np.empty(n_rows, np.int64),
