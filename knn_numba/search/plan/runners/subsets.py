@@ -18,13 +18,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_numba.distances.metric import Tabulated
-from knn_numba.rows.sparse import SparseRows
 from knn_numba.runtime import record
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import map_on
 from knn_numba.search import costs, subset_screen, topk
 from knn_numba.search.hits import offsets_of
-from knn_numba.search.index import query_blocks
 from knn_numba.search.plan.ledger import Ledger
 from knn_numba.search.plan.row_set import RowSet
 from knn_numba.search.plan.runners import forests
@@ -43,7 +41,8 @@ from knn_numba.search.subsets import KeyOrder, measure
 
 _KEPT_TIMES = 2  # The indexes that are kept for one condition may hold the rows this many times.
 _COLUMN_BYTES = 20  # What an index of sparse rows takes for each column, however few its rows.
-_BLOCKS_PER_TASK = 32  # Subsets may differ much in length, so they are read in short tasks.
+_BLOCK_SECONDS = costs.TASK / 32  # Blocks are short, so that a small job has several.
+_SETTING_UP = 16  # Setting up a query takes as long as measuring this many rows.
 
 _Subset = tuple[int, int]  # A start and a length.
 
@@ -94,11 +93,8 @@ def _narrowest(rows: RowSet, eligible: Eligible) -> tuple[list[_Condition], Arra
         own_starts, own_lengths = condition.order.subsets(eligible.ranges[:, number])
         n_eligible = n_eligible * (own_lengths / rows.n_rows)
         if (is_less := own_lengths < lengths).any():
-            starts, lengths = (
-                np.where(is_less, own_starts, starts),
-                np.minimum(own_lengths, lengths),
-            )
-            chosen = np.where(is_less, number, chosen)
+            chosen[is_less], starts = number, np.where(is_less, own_starts, starts)
+            lengths = np.minimum(own_lengths, lengths)
     return conditions, chosen, np.stack([starts, lengths], axis=1), n_eligible
 
 
@@ -262,6 +258,15 @@ def _search_indexes(
         found.put(task.queries, own)
 
 
+def _blocks(ids: Array, seconds: Array, n_threads: int) -> list[Array]:
+    """Cut queries that take these times into runs that take about equally long."""
+    ends = seconds.cumsum()
+    n_blocks = 1 + int(ends[-1] / _BLOCK_SECONDS)
+    n_blocks += -n_blocks % n_threads if n_blocks > n_threads else 0
+    edges = ends.searchsorted(np.arange(1, n_blocks) * (ends[-1] / n_blocks))
+    return [block for block in np.split(ids, edges) if len(block)]
+
+
 def _read(
     rows: RowSet, request: Request, order: KeyOrder, ids: Array, subsets: Array, found: Found
 ) -> None:
@@ -280,8 +285,6 @@ def _read(
         n_subsets = 1 + np.count_nonzero(np.diff(names[by_name := names.argsort()]))
         if (screened := _screened_pair(rows, len(ids) / n_subsets)) < pair:
             fill, pair = partial(subset_screen.screen, rows.metric, rows.rows), screened
-        query = pair * (subsets[:, 1].mean() + request.k)
-        width = 0 if isinstance(request.queries, SparseRows) else request.queries.shape[1]
-        some = request._replace(queries=np.broadcast_to(0, (len(ids), width)))
-        blocks = query_blocks(some, costs.TASK / _BLOCKS_PER_TASK / query, order=by_name)
+        own_seconds = (request.k + _SETTING_UP) * _measured_pair(rows)
+        blocks = _blocks(by_name, subsets[by_name, 1] * pair + own_seconds, request.n_threads)
     record.count("rows measured", sum(map_on(min(request.n_threads, len(blocks)))(read, blocks)))
