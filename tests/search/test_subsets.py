@@ -135,7 +135,9 @@ def from_the_origin(row):
     return np.vstack([np.zeros((8, len(row))), row * (1 + np.arange(40)[:, None] * 1e-9)])
 
 
-NEARLY_SINGULAR = np.eye(32) - (1 - 1e-14) / 32
+# Under this factor, the large columns of these rows cancel.
+FACTOR = np.eye(32) - 3 * np.eye(32, k=-1)
+CANCELLING = around(0, 1)[:, :1] * 3.0 ** np.arange(32)[::-1]
 
 
 @pytest.mark.parametrize(
@@ -146,7 +148,7 @@ NEARLY_SINGULAR = np.eye(32) - (1 - 1e-14) / 32
         pytest.param(from_the_origin(np.r_[[1] * 16, [1.01 * 2**-12] * 3200]), None, id="sums"),
         pytest.param(from_the_origin(np.full(32, (0.6 * 2**-149) ** 0.5)), None, id="underflow"),
         pytest.param(around(1e100, 1e90), None, id="points beyond float32"),
-        pytest.param(around(1e13, 1), {"VI": NEARLY_SINGULAR}, id="the points' own errors"),
+        pytest.param(CANCELLING, {"VI": FACTOR @ FACTOR.T}, id="the points' own errors"),
     ],
 )
 def test_the_screen_keeps_a_row_that_lies_on_the_limit(values, parameters, steer):
