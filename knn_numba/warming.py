@@ -141,6 +141,10 @@ def _run_large_steps(model: NearestNeighbors, rows: Array) -> None:
             model.radius_neighbors(rows[:64], model.kneighbors(rows[:64])[0][:, 0])
     with steer(force=["scan"], waking_seconds=1e-9):  # The threads then share one query's rows.
         model.kneighbors(rows[:1])
+    with steer(force=["subsets"], forbid=["subset_index"]):  # The queries then screen their subset.
+        for k in _SIZES:
+            model.kneighbors(rows[:64], k, where=np.arange(len(rows)) < 64)
+        model.radius_neighbors(rows[:64], 0.0, where=np.arange(len(rows)) < 64)
 
 
 def _run_votes(choice: MetricChoice, dtype: np.dtype[Any]) -> None:

@@ -17,7 +17,7 @@ The ways to visit rows:
 ``sparse``      is an inverted index of sparse rows.
 ``bit_scan``    serves the boolean metrics, and ``nan_scan`` serves ``nan_euclidean``.
 ``table``       reads distances that are precomputed, or that a Python function gives.
-``subsets``     measures only the rows that a query's filter may admit.
+``subsets``     measures only the rows that a query's filter may admit, and ``subset_screen`` fewer.
 ``numpy_scan``  answers jobs that are too small to repay compiling.
 ``cuda``        searches on a GPU.
 

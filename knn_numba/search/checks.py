@@ -47,6 +47,8 @@ def check_nearest(
     is_single = len(distances := found.distances) == 1 and type(distances) is np.ndarray
     if is_single and FAILED < distances.item(0) <= distances.item(-1) < math.inf:
         return  # A single query is spared the reductions.
-    farthest = found.distances[found.rows != NO_ROW] if padded else found.distances[:, -1]
-    check = check_neighbors if warns else check_distances
-    check(metric, farthest if padded else found.distances[:, 0], farthest)
+    nearest, farthest = distances[:, 0], distances[:, -1]
+    if padded and (is_short := found.rows[:, -1] == NO_ROW).any():
+        held = distances[is_short][found.rows[is_short] != NO_ROW]
+        nearest, farthest = (np.append(ends[~is_short], held) for ends in (nearest, farthest))
+    (check_neighbors if warns else check_distances)(metric, nearest, farthest)

@@ -13,7 +13,7 @@ from knn_numba.search import costs
 from knn_numba.search.brute import axes, few, join
 from knn_numba.search.brute.codes import Int8
 from knn_numba.search.brute.projection import Projection
-from knn_numba.search.kd_tree.build import LEAF_ROWS
+from knn_numba.search.kd_tree.nodes import LEAF_ROWS
 from knn_numba.search.plan.devices import start_price
 from knn_numba.search.plan.row_set import RowSet
 from knn_numba.search.plan.segments import Segments
