@@ -80,7 +80,7 @@ class Cosine(Columnwise):
     def distance(self, query: Array, row: Array) -> float:
         return summed(self, _normalised(self, query), _normalised(self, row))
 
-    def view(self, row: Array) -> ScaledRow:
+    def view(self, row: Array, number: int) -> ScaledRow:
         return _normalised(self, row)
 
     def remembering(self, n_rows: int) -> "_Remembering":
@@ -128,14 +128,15 @@ class _Remembering(NamedTuple):
     metric: Cosine
     known: Array  # [row, (shift, scale)], NaN at first.
 
-    def view_of(self, values: Array, row: int) -> ScaledRow:
-        if row < unsigned(len(self.known)):
-            shift, scale = self.known[row, 0], self.known[row, 1]
+    def view(self, row: Array, number: int) -> ScaledRow:
+        has_room = number < unsigned(len(self.known))
+        if has_room:
+            shift, scale = self.known[number, 0], self.known[number, 1]
             if shift == shift and scale == scale:
-                return ScaledRow(values, origin(self.metric, values), 1.0, shift, scale)
-        unit = _normalised(self.metric, values)
-        if row < unsigned(len(self.known)) and unit.factor == 1.0:
-            self.known[row, 0], self.known[row, 1] = unit.shift, unit.scale
+                return ScaledRow(row, origin(self.metric, row), 1.0, shift, scale)
+        unit = _normalised(self.metric, row)
+        if has_room and unit.factor == 1.0:
+            self.known[number, 0], self.known[number, 1] = unit.shift, unit.scale
         return unit
 
     def measure_rows(self, query: Array, rows: Array, ids: Array, out: Array) -> None:

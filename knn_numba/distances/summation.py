@@ -87,13 +87,12 @@ class Columnwise(_Parameters, Metric):
     def distance(self, query: Array, row: Array) -> float:
         return summed(self, query, row)
 
-    def view(self, row: Array) -> "Row":
-        """Return the values that `stage` would write, without writing them."""
-        return row
+    def view(self, row: Array, number: int) -> "Row":
+        """Return the values that `stage` would write, without writing them.
 
-    def view_of(self, values: Array, row: int) -> "Row":
-        """Return the `view` of a training row, whose number is ``row``."""
-        return view(self, values)
+        The row's ``number`` matters only to the owner that `remembering` makes.
+        """
+        return row
 
     def measure_rows(self, query: Array, rows: Array, ids: Array, out: Array) -> None:
         measure_views(self, self, query, rows, ids, out)
@@ -107,7 +106,6 @@ combine = dispatched(Columnwise.combine)
 finish = dispatched(Columnwise.finish)
 from_zeros = dispatched(Columnwise.from_zeros)
 view = dispatched(Columnwise.view)
-view_of = dispatched(Columnwise.view_of)
 
 
 @helper
@@ -125,11 +123,11 @@ def _id_at(ids: Array, at: int) -> int:
 
 @helper
 def viewed(viewer: Any, rows: Array, ids: Array, start: int) -> "Group":
-    """Return `four_rows` as a group of what the viewer's ``view_of`` makes of each."""
+    """Return `four_rows` as a group of what the viewer's ``view`` makes of each."""
     a, b = _id_at(ids, start), _id_at(ids, start + 1)
     c, d = _id_at(ids, start + 2), _id_at(ids, start + 3)
-    upper = view_of(viewer, rows[a], a), view_of(viewer, rows[b], b)
-    return upper, (view_of(viewer, rows[c], c), view_of(viewer, rows[d], d))
+    upper = view(viewer, rows[a], a), view(viewer, rows[b], b)
+    return upper, (view(viewer, rows[c], c), view(viewer, rows[d], d))
 
 
 @helper
@@ -137,7 +135,7 @@ def measure_views(
     metric: Columnwise, viewer: Any, query: Array, rows: Array, ids: Array, out: Array
 ) -> None:
     """Do `Metric.measure_rows`, on the rows as they are `viewed`."""
-    values = view(metric, query)
+    values = view(metric, query, 0)
     for start in range(0, len(ids), ROWS_AT_ONCE):
         group, ahead = viewed(viewer, rows, ids, start), four_rows(rows, ids, start + ROWS_AT_ONCE)
         firsts, seconds = _partial_sums(metric, values, group, ahead)
