@@ -117,6 +117,21 @@ def test_threads_with_streams_of_their_own():
     assert_same([found], [NearestNeighbors(n_neighbors=k).fit(rows).kneighbors(queries)[1]])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
+def test_pytorch_tensors_that_are_strided_and_still_being_written(dtype):
+    torch = pytest.importorskip("torch")
+    rows, queries = ((abs(part) * 20).astype(dtype) for part in gaussian(10_000, 32, 100)[:2])
+    model = NearestNeighbors(device="cuda").fit(torch.as_tensor(rows, device="cuda")[:, ::2])
+    expected = NearestNeighbors().fit(rows[:, ::2]).kneighbors(queries[:, ::2])
+    source = torch.as_tensor(queries, device="cuda")
+    late = torch.zeros_like(source)
+    model.kneighbors(late[:, ::2])  # This compiles the kernels, which would hide a race.
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**8)
+        found = model.kneighbors(late.copy_(source)[:, ::2])
+    assert_same([torch.from_dlpack(part).cpu().numpy() for part in found], expected)
+
+
 def test_all_gpus_at_once():
     rows, queries, k = gaussian(200_001, 40, 1_000)
     gpu, cpu = (NearestNeighbors(n_neighbors=k, device=d).fit(rows) for d in ("cuda:all", "cpu"))
