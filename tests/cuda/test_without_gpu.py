@@ -27,7 +27,7 @@ def fitted(**params):
 
 
 def test_cuda_says_what_is_missing_and_auto_uses_the_cpu():
-    with pytest.raises(RuntimeError, match=r"CuPy must be installed.*knn_numba\[cuda13\]"):
+    with pytest.raises(RuntimeError, match=r"CuPy must be installed.* install .*\[cuda13\]"):
         fitted(device="cuda")
     with pytest.raises(RuntimeError, match="CuPy must be installed"):
         knn_numba.pairwise_distances(ROWS, device="cuda")
