@@ -30,6 +30,7 @@ class StandIn:
         while not isinstance(values, np.ndarray):
             values = values.values
         self.values = values
+        self.flags = values.flags
         for name in ("shape", "ndim", "size", "dtype", "itemsize", "nbytes", "min", "max"):
             setattr(self, name, getattr(values, name))
 
@@ -41,6 +42,9 @@ class StandIn:
 
     def __getitem__(self, place):
         return StandIn(self.values[place])
+
+    def take(self, places, axis):
+        return StandIn(self.values.take(places, axis))
 
     def astype(self, *args, **kwargs):
         return StandIn(self.values.astype(*args, **kwargs))
@@ -119,6 +123,15 @@ def test_filters_and_changes_take_and_give_gpu_arrays(cupy):
         return *model.kneighbors(queries, 8, where=where), model.predict(queries, where=where)
 
     assert_same(fetched(cupy, answers("cuda", cupy.asarray)), answers("cpu", np.asarray))
+
+
+def test_gpu_queries_with_many_rows_within_their_radius(cupy):
+    radii = [1.0, 9.0]  # The second holds every row, which is more than a first request takes.
+    model = NearestNeighbors(device="cuda").fit(cupy.asarray(ROWS))
+    found = model.radius_neighbors(cupy.asarray(QUERIES), radii)
+    expected = NearestNeighbors().fit(ROWS).radius_neighbors(QUERIES, radii)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_same(ours, theirs)
 
 
 def test_text_labels_come_back_as_numpy(cupy):
