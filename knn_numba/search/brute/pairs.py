@@ -22,7 +22,7 @@ from knn_numba.runtime.instructions import (
 )
 from knn_numba.runtime.jit import helper, implement, signed, subroutine, unsigned
 from knn_numba.runtime.shuffles import deal, join
-from knn_numba.runtime.vector import Vector, load, store, zeros
+from knn_numba.runtime.vector import Vector, fill, load, store, zeros
 from knn_numba.search.brute.codes import SHORT_LANES, TILE_QUERIES
 from knn_numba.search.brute.pack import NORM, RowCodes
 from knn_numba.search.brute.projection import LINE_WORDS, ProjectedQueries
@@ -78,10 +78,13 @@ def projected_workspace(queries: ProjectedQueries, n_queries: int) -> ProjectedW
 
 
 @helper
-def _prefetch_terms(packed: RowCodes, panel: int, term: int) -> None:
-    if term < packed.terms.shape[1]:
+def _prefetch_terms(packed: RowCodes, panel: int, tile: int, n_tiles: int) -> None:
+    """Prefetch one tile's share of a panel's terms."""
+    term = tile
+    while term < packed.terms.shape[1]:  # A `range` with this step would divide, in every tile.
         for lane in range(0, packed.terms.shape[2], CACHE_LINE // 4):
             prefetch(packed.terms, (panel, term, lane))
+        term += n_tiles
 
 
 @helper
@@ -114,9 +117,10 @@ def tile_pairs(
 ) -> tuple[int, int]:
     """List the pairs that pass the tile on a panel's ``words``, and count those of each side."""
     n_own, n_other, n_lanes = 0, 0, packed.rows.shape[1]
-    ahead = ahead_of(next_words, groups[1] - groups[0], len(words))
+    n_tiles = groups[1] - groups[0]
+    ahead = ahead_of(next_words, n_tiles, len(words))
     for tile, group in enumerate(range(*groups)):
-        _prefetch_terms(packed, panel + 1, tile)
+        _prefetch_terms(packed, panel + 1, tile, n_tiles)
         six = group_totals(packed.codec, words, coded.words[unsigned(group)], ahead, tile)
         members = screen_totals(packed, panel, six, coded, group, row_limits, work.totals)
         while members:
@@ -151,9 +155,9 @@ def mask_panel(
     ahead = ahead_of(short.panels[min(panel + 1, len(short.panels) - 1)], n_tiles, len(words))
     wants_all = len(projected.masks) == 1  # A large block wants nearly all the rows.
     for tile, group in enumerate(range(*groups)):
-        _prefetch_terms(short, panel + 1, tile)
+        _prefetch_terms(short, panel + 1, tile, n_tiles)
         if wants_all:
-            _prefetch_terms(whole, panel, tile)
+            _prefetch_terms(whole, panel, tile, n_tiles)
             for lane in range(tile, SHORT_LANES, n_tiles):
                 _prefetch_code(by_row, first_slot + lane)
         six = group_totals(short.codec, words, coded.words[unsigned(group)], ahead, tile)
@@ -250,7 +254,8 @@ def total_pairs(
     _, _, (whole, by_row), queries, starts = projected.queries
     pairs, totals, n_lanes = projected.pairs, projected.pair_totals, unsigned(SHORT_LANES)
     rows, terms = by_row[unsigned(panel) * n_lanes :], whole.terms[unsigned(panel)]
-    store(pairs, count, zeros(np.int32, 4))
+    # The padding repeats a pair, since any other row would have to be fetched.
+    store(pairs, count, fill(zeros(np.int32, 4), pairs[0]))
     _multiply_pairs(pairs[: count + -count % 4], rows, queries[first:], totals)
     n_own = n_other = 0
     for at in range(unsigned(count)):
