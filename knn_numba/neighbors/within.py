@@ -13,6 +13,7 @@ from knn_numba.estimator.validation import InvalidParameterError
 from knn_numba.filters.conditions import Where
 from knn_numba.neighbors.base import NeighborsBase
 from knn_numba.neighbors.graph import as_graph, check_mode
+from knn_numba.rows.gpu import to_host
 from knn_numba.runtime.arrays import Array
 from knn_numba.search.hits import Hits, offsets_of
 from knn_numba.search.radius import blocks_within
@@ -128,7 +129,7 @@ class RadiusNeighborsMixin(NeighborsBase):
 
 
 def _checked_radii(radius: ArrayLike, n_queries: int | None, metric: type[Metric]) -> Array:
-    radii = np.asarray(radius)
+    radii = np.asarray(to_host(radius))
     least, wanted = (-np.inf, "") if metric.may_be_negative else (0, " of at least 0")
     if radii.dtype.kind not in "iuf" or not (radii >= least).all():
         raise InvalidParameterError(f"radius must be a number{wanted}, got {radius!r}.")

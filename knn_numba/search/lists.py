@@ -129,11 +129,15 @@ def _append_all(lists: Lists, offsets: Array, distances: Array, rows: Array) -> 
             append(lists, query, distances[at], rows[at])
 
 
+def extend(lists: Lists, hits: Hits) -> None:
+    """Add some hits, in any order, to each query's list."""
+    _append_all(lists, offsets_of(hits.counts), hits.distances, hits.rows)
+
+
 def merge_runs(parts: Sequence[Runs]) -> Runs:
     """Join the hits of the same queries among different rows."""
     lists = empty_lists(len(parts[0].n_unlisted), Within.of())
     for part in parts:
-        counts, distances, rows = part.joined()
-        _append_all(lists, offsets_of(counts), distances, rows)
+        extend(lists, part.joined())
         lists.heads["n_unlisted"] += part.n_unlisted
     return sorted_runs(lists)

@@ -324,9 +324,20 @@ def test_radius_queries(route, metric, radii):
     rows = normal(70, 3).round()
     gpu, cpu = (NearestNeighbors(metric=metric, device=d).fit(rows) for d in ("cuda", "cpu"))
     found, expected = (model.radius_neighbors(rows[:3], radii) for model in (gpu, cpu))
-    assert max(map(len, expected[1])) > 16  # More than the first request has room for.
     for ours, theirs in zip(found, expected, strict=True):
         assert_same(ours, theirs)
+
+
+@routes("m16n8k32")
+def test_a_radius_whose_list_overflows_takes_the_next_scan(route, steer):
+    steer(gpu_list_entries=8)
+    rows, radii = normal(70, 3), [0.5, 9]
+    with record.recording() as seen:
+        found = NearestNeighbors(device="cuda").fit(rows).radius_neighbors(rows[:2], radii)
+    expected = NearestNeighbors().fit(rows).radius_neighbors(rows[:2], radii)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_same(ours, theirs)
+    assert precisions(seen) == {"int8": 2, "float32": 1, "float64": 1}
 
 
 @routes("m16n8k32")

@@ -1,18 +1,22 @@
 """The collector: each query's list of the rows that a tile passes, and its heap of the best.
 
 The heaps are max-heaps in the order (distance, row), which start as k copies of (radius, NO_ROW).
-The result therefore does not depend on the order in which threads fill a list.
+The result therefore does not depend on the order in which threads fill a list. If all the rows
+within a radius are wanted, a heap is that one entry, and `take_hits` empties the lists instead.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from knn_numba.distances.metric import Metric, distance, is_unmeasured
 from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array
+from knn_numba.search import lists as host
 from knn_numba.search.cuda.memory import Slab
-from knn_numba.search.cuda.toolchain import cuda, device_function, gpu_kernel, upload, xp
+from knn_numba.search.cuda.toolchain import cuda, device_function, download, gpu_kernel, upload, xp
+from knn_numba.search.hits import Hits
 from knn_numba.search.request import NO_ROW, Eligible, Request
 from knn_numba.search.sorting import before
 
@@ -42,6 +46,10 @@ class Lists(NamedTuple):
     distances: Array
 
 
+# What is done with the lists of each tile once they are measured, before the heaps take the rest.
+Take: TypeAlias = Callable[[Lists], None] | None
+
+
 def empty_lists(n_queries: int, capacity: int) -> Lists:
     shape = (n_queries, capacity)
     return Lists(xp.zeros(n_queries, np.int32), xp.empty(shape, np.int64), xp.empty(shape))
@@ -54,7 +62,8 @@ def with_keys_on_gpu(request: Request) -> Request:
 
 def empty_heaps(request: Request) -> Heaps:
     """Make heaps that admit rows up to each query's radius. The request's keys are on the GPU."""
-    shape, (keys, ranges) = (len(request.queries), request.k), request.eligible
+    shape = len(request.queries), 1 if request.within else request.k
+    keys, ranges = request.eligible
     distances = xp.empty(shape)
     distances[:] = np.inf if request.radii is None else upload(request.radii)[:, None]
     return Heaps(distances, xp.full(shape, NO_ROW, np.int64), Eligible(keys, upload(ranges)))
@@ -98,6 +107,16 @@ def refine(metric: Metric, queries: Array, slab: Slab, lists: Lists) -> None:
     n_lanes = steering.size("gpu_refining_lanes", max(_WARP, _BUSY_THREADS // len(queries)))
     n_lanes = min(n_lanes, lists.rows.shape[1])
     _refine[n_lanes, len(queries)](metric, queries, slab, lists, n_lanes)
+
+
+def take_hits(best: Heaps, kept: host.Lists, lists: Lists) -> None:
+    """Move the measured rows within each radius to the host, except from lists that overflowed."""
+    capacity = lists.rows.shape[1]
+    sizes = xp.where(lists.counts > capacity, 0, lists.counts)
+    is_hit = (xp.arange(capacity) < sizes[:, None]) & (lists.distances <= best.distances)
+    parts = is_hit.sum(axis=1), lists.distances[is_hit], lists.rows[is_hit]
+    host.extend(kept, Hits(*map(download, parts)))
+    lists.counts[:] -= sizes
 
 
 @device_function

@@ -144,6 +144,7 @@ def search(
     pace: Pace,
     most_rows: int,
     n_bytes: int,
+    take: collect.Take = None,
 ) -> None:
     """Fill and sort the heaps, with tiles of ``n_bytes``. No slab has more than ``most_rows``."""
     n_queries, n_features = queries.shape
@@ -160,6 +161,8 @@ def search(
                 tile = panels.load(slab, start, count)
                 _scan[count, panels.n_strips](panels.metric, tile, slab, best, lists)
             collect.refine(metric, queries, slab, lists)
+            if take:
+                take(lists)
     collect.finish[n_queries, 1](lists, best)
 
 

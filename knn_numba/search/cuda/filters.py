@@ -143,6 +143,7 @@ def search(
     best: Heaps,
     pace: Pace,
     n_bytes: int,
+    take: collect.Take = None,
 ) -> Array:
     """Fill and sort the heaps. Return the queries whose lists overflowed, whose heaps are invalid.
 
@@ -156,5 +157,7 @@ def search(
         for start, count in pace.tiles(len(slab.rows), widest):
             scan.list_passing(slab, rows, start, count)
             collect.refine(coder.metric, queries, slab, scan.lists)
+            if take:
+                take(scan.lists)
     collect.finish[len(queries), 1](scan.lists, best)
     return np.flatnonzero(toolchain.download(scan.lists.counts) > pace.capacity)

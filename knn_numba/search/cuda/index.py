@@ -6,6 +6,7 @@ others are uploaded again for each block of queries.
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from knn_numba.rows.gpu import is_on_gpu
 from knn_numba.runtime import record
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import spans
+from knn_numba.search import lists
 from knn_numba.search.checks import check_distances
 from knn_numba.search.costs import gpu_filters_pay
 from knn_numba.search.cuda import codes, collect, direct, filters, memory, self_test, toolchain
@@ -22,7 +24,7 @@ from knn_numba.search.cuda.codes import Codes
 from knn_numba.search.cuda.memory import Pace, Slab, rows_per_launch
 from knn_numba.search.cuda.toolchain import download, upload, upload_fields, working_on
 from knn_numba.search.index import scrambling_stride
-from knn_numba.search.request import Answer, Neighbors, Request
+from knn_numba.search.request import ALL_ANSWERED, Answer, Found, Neighbors, Request, empty_found
 
 
 def _empty_beside(queries: Array, n_columns: int, dtype: Any, gpu: int) -> Array:
@@ -93,9 +95,10 @@ class CudaIndex:
             self._codes(0, number, slab)
 
     def search(self, request: Request) -> Answer:
-        """Answer every query. The result is on the GPU if the queries are on one."""
+        """Answer every query. The k nearest are on the GPU if the queries are on one."""
         queries, k = request.queries, request.k
-        out = Neighbors(*(_empty_beside(queries, k, t, self.gpu) for t in (np.float64, np.int64)))
+        parts = (_empty_beside(queries, k, t, self.gpu) for t in (np.float64, np.int64))
+        out: Found = empty_found(request) if request.within else Neighbors(*parts)
         pace = memory.pace_for(max(1, len(queries)), k)
         counts: Counter[str] = Counter()
         level = 0 if gpu_filters_pay(len(self.rows), k) else len(self._filters)
@@ -105,32 +108,38 @@ class CudaIndex:
             n_entries = 2 * k + (pace.capacity if level < len(self._filters) else pace.first)
             for span, values in _query_blocks(queries, collect.ENTRY_BYTES * n_entries, work // 4):
                 block = request.of_queries(span)._replace(queries=values)
-                best = self._search_from(level, block, pace, work // 2, counts)
-                _deliver(best.distances, out.distances, span)
-                _deliver(best.rows, out.rows, span)
+                found = self._search_from(level, block, pace, work // 2, counts)
+                if request.within:
+                    out.put(span, found)
+                else:
+                    _deliver(found.distances, out.distances, span)
+                    _deliver(found.rows, out.rows, span)
         return Answer(out, work=counts)
 
     def _search_from(
         self, level: int, block: Request, pace: Pace, n_bytes: int, counts: Counter[str]
-    ) -> collect.Heaps:
+    ) -> Found:
         """Search at one level. The queries whose lists overflow start again at the next."""
         best, queries = collect.empty_heaps(block), block.queries
+        kept = block.within and lists.empty_lists(len(queries), block.within)
+        take = kept and partial(collect.take_hits, best, kept)
         form = self._filters[level].form if level < len(self._filters) else None
         if form is None or not self_test.passes(self.gpu, form, self.metric):
             counts["queries in float64"] += len(queries)
-            sizes = self._slab_rows, n_bytes
-            direct.search(self._metric, queries, self._slabs(), best, pace, *sizes)
-            return best
-        counts[f"queries in {'int8' if form == 'Int8' else 'float32'}"] += len(queries)
-        coded = ((slab, self._codes(level, n, slab)) for n, slab in enumerate(self._slabs()))
-        overflowed = filters.search(form, self._coders[level], queries, coded, best, pace, n_bytes)
+            sizes, overflowed = (self._slab_rows, n_bytes), ALL_ANSWERED
+            direct.search(self._metric, queries, self._slabs(), best, pace, *sizes, take)
+        else:
+            counts[f"queries in {'int8' if form == 'Int8' else 'float32'}"] += len(queries)
+            coded = ((slab, self._codes(level, n, slab)) for n, slab in enumerate(self._slabs()))
+            coder = self._coders[level]
+            overflowed = filters.search(form, coder, queries, coded, best, pace, n_bytes, take)
+        found: Found = lists.sorted_runs(kept) if kept else Neighbors(best.distances, best.rows)
         if len(overflowed):
             again = self._search_from(
                 level + 1, block.of_queries(overflowed), pace, n_bytes, counts
             )
-            ids = upload(overflowed)
-            best.distances[ids], best.rows[ids], _ = again
-        return best
+            found.put(overflowed if kept else upload(overflowed), again)
+        return found
 
     def _load(self, span: slice) -> Slab:
         return Slab(upload(self.rows[span]), span.start, scrambling_stride(span.stop - span.start))
