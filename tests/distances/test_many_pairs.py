@@ -78,9 +78,8 @@ def test_rows_that_are_remembered_keep_their_bits(name, n_remembered):
     for query, expected in zip(rows, expected_table(metric, rows, rows), strict=True):
         scattered(measurer, query, for_kernels(rows), np.arange(len(rows)), out)
         assert out.tobytes() == expected.tobytes()
-    assert np.isfinite(measurer.known).all(axis=1).sum() == max(
-        0, n_remembered - 2
-    )  # Two are tiny.
+    n_kept = np.isfinite(measurer.known).all(axis=1).sum()
+    assert n_kept == max(0, n_remembered - 2)  # Two of the rows are too small to be kept.
 
 
 @pytest.mark.parametrize(("name", "dtype"), CASES)

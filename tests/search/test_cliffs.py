@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from asv_benchmarks.cliffs import CLIFFS
 from knn_numba import NearestNeighbors
 from knn_numba.runtime.arrays import read_only
 from knn_numba.runtime.record import recording
+from knn_numba.runtime.steering import steer
 from knn_numba.search.pairwise import all_distances
 from knn_numba.search.request import NO_ROW, Eligible, Request
 from tests import reference
@@ -71,6 +73,18 @@ def test_a_query_of_zeros_gets_the_first_rows_that_are_eligible():
     model = NearestNeighbors(n_neighbors=3, metric="cosine").fit(rows.astype(np.float64))
     mask = (np.arange(len(rows)) > 2000) | (np.arange(len(rows)) == 7)
     assert (model.kneighbors(queries[:50], where=mask)[1] == [7, 2001, 2002]).all()
+
+
+@pytest.mark.parametrize("metric", ["cosine", "inner_product", "euclidean"])
+@pytest.mark.parametrize("k", [3, 40])
+def test_an_empty_query_among_sparse_rows(metric, k):
+    rows = CLIFFS["two_ones"](N_ROWS).rows * np.random.default_rng(0).random((9000, 1))
+    mask, queries = np.arange(len(rows)) % 97 == 5, np.zeros((2, rows.shape[1]))
+    table = getattr(reference, metric)(queries, rows)
+    model = NearestNeighbors(n_neighbors=k, metric=metric).fit(sparse.csr_array(rows))
+    assert_same(model.kneighbors(queries), reference.nearest(table, k))
+    with steer(forbid=["subsets"]):
+        assert_same(model.kneighbors(queries, where=mask), reference.nearest(table, k, mask))
 
 
 def test_copies_of_which_few_are_eligible():

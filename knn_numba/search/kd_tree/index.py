@@ -23,6 +23,7 @@ from knn_numba.search.tree import TreeIndex, Trial, Walker
 
 _FEWEST_TO_SORT = 256
 _HOME_QUERIES, _HOME_VALUES = 4096, 2**19
+_CACHED_VALUES = 2**15
 _ROUNDING = 2.0**-52  # This covers one rounding of an embedded coordinate.
 
 
@@ -75,9 +76,12 @@ class KDTree(TreeIndex):
     def _embed(self, rows: Array, n_threads: int) -> tuple[Array, Array]:
         points, errors = embed_rows(self.metric, rows, n_threads)
         # A point beyond float64 gets an infinite error, which turns pruning off.
-        largest = np.abs(points.T, order="C").max(axis=0)  # NumPy reduces short rows slowly.
-        errors += np.where(largest < np.inf, _ROUNDING * points.shape[1] * largest, np.inf)
-        return np.nan_to_num(points, copy=False), errors
+        blocks = spans(len(points), max(1, _CACHED_VALUES // points.shape[1]))
+        with np.errstate(over="ignore"):  # The sum of magnitudes bounds the length of a point.
+            sizes = np.concatenate([np.einsum("ij->i", abs(points[span])) for span in blocks])
+        is_finite = sizes < np.inf
+        errors += np.where(is_finite, _ROUNDING * sizes, np.inf)
+        return points if is_finite.all() else np.nan_to_num(points, copy=False), errors
 
     def _prepare(self, request: Request, trees: Array | None) -> Queries:
         rows = request.values()

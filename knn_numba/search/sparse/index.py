@@ -40,6 +40,7 @@ class InvertedIndex(Index):
         if self._bound is not None:
             points = points_of(metric, self._bound, self._staged, n_threads)
             self._postings = invert(self._staged, points, rows.shape[1])
+        self._zeros_are_equidistant = metric.are_equidistant(np.zeros((1, 1)))
         self.pair_seconds = pair = costs.columns(pair_cost(metric, self._staged))
         self.query_seconds = len(rows) * pair * (1 if self._bound is None else costs.BOUNDED_SHARE)
 
@@ -63,8 +64,10 @@ class InvertedIndex(Index):
             scan_directly(metric, block)
             return
         sweep = sweep_for(bound, self._postings, points_of(metric, bound, block.queries))
+        starts = block.queries.starts
+        is_equidistant = (starts[1:] == starts[:-1]) & self._zeros_are_equidistant
         if request.within:  # The radius is the final limit, so no keys need ranking first.
-            complete(metric, block, sweep, empty_neighbors(len(request.queries), 0))
+            complete(metric, block, sweep, empty_neighbors(len(request.queries), 0), is_equidistant)
             return
         n_queries, n_kept = len(request.queries), request.k + request.k // 8 + _SPARE_KEYS
         # With a radius k may be huge, but the radius itself rules rows out, so few keys are needed.
@@ -72,4 +75,4 @@ class InvertedIndex(Index):
             n_kept = min(n_kept, _MOST_KEYS_WITH_RADIUS)
         rank(metric, block, sweep, keys := topk.start(request._replace(k=n_kept, radii=None)))
         topk.finish(keys, np.arange(n_queries), least := empty_neighbors(n_queries, n_kept))
-        complete(metric, block, sweep, least)
+        complete(metric, block, sweep, least, is_equidistant)

@@ -14,7 +14,7 @@ import numpy as np
 
 from knn_numba.distances import sparse
 from knn_numba.distances.sparse import StagedRows, measure
-from knn_numba.distances.summation import Columnwise
+from knn_numba.distances.summation import Columnwise, from_zeros
 from knn_numba.runtime import steering
 from knn_numba.runtime.arrays import Array, aligned_zeros
 from knn_numba.runtime.instructions import lowest_bit, without_lowest_bit
@@ -24,7 +24,7 @@ from knn_numba.search.request import NO_ROW, Neighbors, is_eligible
 from knn_numba.search.sparse.bounds import OUTLIER, Bound, Points, finish_keys, overlap, threshold
 from knn_numba.search.sparse.postings import PANEL_ROWS, Postings
 from knn_numba.search.subsets import row_at
-from knn_numba.search.topk import Shortlists, offer, worst
+from knn_numba.search.topk import Shortlists, admits, offer, worst
 
 _TILE_ROWS = 4096  # The keys of this many rows stay in the first-level cache.
 
@@ -184,8 +184,13 @@ def _to_beat(least: Shortlists, query: int) -> float:
 
 
 @kernel
-def complete(metric: Columnwise, block: Block, sweep: Sweep, least: Neighbors) -> None:
-    """Fill the block's shortlists, given the keys and rows that `rank` kept, if any."""
+def complete(
+    metric: Columnwise, block: Block, sweep: Sweep, least: Neighbors, is_equidistant: Array
+) -> None:
+    """Fill the block's shortlists, given the keys and rows that `rank` kept, if any.
+
+    A query that ``is_equidistant`` from all the rows is done once it has the first of them.
+    """
     like, n_rows = zeros(np.float32, PANEL_ROWS), len(sweep.postings.sizes)
     for query in range(len(sweep.is_open)):
         is_open = sweep.points.sizes[query] != OUTLIER
@@ -209,6 +214,10 @@ def complete(metric: Columnwise, block: Block, sweep: Sweep, least: Neighbors) -
             if least.rows.shape[1]:
                 last_key, last_row = least.distances[query, -1], least.rows[query, -1]
             for first in range(start, stop, PANEL_ROWS):
+                is_full = not admits(block.best, query, from_zeros(metric), first)
+                if is_equidistant[query] and is_full:
+                    sweep.is_open[query] = False
+                    break
                 some = load(sweep.keys, first - start, like)
                 hits = bits(some <= _threshold(metric, block, sweep, query))
                 # The rows that `rank` kept are measured already. They are those up to its last one,
