@@ -40,7 +40,9 @@ class SparseRows:
         # NumPy finds what is not 0 ten times as fast in a flat mask as in a matrix of numbers.
         owners, columns = np.divmod(np.flatnonzero(rows != 0), rows.shape[1])
         starts = np.searchsorted(owners, np.arange(len(rows) + 1))
-        return cls(starts, columns, rows[owners, columns], rows.shape[1])
+        # Kernels take no sparse float16, and float32 holds it exactly.
+        dtype = np.float32 if rows.dtype == np.float16 else rows.dtype
+        return cls(starts, columns, rows[owners, columns].astype(dtype), rows.shape[1])
 
     def __len__(self) -> int:
         return self.shape[0]
