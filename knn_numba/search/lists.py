@@ -14,12 +14,14 @@ from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.heap import array_at, reallocate, release
 from knn_numba.runtime.instructions import append_where, count_bits
 from knn_numba.runtime.jit import copy, helper, kernel, subroutine
+from knn_numba.runtime.threads import spans
 from knn_numba.runtime.vector import Vector, bits
 from knn_numba.search.hits import Hits, Runs, offsets_of
 from knn_numba.search.request import OutOfRoomError, Within
 from knn_numba.search.sorting import PADDING, Spare, sort_into, spare_for
 
 _FIRST_CAPACITY = 2 * PADDING
+_MERGED_QUERIES = 2048  # Even a list of one hit takes a kilobyte, so few are held at once.
 _FIELDS = "address", "capacity", "size", "n_unlisted", "has_lost_hits"
 _HEAD = np.dtype([(name, np.int64) for name in _FIELDS], align=True)
 
@@ -136,8 +138,13 @@ def extend(lists: Lists, hits: Hits) -> None:
 
 def merge_runs(parts: Sequence[Runs]) -> Runs:
     """Join the hits of the same queries among different rows."""
-    lists = empty_lists(len(parts[0].n_unlisted), Within.of())
-    for part in parts:
-        extend(lists, part.joined())
-        lists.heads["n_unlisted"] += part.n_unlisted
-    return sorted_runs(lists)
+    n_unlisted = np.sum([part.n_unlisted for part in parts], axis=0)
+    joined = [(offsets_of(hits.counts), *hits[1:]) for hits in map(Runs.joined, parts)]
+    merged = Runs(len(n_unlisted))
+    for span in spans(len(n_unlisted), _MERGED_QUERIES):
+        lists = empty_lists(span.stop - span.start, Within.of())
+        lists.heads["n_unlisted"] = n_unlisted[span]
+        for offsets, distances, rows in joined:
+            _append_all(lists, offsets[span.start : span.stop + 1], distances, rows)
+        merged.put(span, sorted_runs(lists))
+    return merged

@@ -15,7 +15,7 @@ from knn_numba.search.request import UNLIMITED, OutOfRoomError, Request, Within
 
 _FIRST_QUERIES, _FIRST_STREAMED_QUERIES = 1536, 192
 _LEAST_K, _GROWTH = 16, 8
-_BLOCK_HITS = 2**20
+_BLOCK_HITS, _BLOCK_QUERIES = 2**20, 2**17
 
 
 def blocks_within(
@@ -48,4 +48,4 @@ def blocks_within(
         # Even a count lists some rows on its way, such as the first of each group of copies.
         first, n_listed = first + size, max(len(found), (room - int(within.room[0])) // 2)
         k = max(_LEAST_K, int(counts.sum()) // size)
-        size = max(1, min(growth * size, n_wanted * size // max(1, n_listed)))
+        size = max(1, min(growth * size, _BLOCK_QUERIES, n_wanted * size // max(1, n_listed)))

@@ -68,6 +68,15 @@ def test_full_queries_among_rows_that_are_mostly_zeros_go_to_brute_force():
     assert [each.n_answered for each in seen.entries("compressed")] == [0]
 
 
+def test_which_dense_rows_are_compressed():
+    rows = CLIFFS["two_ones"](N_ROWS).rows.astype(np.float64)
+    rows[::25] = 0
+    assert index_of(rows.copy()).largest.survey.method == "compressed"
+    assert index_of(rows[np.arange(len(rows)) % 7]).largest.survey.method == "distinct_rows"
+    rows[:, :8] = np.random.default_rng(0).random((len(rows), 8))  # Every pair shares these.
+    assert index_of(rows).largest.survey.method == "brute"
+
+
 def test_a_query_of_zeros_gets_the_first_rows_that_are_eligible():
     rows, queries, _ = CLIFFS["zero_queries"](N_ROWS)
     model = NearestNeighbors(n_neighbors=3, metric="cosine").fit(rows.astype(np.float64))

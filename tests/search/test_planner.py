@@ -54,7 +54,7 @@ def test_like_requests_are_planned_once():
     first = plan(row_set, Request(queries[:1], 5))
     assert plan(row_set, Request(queries[1:2], 5)) is first
     assert [step.name for step in first] == ["few_queries"]
-    assert steps_of(row_set, 1, k=17)[0] == "scan"
+    assert steps_of(row_set, 1, k=33)[0] == "scan"
     assert steps_of(row_set, 1, k=200) == ["direct"]
 
 

@@ -67,6 +67,13 @@ def test_lists_are_given_back_after_a_search_and_after_an_error():
     assert rest < 100_000 < 16 * len(ROWS) * len(QUERIES) < peak
 
 
+def test_merging_the_hits_of_segments_takes_little_memory_for_each_query(steer):
+    steer(forbid=["compact"])
+    model, queries = NearestNeighbors().fit(ROWS).partial_fit(QUERIES), np.tile(QUERIES, (200, 1))
+    assert model.radius_neighbors_graph(queries, 0).nnz == len(queries)
+    assert peak_and_rest(lambda: model.radius_neighbors_graph(queries, 0))[0] < 400 * len(queries)
+
+
 @pytest.mark.parametrize("size", [33, 34, 40, 41, 500, 3000])
 @pytest.mark.parametrize(
     "spread",

@@ -43,7 +43,8 @@ _WIDEST = {"kd_tree": 128, "cover_tree": _NARROW}  # On wider rows the trial its
 _TREELESS_CONTRAST, _CLUSTER_CONTRAST = 0.6, 0.1
 _CONTRAST_QUERIES, _CONTRAST_ROWS = 8, 384
 
-_ZEROS_SAMPLE_ROWS = 64
+_ZEROS_SAMPLE_ROWS, _ROWS_PER_COPY = 64, 64
+_MOST_SHARED_COLUMNS = 1.5  # By two rows on average, if their zeros are to be left out.
 _FEWEST_CLUSTERED_VALUES = 2**19  # Looking for clusters would slow the fit of fewer values.
 _SPARSE_SPACES = Space.EUCLIDEAN, Space.PRODUCT, Space.MANHATTAN  # An inverted index bounds these.
 
@@ -90,13 +91,15 @@ def survey(rows: Array, metric: Metric, options: Options) -> Survey:
     if found.method != "brute" or not metric.is_builtin:
         return found
     n_copies = typical_copies(rows) if len(rows) >= costs.FEWEST_CODED_ROWS else 0
+    if metric.skips_zeros and metric.space in _SPARSE_SPACES:
+        # An inverted index measures every copy, but so cheaply that it can bear a good many.
+        is_varied = len(rows) >= max(costs.FEWEST_CODED_ROWS, _ROWS_PER_COPY * n_copies)
+        is_forced = "distinct_rows" in steering.current().force
+        if steering.decides("compressed", is_varied and not is_forced and are_mostly_zeros(rows)):
+            return found._replace(method="compressed", reason="the rows are mostly zeros")
     if steering.decides("distinct_rows", n_copies >= costs.FEWEST_COPIES):
         reason = f"the average row has about {n_copies:,.0f} copies, which are measured as one"
         return found._replace(method="distinct_rows", reason=reason)
-    if metric.skips_zeros and metric.space in _SPARSE_SPACES and not options.may_use_gpu:
-        is_worth_it = len(rows) >= costs.FEWEST_CODED_ROWS and are_mostly_zeros(rows)
-        if steering.decides("compressed", is_worth_it):
-            return found._replace(method="compressed", reason="the rows are mostly zeros")
     is_large = len(rows) >= costs.FEWEST_CLUSTERED_ROWS and rows.size >= _FEWEST_CLUSTERED_VALUES
     if is_large and _lie_in_tight_clusters(rows, metric):
         return found._replace(method="clusters", reason="the rows lie in a few tight clusters")
@@ -111,9 +114,15 @@ def stay_sparse(rows: Array, metric: type[Metric]) -> bool:
 
 
 def are_mostly_zeros(rows: Array) -> bool:
-    """Say whether a sample of dense rows would `stay_sparse` if it were sparse."""
-    sample = rows[:: max(1, len(rows) // _ZEROS_SAMPLE_ROWS) | 1]
-    return _are_faster_sparse(sample.shape, int(np.count_nonzero(sample != 0)))
+    """Say whether dense rows are sparse enough for an inverted index, and share few columns.
+
+    That index pays for each column that two rows share, where codes can project such columns away.
+    """
+    is_stored = rows[:: max(1, len(rows) // _ZEROS_SAMPLE_ROWS) | 1] != 0
+    if not _are_faster_sparse(is_stored.shape, int(np.count_nonzero(is_stored))):
+        return False
+    counts, size = is_stored.sum(axis=0), len(is_stored)
+    return bool(counts @ (counts - 1) <= _MOST_SHARED_COLUMNS * size * (size - 1))
 
 
 def _are_faster_sparse(shape: tuple[int, ...], n_values: int) -> bool:
