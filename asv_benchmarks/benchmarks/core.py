@@ -125,6 +125,22 @@ class OtherIndex(_Weighed):
 class Request(_Weighed):
     jobs: ClassVar = {
         "radius": (partial(gaussian, 20_000, 3, 2_000), partial(searches.within, radius=0.3)),
+        "radius_in_clusters": (
+            partial(far_apart, 10_000, 64, 500),
+            _brute(searches.within, radius=9.5),
+        ),
+        "forest": (
+            partial(gaussian, 40_000, 2, 10_000),
+            partial(living_index.first_filtered, name="same"),
+        ),
+        "groups_of_ten": (
+            partial(gaussian, 20_000, 64, 2_000),
+            partial(living_index.filtered, name="groups_of_ten"),
+        ),
+        "sparse_groups": (
+            partial(zipf, 20_000, 2_000),
+            partial(living_index.filtered, name="groups_of_ten", metric="cosine"),
+        ),
         "different": (
             partial(gaussian, 20_000, 64, 1_000),
             partial(living_index.filtered, name="different"),

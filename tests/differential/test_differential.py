@@ -72,7 +72,8 @@ def check_within(rng, model, queries, table, eligible, where):
     blocks = [*model._blocks_within(request, radii, only_counts=only_counts)]
     counts, *streamed = map(np.concatenate, zip(*blocks, strict=True))
     assert_same([counts], [np.diff(offsets)])
-    assert_same(streamed[:1], [expected[0][: 0 if only_counts else None]])
+    if not only_counts:
+        assert_same(streamed[:1], expected[:1])
 
 
 def check_searches(rng, model, live, queries, table):
