@@ -126,8 +126,8 @@ class Request(_Weighed):
     jobs: ClassVar = {
         "radius": (partial(gaussian, 20_000, 3, 2_000), partial(searches.within, radius=0.3)),
         "radius_in_clusters": (
-            partial(far_apart, 10_000, 64, 500),
-            _brute(searches.within, radius=9.5),
+            partial(CLIFFS["tight_clusters"], 10_000),
+            _brute(searches.within, radius=0.0),
         ),
         "forest": (
             partial(gaussian, 40_000, 2, 10_000),

@@ -48,7 +48,7 @@ class Allocated(NamedTuple):
 
 
 def allocated(call: Callable[[], Any]) -> Allocated:
-    """Count a call's memory. Kernels cannot allocate, so tracemalloc sees all of a search's."""
+    """Count a call's memory. tracemalloc sees all of a search's, even what kernels take."""
     tracemalloc.start()
     try:
         _result = call()

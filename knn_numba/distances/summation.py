@@ -111,9 +111,14 @@ view = dispatched(Columnwise.view)
 @helper
 def four_rows(rows: Array, ids: Array, start: int) -> tuple[Array, Array, Array, Array]:
     """Return the rows of ``ids[start:][:4]``. The last of ``ids`` stands in for any beyond it."""
-    a, b = _id_at(ids, start), _id_at(ids, start + 1)
-    c, d = _id_at(ids, start + 2), _id_at(ids, start + 3)
+    a, b, c, d = _four_ids(ids, start)
     return rows[a], rows[b], rows[c], rows[d]
+
+
+@helper
+def _four_ids(ids: Array, start: int) -> tuple[int, int, int, int]:
+    a, b = _id_at(ids, start), _id_at(ids, start + 1)
+    return a, b, _id_at(ids, start + 2), _id_at(ids, start + 3)
 
 
 @helper
@@ -124,8 +129,7 @@ def _id_at(ids: Array, at: int) -> int:
 @helper
 def viewed(viewer: Any, rows: Array, ids: Array, start: int) -> "Group":
     """Return `four_rows` as a group of what the viewer's ``view`` makes of each."""
-    a, b = _id_at(ids, start), _id_at(ids, start + 1)
-    c, d = _id_at(ids, start + 2), _id_at(ids, start + 3)
+    a, b, c, d = _four_ids(ids, start)
     upper = view(viewer, rows[a], a), view(viewer, rows[b], b)
     return upper, (view(viewer, rows[c], c), view(viewer, rows[d], d))
 

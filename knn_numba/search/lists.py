@@ -1,7 +1,7 @@
 """The lists in which the collector keeps all of a query's rows within its radius.
 
-Each list is one block of memory that grows while the kernel runs, so no search is repeated for
-want of room. The block holds ``capacity`` distances, and then as many rows.
+Each list is one block of memory that grows while the kernel runs, so nobody has to know the
+number of hits in advance. The block holds ``capacity`` distances, and then as many rows.
 """
 
 import weakref

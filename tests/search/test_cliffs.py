@@ -89,7 +89,8 @@ def test_a_query_of_zeros_gets_the_first_rows_that_are_eligible():
 def test_an_empty_query_among_sparse_rows(metric, k):
     rows = CLIFFS["two_ones"](N_ROWS).rows * np.random.default_rng(0).random((9000, 1))
     mask, queries = np.arange(len(rows)) % 97 == 5, np.zeros((2, rows.shape[1]))
-    table = getattr(reference, metric)(queries, rows)
+    with np.errstate(invalid="ignore"):
+        table = getattr(reference, metric)(queries, rows)
     model = NearestNeighbors(n_neighbors=k, metric=metric).fit(sparse.csr_array(rows))
     assert_same(model.kneighbors(queries), reference.nearest(table, k))
     with steer(forbid=["subsets"]):

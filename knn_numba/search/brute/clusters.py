@@ -70,10 +70,12 @@ def find_clusters(metric: Metric, rows: Array, ids: Array) -> Clusters | None:
     count = min(_SAMPLE_ROWS, 16 + math.isqrt(_SAMPLE_PRODUCTS // rows.shape[1]))
     sample = read_only(rows[np.unique(sample_rows(ids, count))])
     table = direct.table(metric, Request(sample, 1).values(), sample)
-    radius = float(np.sort(table, axis=None)[table.size * 9 // 10]) / _TIGHTNESS
+    rank = table.size * 9 // 10
+    radius = float(np.partition(table, rank, axis=None)[rank]) / _TIGHTNESS
     leaders, is_free = [], np.ones(len(sample), bool)
-    for leader, is_near in enumerate(table <= radius):
-        if (own := is_near & is_free)[leader] and own.sum() >= _FEWEST_MEMBERS:
+    are_near = table <= radius
+    for leader in np.flatnonzero(are_near.sum(axis=1) >= _FEWEST_MEMBERS):
+        if (own := are_near[leader] & is_free)[leader] and own.sum() >= _FEWEST_MEMBERS:
             leaders.append(leader)
             is_free &= ~own
     if not leaders or not 0 < radius < np.inf:

@@ -28,7 +28,8 @@ def search(
 ) -> Neighbors:
     """Answer a request, as `Subsearch` describes. The caller checks for distances that failed.
 
-    The result is on a GPU only if the queries are, and only if the request has no filter.
+    The result is on a GPU only if the queries are, and only if the request has no filter. For a
+    request with `Within` it is `Runs`, which only `radius` asks for.
     """
     if isinstance(rows, Segments):
         stack = [_begin(rows, request, numbers)]
@@ -61,6 +62,8 @@ def is_self_join(segments: Segments, request: Request) -> bool:
     if not segments.is_whole or request.queries is not (rows := segments.largest).rows:
         return False
     if rows.options.gpus or (request.is_filtered and has_narrow(rows, request)):
+        return False
+    if rows.survey.method in ("clusters", "compressed"):  # These steps come before the join.
         return False
     if rows.survey.method == "distinct_rows":
         rows = rows.distinct(request.n_threads)[1]

@@ -120,7 +120,7 @@ class RowSet:
                 return None
             own = self.rows if len(ids) == len(self.rows) else read_only(self.rows[ids])
             homes, members = clusters.homes_of(own, n_threads), {}
-            for home in np.unique(homes).tolist():
+            for home in (np.flatnonzero(np.bincount(homes + 1)) - 1).tolist():
                 own_ids, reason = ids[homes == home], "these rows are one cluster"
                 # A cluster that is nearly all the rows could be divided in the same way for ever.
                 is_smaller = 8 * len(own_ids) <= 7 * len(ids)
