@@ -127,7 +127,7 @@ class Request(_Weighed):
         "radius": (partial(gaussian, 20_000, 3, 2_000), partial(searches.within, radius=0.3)),
         "radius_in_clusters": (
             partial(CLIFFS["tight_clusters"], 10_000),
-            _brute(searches.within, radius=0.0),
+            _brute(searches.within, radius=0.036),
         ),
         "forest": (
             partial(gaussian, 40_000, 2, 10_000),
