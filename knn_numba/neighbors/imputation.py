@@ -35,9 +35,6 @@ _SPARE_NEIGHBORS = 6  # By default, a row's one search asks for this many more t
 # In a large batch, a sample of the rows is searched this many times as deep, to choose the depth.
 _SAMPLE_ROWS, _SAMPLE_DEPTH = 32, 16
 _MANY_ROWS, _MANY_CELLS = 256, 4096  # A batch is large if it has both of these to fill.
-_RANK_SECONDS = 10 * costs.NS  # Picking a cell's donors costs this for each row that was found.
-_MEASURED_PER_RANK = 8  # One more rank costs a search as much as measuring this many rows.
-_SEARCH_ROWS = 100  # A cell's own search costs as much as this many donors, however few it has.
 _BLOCK_NEIGHBORS = 2**20
 _LEAF_SIZE = 30
 _FINITE = np.finfo(np.float64).max  # As a radius, it keeps out the rows that share no column.
@@ -221,15 +218,20 @@ class KNNImputer(Transformer):
         """
         distances, rows = search(self._fitted.segments, self._request(sample, most))
         width, depths = self._rows.shape[1], np.arange(1, rows.shape[1] + 1)
-        n_scanned, all_donors = np.zeros(len(depths)), self._present.sum(axis=0) + _SEARCH_ROWS
+        n_scanned, all_donors = (
+            np.zeros(len(depths)),
+            self._present.sum(axis=0) + costs.SEARCH_DONORS,
+        )
         for near, found, columns in zip(distances, rows, wanted, strict=True):
             n_donors = self._present[found][:, columns].cumsum(axis=0)
             # A search to some depth is sure only of the rows that are nearer than its last.
             n_sure = near.searchsorted(near)
             is_short = (n_donors[n_sure - 1] < self.n_neighbors) | (n_sure == 0)[:, None]
             n_scanned += is_short @ all_donors[columns] * np.isfinite(near)
-        each_rank = len(sample) * _MEASURED_PER_RANK * costs.distance(self._fitted.metric, width)
-        each_rank += _RANK_SECONDS * np.count_nonzero(wanted)
+        each_rank = (
+            len(sample) * costs.MEASURED_PER_RANK * costs.distance(self._fitted.metric, width)
+        )
+        each_rank += costs.PICKING_DONOR * np.count_nonzero(wanted)
         seconds = depths * each_rank + n_scanned * costs.nan_pair(width)
         least = min(self.n_neighbors, len(depths) - 1)
         return int(depths[least + seconds[least:].argmin()])

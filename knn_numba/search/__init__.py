@@ -5,7 +5,8 @@ What is asked, and who decides how to answer:
 ``request``     is what a search is asked, and what it answers.
 ``plan``        chooses the steps of each search and runs them. It alone knows every index.
 ``costs``       has the estimates of time by which the planner chooses.
-``radius``      finds all the rows within a radius, by requests for the k best.
+``radius``      finds all the rows within a radius, a block of queries at a time.
+``hits``        holds the answer to such a request.
 ``pairwise``    makes the full table of distances.
 ``checks``      notices distances that overflowed or that a user's function failed to give.
 
@@ -26,5 +27,6 @@ What those share:
 ``index``       is the interface of an index on the CPU, and runs its blocks of queries on threads.
 ``embedding``   maps rows to points in their metric's space.
 ``topk``        is the collector, which keeps each query's k best rows in the order of ``sorting``.
+``lists``       are where the collector keeps all the rows within a radius.
 ``merge``       joins the results of searches among different rows.
 """

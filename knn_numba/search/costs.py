@@ -210,6 +210,9 @@ def rows_near(n_rows: int, width: int, k: int, leaf_rows: int) -> float:
 # Filters and segments.
 
 WIDEST_SUBSET = 0.75  # A subset with more than this share of the rows gains too little by itself.
+# The KD-tree of all the rows serves a query well if one row in this many is eligible.
+DILUTION = 4
+SETTING_UP_ROWS = 16  # Setting a query up for its subset takes as long as measuring this many rows.
 # If m of the n rows are eligible, a query passes over about k * n / m ineligible rows that are
 # nearer than its neighbours. An index of all the rows offers it some ten times that many, since its
 # limit starts loose, and refusing one takes 20 ns.
@@ -223,6 +226,11 @@ SEGMENT_QUERY = 1.6 * US  # Each further segment costs a query this much besides
 NEIGHBOUR_SHARE = 0.008
 # Brute force scans about this many rows while a cover tree measures one.
 ROWS_SCANNED_PER_VISIT = 32
+
+# One more rank costs the imputer's search as much as measuring this many rows, and costs each cell
+# that picks its donors among the ranks this long.
+MEASURED_PER_RANK, PICKING_DONOR = 8, 10 * NS
+SEARCH_DONORS = 100  # A cell's own search costs as much as this many donors, however few it has.
 
 
 # NumPy, which stands in for kernels that have not been compiled.

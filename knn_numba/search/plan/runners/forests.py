@@ -13,6 +13,7 @@ from knn_numba.runtime import record
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.threads import map_on
 from knn_numba.search import costs, topk
+from knn_numba.search.costs import DILUTION
 from knn_numba.search.hits import offsets_of
 from knn_numba.search.kd_tree.index import KDTree
 from knn_numba.search.kd_tree.nodes import LEAF_ROWS
@@ -23,14 +24,15 @@ from knn_numba.search.plan.steps import Step
 from knn_numba.search.request import Found, Request
 from knn_numba.search.subsets import KeyOrder
 
-# The tree of all the rows serves a query well if one row in this many is eligible. So no subset is
-# longer than that share of the rows, and each run from the first key is that share of the last.
-DILUTION = 4
 _FEWEST_ROWS = 16  # A shorter subset would leave most of its one leaf empty.
 
 
 class _Family(NamedTuple):
-    """Subsets in the order of their starts, and then of their lengths."""
+    """Subsets in the order of their starts, and then of their lengths.
+
+    None has more than one row in `DILUTION`, and each run from the first key is that share of the
+    next.
+    """
 
     kind: str
     starts: Array

@@ -42,7 +42,6 @@ from knn_numba.search.subsets import KeyOrder, measure
 _KEPT_TIMES = 2  # The indexes that are kept for one condition may hold the rows this many times.
 _COLUMN_BYTES = 20  # What an index of sparse rows takes for each column, however few its rows.
 _BLOCK_SECONDS = costs.TASK / 32  # Blocks are short, so that a small job has several.
-_SETTING_UP = 16  # Setting up a query takes as long as measuring this many rows.
 
 _Subset = tuple[int, int]  # A start and a length.
 
@@ -101,7 +100,7 @@ def _narrowest(rows: RowSet, eligible: Eligible) -> tuple[list[_Condition], Arra
 def _longest(rows: RowSet) -> float:
     """Return the most rows that a subset may have for this step to take its queries."""
     is_tree = rows.survey.method == "kd_tree"
-    return rows.n_rows / forests.DILUTION if is_tree else rows.n_rows * costs.WIDEST_SUBSET
+    return rows.n_rows / costs.DILUTION if is_tree else rows.n_rows * costs.WIDEST_SUBSET
 
 
 def has_narrow(rows: RowSet, request: Request) -> bool:
@@ -285,6 +284,6 @@ def _read(
         n_subsets = 1 + np.count_nonzero(np.diff(names[by_name := names.argsort()]))
         if (screened := _screened_pair(rows, len(ids) / n_subsets)) < pair:
             fill, pair = partial(subset_screen.screen, rows.metric, rows.rows), screened
-        own_seconds = (request.k + _SETTING_UP) * _measured_pair(rows)
+        own_seconds = (request.k + costs.SETTING_UP_ROWS) * _measured_pair(rows)
         blocks = _blocks(by_name, subsets[by_name, 1] * pair + own_seconds, request.n_threads)
     record.count("rows measured", sum(map_on(min(request.n_threads, len(blocks)))(read, blocks)))
