@@ -218,19 +218,16 @@ class KNNImputer(Transformer):
         """
         distances, rows = search(self._fitted.segments, self._request(sample, most))
         width, depths = self._rows.shape[1], np.arange(1, rows.shape[1] + 1)
-        n_scanned, all_donors = (
-            np.zeros(len(depths)),
-            self._present.sum(axis=0) + costs.SEARCH_DONORS,
-        )
+        n_scanned = np.zeros(len(depths))
+        all_donors = self._present.sum(axis=0) + costs.SEARCH_DONORS
         for near, found, columns in zip(distances, rows, wanted, strict=True):
             n_donors = self._present[found][:, columns].cumsum(axis=0)
             # A search to some depth is sure only of the rows that are nearer than its last.
             n_sure = near.searchsorted(near)
             is_short = (n_donors[n_sure - 1] < self.n_neighbors) | (n_sure == 0)[:, None]
             n_scanned += is_short @ all_donors[columns] * np.isfinite(near)
-        each_rank = (
-            len(sample) * costs.MEASURED_PER_RANK * costs.distance(self._fitted.metric, width)
-        )
+        each_row = costs.distance(self._fitted.metric, width)
+        each_rank = len(sample) * costs.MEASURED_PER_RANK * each_row
         each_rank += costs.PICKING_DONOR * np.count_nonzero(wanted)
         seconds = depths * each_rank + n_scanned * costs.nan_pair(width)
         least = min(self.n_neighbors, len(depths) - 1)
