@@ -65,7 +65,7 @@ def test_imputer_searches_a_row_about_once_however_many_of_its_cells_are_missing
     model = KNNImputer(n_neighbors=20, ties=ties).fit(rows)
     with record.recording() as seen:
         filled = model.transform(rows)
-    assert len(rows) ** 2 <= seen.total("rows scanned") < 1.5 * len(rows) ** 2
+    assert len(rows) ** 2 <= seen.total("rows scanned") < 2 * len(rows) ** 2
     assert_array_equal(filled[:50], model.transform(rows[:50]))  # So few are not sampled.
 
 

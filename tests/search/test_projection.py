@@ -69,7 +69,7 @@ def test_a_small_block_takes_its_panels_in_runs_and_rests_among_them(n_queries):
         found, outcomes, _ = search_in_blocks(scan, Request(some, 20, 2))
         settled = outcomes == EXACT  # A far query may pass too many rows on its whole code too.
         assert settled.mean() > 0.9 or not ISA.byte_dot  # AVX2 rounds queries more coarsely.
-        table = all_distances(some[settled], index.rows, index.metric, 2)
+        table = all_distances(some, index.rows, index.metric, 2)[settled]
         assert_same([each[settled] for each in found], reference.nearest(table, 20))
 
 
