@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from knn_numba import KDTree, NearestNeighbors
 from knn_numba.runtime.record import recording
@@ -91,3 +92,9 @@ def test_merging_the_hits_of_segments_takes_little_memory_for_each_query(steer):
 def test_entries_are_sorted_however_their_distances_are_spread(spread, size):
     values = spread(RNG.random((5, size)))
     assert_same(topk.smallest(values, size, 1), reference.nearest(values, size))
+
+
+def test_a_sparse_product_that_overflows_is_within_every_radius():
+    rows = sparse.csr_array(1e200 * np.eye(600))
+    with pytest.raises(ValueError, match="overflows"):
+        NearestNeighbors(metric="inner_product").fit(rows).radius_neighbors(rows[:2], -np.inf)

@@ -28,6 +28,7 @@ _EPSILON = 2.0**-24  # Float32's unit roundoff.
 _LANES = 16
 _SAMPLE_VALUES = 255
 _TASK_ROWS = 2**13
+_LOWEST = float(np.finfo(np.float64).min)
 
 
 class _Allowances(NamedTuple):
@@ -90,7 +91,8 @@ class NegatedProducts(Products):
         return q * x
 
     def threshold(self, metric: Columnwise, limit: float, size: float) -> float:
-        reach = (limit + self.float64_underflow) * self.unit * self.unit
+        # A product that overflows is within a limit of -inf, although its key is finite.
+        reach = (max(limit, _LOWEST) + self.float64_underflow) * self.unit * self.unit
         return reach - size + self.float32_underflow
 
 
