@@ -126,7 +126,7 @@ def test_filters_and_changes_take_and_give_gpu_arrays(cupy):
 
 
 def test_gpu_queries_with_many_rows_within_their_radius(cupy):
-    radii = [1.0, 9.0]  # The second holds every row.
+    radii = np.array([1.0, 9.0])  # The second holds every row.
     model = NearestNeighbors(device="cuda").fit(cupy.asarray(ROWS))
     found = model.radius_neighbors(cupy.asarray(QUERIES), cupy.asarray(radii))
     expected = NearestNeighbors().fit(ROWS).radius_neighbors(QUERIES, radii)
