@@ -27,7 +27,7 @@ from knn_numba.search.request import Request
 Part = tuple[slice, slice]  # Some queries and some rows.
 
 _BLOCK_QUERIES = 128  # For sparse rows.
-_TASKS_PER_THREAD, _SHORTEST_TASK = 4, costs.SHORT_TASK
+_TASKS_PER_THREAD = 4
 _LEAST_SHARING = 4  # Fetching a row takes as long as measuring it for this many queries.
 _FEW_ROWS = 32  # With more rows, transposing the table costs more than it saves.
 # Packing a row costs little once this many queries share it, and they may hold this many values.
@@ -122,7 +122,7 @@ def _parts(
     """Cut a table into tasks. With ``mirrors``, they leave out what lies below the diagonal."""
     pair_seconds = costs.direct_pair(metric, width)
     seconds = max(n_queries, _LEAST_SHARING) * n_rows * pair_seconds
-    seconds = min(max(seconds / (_TASKS_PER_THREAD * n_threads), _SHORTEST_TASK), costs.TASK / 2)
+    seconds = min(max(seconds / (_TASKS_PER_THREAD * n_threads), costs.SHORT_TASK), costs.TASK / 2)
     n_pairs = steering.size("table_pairs", int(seconds / pair_seconds))
     most_queries = max(8, _PACKED_VALUES // width)
     if max(n_queries, _LEAST_SHARING) * n_rows <= n_pairs and n_queries <= most_queries:

@@ -39,8 +39,8 @@ from knn_numba.runtime.vector import (
 )
 from knn_numba.search.index import MARGIN
 from knn_numba.search.request import Request, is_eligible
-from knn_numba.search.subsets import offer_rows, row_at
-from knn_numba.search.topk import Shortlists, settle, worst
+from knn_numba.search.subsets import row_at
+from knn_numba.search.topk import Shortlists, offer_rows, settle, worst
 
 _NARROWEST = 16  # Screening narrower rows would take as long as measuring them.
 _LANES, _TILE_QUERIES = 16, 4

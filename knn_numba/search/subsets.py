@@ -8,13 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from knn_numba.distances.metric import Metric, measure_rows
+from knn_numba.distances.metric import Metric
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.halves import for_kernels
-from knn_numba.runtime.jit import helper, kernel, subroutine
+from knn_numba.runtime.jit import helper, kernel
 from knn_numba.search.hits import offsets_of
 from knn_numba.search.request import Request, is_eligible
-from knn_numba.search.topk import Shortlists, offer, worst
+from knn_numba.search.topk import Shortlists, offer_rows
 
 _QUEUE_ROWS = 256
 
@@ -53,17 +53,6 @@ class KeyOrder:
 def row_at(order: Array, position: int) -> int:
     """Return the row at a position of a subset, which may lie past the end of `KeyOrder.rows`."""
     return order[position if position < len(order) else position - len(order)]  # type: ignore[no-any-return]
-
-
-@subroutine
-def offer_rows(
-    metric: Metric, rows: Array, ids: Array, values: Array, best: Shortlists, query: int, out: Array
-) -> None:
-    """Measure ``rows[ids]`` and offer them to a query with these values. ``out`` is scratch."""
-    measure_rows(metric, values, rows, ids, out)
-    for at, row in enumerate(ids):
-        if out[at] <= worst(best, query):
-            offer(best, query, out[at], row)
 
 
 @kernel

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from knn_numba.distances.metric import is_unmeasured
+from knn_numba.distances.metric import is_unmeasured, measure_rows
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.instructions import lowest_bit, prefetch_row, without_lowest_bit
 from knn_numba.runtime.jit import helper, implement, kernel, subroutine
@@ -213,6 +213,20 @@ offer_lanes = _by_kind(_no_lanes, _no_lanes, _list_lanes)
 settle = _by_kind(_nothing, lambda best, query: _cut_back(best, query), _nothing)
 # ``n_hits(best, query)`` counts the rows kept so far if all within the radius are wanted, or is 0.
 n_hits = _by_kind(_nothing, _nothing, lambda best, query: lists.n_hits(best.more, query))
+
+
+@subroutine
+def offer_rows(
+    measurer: Any, rows: Array, ids: Array, values: Array, best: Shortlists, query: int, out: Array
+) -> None:
+    """Measure ``rows[ids]`` and offer them to a query with these values. ``out`` is scratch.
+
+    ``measurer`` is a metric, or what its `Metric.remembering` gave.
+    """
+    measure_rows(measurer, values, rows, ids, out)
+    for at, row in enumerate(ids):
+        if out[at] <= worst(best, query):
+            offer(best, query, out[at], row)
 
 
 @helper

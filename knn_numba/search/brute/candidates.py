@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knn_numba.distances.metric import Metric, measure_rows
+from knn_numba.distances.metric import Metric
 from knn_numba.runtime.arrays import Array
 from knn_numba.runtime.instructions import append_where, count_bits
 from knn_numba.runtime.jit import copy, helper, kernel, signed, subroutine, unsigned
@@ -31,7 +31,7 @@ from knn_numba.runtime.vector import (
 )
 from knn_numba.search.brute.grid import Grid, limit_for
 from knn_numba.search.index import MARGIN
-from knn_numba.search.topk import Shortlists, n_hits, offer, settle, worst
+from knn_numba.search.topk import Shortlists, n_hits, offer_rows, settle, worst
 
 EXACT, MISSED, GIVEN_UP = range(3)  # A query's outcome.
 
@@ -245,10 +245,7 @@ def refine(
                 for number in range(query, len(states), n_queries):
                     size += _enqueue(candidates, number, sweep == 0, low, high, queue[size:])
                 n_before = n_hits(best, query)
-                measure_rows(measurer, values[at], rows, queue[:size], distances)
-                for entry in range(size):
-                    if distances[entry] <= worst(best, query):
-                        offer(best, query, distances[entry], queue[entry])
+                offer_rows(measurer, rows, queue[:size], values[at], best, query, distances)
                 # Any step would have to measure the rows within a radius, so they cost no budget.
                 for state in states[query::n_queries]:
                     state.n_passed -= n_hits(best, query) - n_before
